@@ -1,0 +1,1 @@
+"""Limits, prices and the ledger that keeps them."""

@@ -1,0 +1,1 @@
+"""Config files, profiles and trust."""

@@ -1,0 +1,1 @@
+"""Values with no I/O: messages, events, failures, money and schemas."""

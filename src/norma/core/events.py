@@ -1,0 +1,55 @@
+"""What a run reports while it works. Text and thinking come in pieces; the rest come whole."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from .messages import Text, Thinking, ToolCall, ToolResult, Usage, Value
+from .money import Money
+
+
+class _Priced(Value, frozen=True):
+    def to_json(self) -> str:
+        """Money is written as a number of dollars, or null when unknown."""
+        return msgspec.json.encode(self, enc_hook=float).decode()
+
+
+class Progress(Value, frozen=True, tag="progress"):
+    """A running tool called `ctx.progress`."""
+
+    call_id: str
+    text: str
+
+
+class Retry(Value, frozen=True, tag="retry"):
+    """The model is being asked again. The text, thinking and calls of its last try are void."""
+
+    why: str
+    wait: float
+    model: str
+
+
+class Spent(_Priced, frozen=True, tag="usage"):
+    """The run's totals so far, after each reply."""
+
+    usage: Usage
+    cost: Money
+
+
+class Done(_Priced, frozen=True, tag="done"):
+    """The last event of every run. Unless the reason is `completed`, a `Failure` follows it."""
+
+    reason: str
+    error: str | None
+    text: str
+    usage: Usage
+    cost: Money
+    unconfirmed: Money
+    turns: int
+    seconds: float
+    session_id: str
+
+
+Event = Text | Thinking | ToolCall | ToolResult | Progress | Retry | Spent | Done
+Emit = Callable[[Event], Any]

@@ -1,0 +1,159 @@
+"""Every way in which a run can end other than `completed`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from .messages import ToolCall
+    from .money import Money
+    from .result import Result
+
+
+class Failure(Exception):
+    """A run ended without completing. The message is one line: the cause, then the way out."""
+
+    reason = "failed"
+    result: Result[Any]
+    """What was done and spent. Absent only if the failure came before a run could begin."""
+
+    def __init__(self, message: str, *, reason: str | None = None) -> None:
+        super().__init__(message)
+        if reason is not None:
+            self.reason = reason
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Subclasses take more than `args`, so pickle must go around their `__init__`.
+        return type(self).__new__, (type(self), *self.args), self.__dict__
+
+
+class SetupError(Failure, ValueError):
+    """A limit, rule, model name, tool or other setting cannot be used as given."""
+
+    reason = "bad_setup"
+
+
+class OverBudget(Failure):
+    """The worst case of the next ask does not fit under a cost cap. It was not sent."""
+
+    reason = "over_budget"
+
+    def __init__(self, scope: str, limit: Money, needed: Money, left: Money) -> None:
+        super().__init__(
+            f"{scope} has {left} left of {limit}, and the next ask could cost {needed}: "
+            "raise the cost limit to go on"
+        )
+        self.scope, self.limit, self.needed, self.left = scope, limit, needed, left
+
+
+class PastDeadline(Failure):
+    reason = "timeout"
+
+
+class OutOfTurns(Failure):
+    reason = "max_turns"
+
+
+class Invalid(Failure):
+    """The answer does not fit its type, or was cut short. `raw` is the text that came."""
+
+    reason = "invalid"
+
+    def __init__(self, message: str, raw: str) -> None:
+        super().__init__(message)
+        self.raw = raw
+
+
+class Refused(Failure):
+    """The model, or its provider's filter, would not answer."""
+
+    reason = "refused"
+
+
+Category = Literal[
+    "auth", "quota", "rate_limit", "not_found", "bad_request", "server", "overflow", "media",
+    "dns", "tls", "refused", "unreachable", "reset", "closed", "timeout",
+    "cut", "malformed", "too_large", "empty", "stall", "repetition", "reasoning_budget",
+]  # fmt: skip
+
+
+class ModelError(Failure):
+    """The provider could not be reached, reported an error, or sent no usable reply."""
+
+    reason = "model_error"
+
+    def __init__(
+        self,
+        message: str,
+        category: Category,
+        *,
+        status: int | None = None,
+        retry_after: float | None = None,
+        body: str = "",
+    ) -> None:
+        super().__init__(message, reason="image_error" if category == "media" else None)
+        self.category = category
+        self.status = status
+        self.retry_after = retry_after
+        self.body = body
+        """The start of what the server said."""
+
+
+class Overflow(ModelError):
+    """The conversation does not fit the model's context window."""
+
+    reason = "prompt_too_long"
+
+    def __init__(
+        self, message: str, *, window: int | None = None, input: int | None = None, **details: Any
+    ) -> None:
+        super().__init__(message, "overflow", **details)
+        self.window = window
+        """The window in tokens, if the server named it."""
+        self.input = input
+        """The size of the prompt in tokens, if the server named it."""
+
+
+class NeedsApproval(Failure):
+    """The run is paused until someone approves or denies `calls`."""
+
+    reason = "needs_approval"
+
+    def __init__(self, message: str, calls: Sequence[ToolCall]) -> None:
+        super().__init__(message)
+        self.calls = list(calls)
+
+
+class Cancelled(Failure):
+    """Its reason is `aborted_streaming` or `aborted_tools`, by what was under way."""
+
+    reason = "aborted_streaming"
+
+
+class Stopped(Failure):
+    """A hook ended the run. Its reason is `hook_stopped` or `stop_hook_prevented`."""
+
+    reason = "hook_stopped"
+
+
+class Stuck(Failure):
+    """The model kept making the same failing call, although it was warned."""
+
+    reason = "stuck"
+
+
+class SessionBusy(Failure):
+    """Another run is writing to this session."""
+
+    reason = "session_busy"
+
+
+class JournalError(Failure):
+    """The journal cannot be read or written, so nothing further is sent or run."""
+
+    reason = "journal_error"
+
+
+class ToolError(Exception):
+    """Raised by a tool to tell the model what went wrong, and how to succeed. The run goes on."""

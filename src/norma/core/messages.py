@@ -1,0 +1,176 @@
+"""A conversation, in no provider's format. The journal stores these values as they are."""
+
+from __future__ import annotations
+
+import mimetypes
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from .failures import SetupError
+from .text import clean
+
+Json = dict[str, Any]
+
+MAX_FILE_BYTES = 32 * 1024 * 1024
+"""The largest request that providers take."""
+
+MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
+
+
+class Value(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+    def to_json(self) -> str:
+        """This value as one line of JSON."""
+        return msgspec.json.encode(self).decode()
+
+
+class Text(Value, frozen=True, tag="text"):
+    text: str
+    replay: Json | None = None
+    """What the provider wants back with this block, such as a signature. Opaque to the rest."""
+
+
+class Thinking(Value, frozen=True, tag="thinking"):
+    text: str
+    replay: Json | None = None
+
+
+class Media(Value, frozen=True, tag="media"):
+    """An image or a PDF, as bytes or as a URL that the provider fetches."""
+
+    mime: str
+    data: bytes | None = None
+    url: str | None = None
+    name: str | None = None
+
+    def __repr__(self) -> str:
+        source = self.url if self.data is None else f"{len(self.data):,} bytes"
+        return f"Media({self.mime!r}, {source})"
+
+
+class ToolCall(Value, frozen=True, tag="tool_call"):
+    id: str
+    name: str
+    input: Json
+    fault: str | None = None
+    """Why the call cannot run, when its arguments came cut or malformed. `input` is then empty."""
+    replay: Json | None = None
+
+
+Status = Literal["ok", "error", "denied", "not_run", "unknown"]
+"""How a call ended. "unknown" means that it started, and may or may not have had its effect."""
+
+
+class ToolResult(Value, frozen=True, tag="tool_result"):
+    call_id: str
+    name: str
+    text: str
+    status: Status
+    media: tuple[Media, ...] = ()
+
+    @property
+    def is_error(self) -> bool:
+        return self.status != "ok"
+
+
+Block = Text | Thinking | Media | ToolCall | ToolResult
+
+
+class Message(Value, frozen=True):
+    """One side's turn. The results of all of a reply's calls travel in one user message."""
+
+    role: Literal["system", "user", "assistant"]
+    blocks: tuple[Block, ...]
+    model: str | None = None
+    """The model that wrote it. Signed thinking is replayed to that model alone."""
+    setup: str | None = None
+    """A digest of the system prompt and tools that it was written under."""
+    synthetic: bool = False
+    """Written by Norma or a hook, not by the user."""
+
+    @property
+    def text(self) -> str:
+        joint = "" if self.role == "assistant" else "\n\n"
+        return joint.join([block.text for block in self.blocks if type(block) is Text])
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [block for block in self.blocks if type(block) is ToolCall]
+
+    @property
+    def results(self) -> list[ToolResult]:
+        return [block for block in self.blocks if type(block) is ToolResult]
+
+
+class Usage(Value, frozen=True):
+    """Tokens. `input` includes the cache figures, and `output` includes `reasoning`."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0
+    """The part of `cache_write` that is kept for an hour or more, at a dearer rate."""
+    reasoning: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.input + self.output
+
+    def __add__(self, other: Usage) -> Usage:
+        astuple = msgspec.structs.astuple
+        return Usage(*map(int.__add__, astuple(self), astuple(other)))
+
+
+Part = str | os.PathLike[str] | Media
+Prompt = Part | Sequence[Part]
+
+
+def note(text: str) -> Message:
+    """A message from Norma to the model."""
+    return Message("user", (Text(clean(text)),), synthetic=True)
+
+
+def user_message(prompt: Prompt) -> Message:
+    parts = prompt if isinstance(prompt, list | tuple) else [prompt]
+    blocks = tuple(map(_block, parts))
+    if not any(isinstance(block, Media) or block.text.strip() for block in blocks):
+        raise SetupError("the prompt is empty: say what the agent should do")
+    return Message("user", blocks)
+
+
+def _block(part: object) -> Text | Media:
+    match part:
+        case str():
+            return Text(clean(part))
+        case Media():
+            return part
+        case os.PathLike():
+            return _attachment(Path(part))
+    raise SetupError(
+        f"a prompt is made of text, paths and Media, not {type(part).__name__}; "
+        "pass earlier messages as history="
+    )
+
+
+def _attachment(path: Path) -> Text | Media:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise SetupError(f"cannot attach {path}: {error.strerror}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise SetupError(f"cannot attach {path}: it is over {MAX_FILE_BYTES >> 20} MB")
+    name = clean(path.name)
+    mime = "image/webp" if path.suffix.lower() == ".webp" else mimetypes.guess_type(name)[0]
+    if mime in MEDIA_TYPES:
+        return Media(mime, data, name=name)
+    try:
+        return Text(f"{name}:\n{data.decode('utf-8-sig')}")
+    except UnicodeDecodeError:
+        raise SetupError(
+            f"cannot attach {path}: it is not UTF-8 text, a PDF, or a PNG, JPEG, GIF or WebP image"
+        ) from None

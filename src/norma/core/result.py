@@ -1,0 +1,46 @@
+"""What a run did, and what it cost."""
+
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from .messages import Json, Message, Status, Usage, Value
+from .money import Money
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Call(Value, frozen=True):
+    """One use of a tool, with its outcome."""
+
+    id: str
+    name: str
+    input: Json
+    status: Status
+    text: str
+
+    @property
+    def is_error(self) -> bool:
+        return self.status != "ok"
+
+
+@dataclass(frozen=True)
+class Result(Generic[T_co]):
+    """Figures and calls are this run's, including any part before a pause or a crash."""
+
+    reason: str
+    text: str
+    output: T_co
+    """The typed answer; the text if no type was asked for; None in a failure's result."""
+    cost: Money
+    """All that counts against the cap, `unconfirmed` included."""
+    unconfirmed: Money
+    """The worst case of asks that ended without reported usage. They cost up to this much."""
+    overrun: Money
+    """What the provider reported beyond what was held for it. Zero if it kept to its limits."""
+    usage: Usage
+    turns: int
+    seconds: float
+    session_id: str
+    calls: list[Call] = field(repr=False)
+    messages: list[Message] = field(repr=False)
+    """The whole conversation, earlier runs included."""

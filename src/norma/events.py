@@ -1,0 +1,16 @@
+"""The events of `Agent.stream`."""
+
+from .core.events import Done, Event, Progress, Retry, Spent
+from .core.messages import Text, Thinking, ToolCall, ToolResult
+
+__all__ = [
+    "Done",
+    "Event",
+    "Progress",
+    "Retry",
+    "Spent",
+    "Text",
+    "Thinking",
+    "ToolCall",
+    "ToolResult",
+]

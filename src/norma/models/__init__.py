@@ -1,0 +1,1 @@
+"""Models: wire formats, the transport and the scripted model."""

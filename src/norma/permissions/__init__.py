@@ -1,0 +1,1 @@
+"""Modes and rules: whether a call may run."""

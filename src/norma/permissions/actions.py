@@ -1,0 +1,48 @@
+"""What a call would do, and what is decided about it."""
+
+from typing import Literal
+
+from ..core.messages import Json, Value
+
+
+class Touches(Value, frozen=True):
+    """The part of the world that a call's input names. Rule specifiers are matched against it."""
+
+    reads: tuple[str, ...] = ()
+    """Files or folders, as the model wrote them: absolute, or relative to the root."""
+    writes: tuple[str, ...] = ()
+    command: str | None = None
+    """A line of shell."""
+    url: str | None = None
+
+
+class Action(Value, frozen=True):
+    tool: str
+    read_only: bool
+    approval: bool | None = None
+    """The tool's own view: True asks, False allows itself, None leaves it to `read_only`."""
+    touches: Touches | None = None
+    """None for a tool that does not say, which only a rule without a specifier can match."""
+
+
+class Decision(Value, frozen=True):
+    verdict: Literal["allow", "deny", "ask"]
+    why: str = ""
+    """One line for a person or a model, naming the rule or mode that decided."""
+    rules: tuple[str, ...] = ()
+    """Unless a rule forbids the call, the narrowest allow rules that would let it through."""
+
+
+class Allow(Value, frozen=True):
+    """An `approve` callback's yes."""
+
+    input: Json | None = None
+    """Run the call with this input instead. It is validated, and checked against deny rules."""
+    remember: str | None = None
+    """An allow rule to keep for the rest of the session."""
+
+
+class Deny(Value, frozen=True):
+    """An `approve` callback's no, with a reason for the model."""
+
+    why: str = ""

@@ -1,0 +1,127 @@
+"""Crossing between blocking code and the event loop, in both directions."""
+
+import asyncio
+import contextlib
+import contextvars
+import inspect
+import os
+import queue
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_IDLE_SECONDS = 10
+
+_Job = Callable[[], Callable[[], None]]
+"""Does the work, and returns what reports it."""
+_idle: list[queue.SimpleQueue[_Job]] = []
+_loops: dict[asyncio.AbstractEventLoop | None, asyncio.AbstractEventLoop] = {}
+"""The loop that serves `run_blocking`, under None; and one for each of these that blocks on it."""
+_lock = threading.Lock()
+
+
+def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> asyncio.Future[T]:
+    """Run a blocking function in a thread, with the caller's context variables.
+
+    Unlike asyncio's executor, this never queues one function behind another, and a function that
+    is abandoned at a deadline holds up neither `asyncio.run` nor the interpreter's exit.
+    """
+    loop = asyncio.get_running_loop()
+    future: asyncio.Future[T] = loop.create_future()
+    context = contextvars.copy_context()
+
+    def settle(setter: Callable[[Any], None], outcome: Any) -> None:
+        if not future.done():
+            setter(outcome)
+
+    def report(setter: Callable[[Any], None], outcome: Any) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
+            loop.call_soon_threadsafe(settle, setter, outcome)
+
+    def job() -> Callable[[], None]:
+        try:
+            return partial(report, future.set_result, context.run(function, *args, **kwargs))
+        except StopIteration:  # A future cannot carry it.
+            return partial(report, future.set_exception, RuntimeError("raised StopIteration"))
+        except BaseException as error:
+            return partial(report, future.set_exception, error)
+
+    try:
+        jobs = _idle.pop()
+    except IndexError:
+        jobs = queue.SimpleQueue()
+        threading.Thread(target=_work, args=(jobs,), name="norma-worker", daemon=True).start()
+    jobs.put(job)
+    return future
+
+
+def _work(jobs: queue.SimpleQueue[_Job]) -> None:
+    while True:
+        try:
+            report = jobs.get(timeout=_IDLE_SECONDS)()
+        except queue.Empty:
+            with contextlib.suppress(ValueError):  # Just taken, so a job is on its way.
+                return _idle.remove(jobs)
+        else:
+            _idle.append(jobs)  # Before reporting, so that the caller's next job finds this thread.
+            report()
+            del report
+
+
+async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function that may be sync or async, without blocking the event loop."""
+    if inspect.iscoroutinefunction(function):
+        return await function(*args, **kwargs)
+    value = await in_thread(function, *args, **kwargs)
+    return await value if inspect.isawaitable(value) else value
+
+
+def run_blocking(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine to its end from blocking code, even inside a running event loop.
+
+    It runs on a loop that lasts, so connections are reused from one call to the next. Ctrl-C
+    cancels it and waits for it to clean up; a second Ctrl-C stops waiting.
+    """
+    loop = _lasting_loop()
+    outcome: Future[T] = Future()
+    tasks: list[asyncio.Task[None]] = []
+
+    async def relay() -> None:
+        try:
+            outcome.set_result(await work)
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    loop.call_soon_threadsafe(lambda: tasks.append(loop.create_task(relay())))
+    try:
+        return outcome.result()
+    finally:
+        if not outcome.done():
+            try:
+                loop.call_soon_threadsafe(lambda: loop.call_soon(tasks[0].cancel))
+                outcome.exception()
+            finally:
+                loop.call_soon_threadsafe(lambda: tasks[0].cancel())
+
+
+def _lasting_loop() -> asyncio.AbstractEventLoop:
+    with _lock:
+        current = asyncio._get_running_loop()
+        caller = current if current in _loops.values() else None
+        if caller not in _loops:
+            loop = _loops[caller] = asyncio.new_event_loop()
+            threading.Thread(target=loop.run_forever, name="norma-loop", daemon=True).start()
+        return _loops[caller]
+
+
+def _forget_threads() -> None:
+    _idle.clear()
+    _loops.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)

@@ -1,0 +1,1 @@
+"""For testing agents without a provider."""

@@ -1,0 +1,49 @@
+"""What a tool is given besides its input."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, TypeVar, cast
+
+from ..permissions import Permissions
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Kit:
+    """What a session's tools keep from one call to the next, such as files read and processes."""
+
+    def __init__(self) -> None:
+        self._things: dict[Callable[[], Any], Any] = {}
+
+    def get(self, make: Callable[[], T]) -> T:
+        """The session's one `make()`. If it has `__aexit__`, that runs when the session closes."""
+        if make not in self._things:
+            self._things.setdefault(make, make())  # Atomic, for tools that run in threads.
+        return cast(T, self._things[make])
+
+    async def close(self) -> None:
+        things, self._things = self._things, {}
+        async with AsyncExitStack() as stack:
+            for thing in things.values():
+                if isinstance(thing, AbstractAsyncContextManager):
+                    stack.push_async_exit(thing)
+
+
+@dataclass(frozen=True, slots=True)
+class Context(Generic[T_co]):
+    """Passed to a tool's parameter of this type, which the model never sees."""
+
+    value: T_co
+    """The run's `context=`."""
+    call_id: str
+    """Unique in the session, so it can serve as an idempotency key. Empty outside a call."""
+    session_id: str
+    root: Path
+    """The project folder: absolute, with links resolved."""
+    permissions: Permissions = field(repr=False)
+    kit: Kit = field(repr=False)
+    progress: Callable[[str], None] = field(repr=False)
+    """Emit a `Progress` event. It may be called from any thread."""

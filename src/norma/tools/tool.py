@@ -1,0 +1,54 @@
+"""A tool: a function, with what a model and the permission check need to know of it."""
+
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from ..core.failures import SetupError
+from ..core.messages import Json
+from ..permissions.actions import Touches
+from .context import Context
+
+MAX_OUTPUT = 30_000
+"""Characters of a result that reach the model."""
+
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+
+
+@dataclass(frozen=True)
+class Tool:
+    """Made by `tool`. The defaults fail closed: mutating, exclusive and in need of approval."""
+
+    name: str
+    description: str
+    schema: Json = field(repr=False)
+    read: Callable[[Json], Json] = field(repr=False)
+    """From the model's input to the function's arguments. Raises `Misfit`."""
+    run: Callable[[Context[Any], Json], Awaitable[Any]] = field(repr=False)
+    function: Callable[..., Any] = field(repr=False)
+    _: KW_ONLY
+    read_only: bool = False
+    exclusive: bool = True
+    """Whether it waits for the calls before it, and holds back those after it."""
+    approval: bool | Callable[[Context[Any], Json], Awaitable[bool]] | None = None
+    touches: Callable[[Json], Touches] | None = field(default=None, repr=False)
+    interruptible: bool = False
+    """Whether a cancel may stop it part-way. If not, only a deadline does."""
+    max_output: int = MAX_OUTPUT
+
+    def __post_init__(self) -> None:
+        if not _NAME.fullmatch(self.name):
+            raise SetupError(
+                f"{self.name!r} cannot name a tool: use at most 64 letters, digits, _ and -, "
+                "as in tool(function, name='look_up')"
+            )
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """The plain function, for your own code and tests. Nothing is checked or recorded."""
+        return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Tool":
+        """A tool that is defined in a class binds to its instance, as a method does."""
+        bind = getattr(self.run, "bind", None)
+        return self if instance is None or bind is None else bind(self, instance)
