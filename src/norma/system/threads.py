@@ -72,6 +72,12 @@ def _work(jobs: queue.SimpleQueue[_Job]) -> None:
             del report
 
 
+def wake_from_anywhere(future: asyncio.Future[None]) -> None:
+    """Complete a future from any thread, unless it is done or its loop has closed."""
+    with contextlib.suppress(RuntimeError):
+        future.get_loop().call_soon_threadsafe(lambda: future.done() or future.set_result(None))
+
+
 async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a function that may be sync or async, without blocking the event loop."""
     if inspect.iscoroutinefunction(function):

@@ -17,6 +17,8 @@ class Kit:
 
     def __init__(self) -> None:
         self._things: dict[Callable[[], Any], Any] = {}
+        self.notices: list[str] = []
+        """News for the model, such as a process's exit. The loop passes it on between turns."""
 
     def get(self, make: Callable[[], T]) -> T:
         """The session's one `make()`. If it has `__aexit__`, that runs when the session closes."""

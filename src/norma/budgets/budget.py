@@ -1,0 +1,88 @@
+"""`Budget`: limits as a user writes them, and the scope that is open around the running code."""
+
+from __future__ import annotations
+
+import math
+import sys
+import time as clock
+from contextvars import ContextVar
+from datetime import timedelta
+from decimal import Decimal
+from typing import NamedTuple
+
+from ..core.durations import parse_duration
+from ..core.failures import SetupError
+from ..core.limits import Limits
+from ..core.money import Money
+from .ledger import Scope
+
+
+class _Open(NamedTuple):
+    scope: Scope
+    outer: _Open | None
+
+
+_open: ContextVar[_Open | None] = ContextVar("norma_scope", default=None)
+
+
+def current_scope() -> Scope | None:
+    return None if (innermost := _open.get()) is None else innermost.scope
+
+
+def enter_scope(scope: Scope) -> Scope:
+    """Put what follows in this task, and all tasks started from it, under `scope`."""
+    _open.set(_Open(scope, _open.get()))
+    return scope
+
+
+class Budget:
+    """Limits on money, time and turns. Each run that is given it gets a fresh scope.
+
+    `with Budget(...) as scope:` opens one scope, shared by everything started inside.
+    """
+
+    def __init__(
+        self,
+        *,
+        cost: Money | str | float | Decimal | None = None,
+        time: str | float | timedelta | None = None,
+        turns: float | None = None,
+    ) -> None:
+        seconds = None if time is None else parse_duration(time)
+        self.limits = Limits(
+            None if cost is None else _micros(cost),
+            None if seconds == math.inf else seconds,
+            None if turns is None else _turns(turns),
+        )
+
+    def __repr__(self) -> str:
+        cost = None if self.limits.cost is None else str(Money(self.limits.cost))
+        return f"Budget(cost={cost!r}, time={self.limits.seconds}, turns={self.limits.turns})"
+
+    def open(self, name: str = "the shared budget") -> Scope:
+        """A scope to pass around as `budget=`. Its time starts now."""
+        outer = current_scope()
+        return Scope(name, self.limits, clock.monotonic(), () if outer is None else (outer,))
+
+    def __enter__(self) -> Scope:
+        return enter_scope(self.open())
+
+    def __exit__(self, *exc_info: object) -> None:
+        if (innermost := _open.get()) is not None:
+            innermost.scope.close()
+            _open.set(innermost.outer)
+
+
+def _micros(cost: Money | str | float | Decimal) -> int:
+    micros = Money.parse(cost).micros
+    if micros is None or micros < 0:
+        raise SetupError(f"a cost limit cannot be {cost}: give an amount such as $0.50")
+    return micros
+
+
+def _turns(turns: float) -> int:
+    if turns == math.inf:
+        return sys.maxsize
+    if type(turns) is not int or turns < 1:
+        raise SetupError(f"{turns!r} is not a turn limit: give 1 or more, or math.inf for none")
+    return turns

@@ -1,0 +1,199 @@
+"""The ledger: in every scope, at every moment, spent + held <= limit.
+
+It does no I/O and is told the time. Amounts are whole micro-dollars. One lock covers all scopes,
+because a hold is taken in a scope and in all above it at once, or in none.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from ..core.durations import show_duration
+from ..core.failures import Failure, OutOfTurns, OverBudget, PastDeadline, SetupError
+from ..core.limits import Limits
+from ..core.money import Money
+
+_lock = threading.RLock()
+
+
+class Scope:
+    """A budget while it is open. Whatever is held or spent in it is so in its parents too."""
+
+    def __init__(
+        self, name: str, limits: Limits, now: float, parents: Sequence[Scope] = ()
+    ) -> None:
+        self.name = name
+        self.limits = limits
+        self.turns = 0
+        self.closed = False
+        self._opened = now
+        self._spent = self._held = self._unconfirmed = 0
+        self._unpriced = False
+        self._waiting: deque[Hold] = deque()
+        above = dict.fromkeys(scope for parent in parents for scope in parent._chain)
+        self._chain: tuple[Scope, ...] = (self, *above)
+        self._capped = [(s, s.limits.cost) for s in self._chain if s.limits.cost is not None]
+
+    def __repr__(self) -> str:
+        return f"<Scope {self.name!r}: spent {self.spent}, held {self.held}, limit {self.limit}>"
+
+    @property
+    def limit(self) -> Money | None:
+        return None if self.limits.cost is None else Money(self.limits.cost)
+
+    @property
+    def spent(self) -> Money:
+        """All that counts against the limit, `unconfirmed` included."""
+        return Money(None if self._unpriced else self._spent)
+
+    @property
+    def unconfirmed(self) -> Money:
+        """The worst case of asks that ended without reported usage."""
+        return Money(self._unconfirmed)
+
+    @property
+    def held(self) -> Money:
+        """The worst case of the asks in flight."""
+        return Money(self._held)
+
+    @property
+    def unspent(self) -> int | None:
+        """What the tightest cap here or above has left, holds aside. None if there is no cap."""
+        return min([limit - scope._spent for scope, limit in self._capped], default=None)
+
+    @property
+    def deadline(self) -> float:
+        """The earliest deadline here or above."""
+        return min([scope._own_deadline for scope in self._chain])
+
+    @property
+    def _own_deadline(self) -> float:
+        return math.inf if self.limits.seconds is None else self._opened + self.limits.seconds
+
+    def carry_over(self, spent: int, unconfirmed: int, seconds: float) -> None:
+        """Count what a resumed run had used. The scopes above did not pay for that."""
+        with _lock:
+            self._spent += spent
+            self._unconfirmed += unconfirmed
+            self._opened -= seconds
+
+    def close(self) -> None:
+        """Refuse new asks. Those in flight still settle."""
+        with _lock:
+            self.closed = True
+
+    def late(self) -> PastDeadline:
+        scope = min(self._chain, key=lambda scope: scope._own_deadline)
+        allowed = show_duration(scope.limits.seconds or 0)
+        return PastDeadline(f"{scope.name} allows {allowed}, which has passed: raise the time limit to go on")
+
+    def take_turn(self) -> None:
+        with _lock:
+            for scope in self._chain:
+                if scope.limits.turns is not None and scope.turns >= scope.limits.turns:
+                    raise out_of_turns(scope.name, scope.limits.turns)
+            for scope in self._chain:
+                scope.turns += 1
+
+    def hold(self, size: Callable[[int | None], int], now: float) -> Hold:
+        """Ask for money. `size` is given `unspent` and says how much, anew at each attempt.
+
+        The hold comes back granted, or waiting for those in flight. It is refused at once if no
+        outcome of theirs could make it fit.
+        """
+        if now >= self.deadline:
+            raise self.late()
+        hold = Hold(self, size)
+        with _lock:
+            hold._attempt(ahead_in=None)
+        if hold.refusal is not None:
+            raise hold.refusal
+        return hold
+
+
+def out_of_turns(name: str, turns: int) -> OutOfTurns:
+    used = "1 turn, which is used" if turns == 1 else f"{turns:,} turns, and all are used"
+    return OutOfTurns(f"{name} allows {used}: raise the turn limit to go on")
+
+
+class Hold:
+    """Money set aside for one ask. It waits, is granted or refused, and then is settled."""
+
+    def __init__(self, scope: Scope, size: Callable[[int | None], int]) -> None:
+        self.amount = 0
+        self.unspent: int | None = None
+        """What `size` was given when the hold was granted."""
+        self.granted = False
+        self.refusal: Failure | None = None
+        self._scope = scope
+        self._size = size
+        self._queued_in: Scope | None = None
+        self._wake: Callable[[], object] = lambda: None
+
+    def when_decided(self, wake: Callable[[], object]) -> None:
+        """Call `wake`, from whichever thread, once the hold is no longer waiting."""
+        with _lock:
+            self._wake = wake
+            if self._queued_in is None:
+                wake()
+
+    def settle(self, cost: int | None, *, confirmed: bool = True) -> None:
+        """Release the hold and charge the true cost, even if that is more. None is unknown."""
+        with _lock:
+            if self._queued_in is not None:
+                self._queued_in._waiting.remove(self)
+                self._queued_in = None
+            elif self.granted:
+                self.granted = False
+                for scope in self._scope._chain:
+                    scope._held -= self.amount
+                    scope._spent += cost or 0
+                    scope._unconfirmed += 0 if confirmed else cost or 0
+                    scope._unpriced |= cost is None
+            for scope, _ in self._scope._capped:
+                _serve(scope)
+
+    def release(self) -> None:
+        """Give up the hold, or its place in the queue, at no cost. Harmless once settled."""
+        self.settle(0)
+
+    def _attempt(self, ahead_in: Scope | None) -> None:
+        """Become granted or refused, or join the queue of the scope that stands in the way."""
+        chain, capped = self._scope._chain, self._scope._capped
+        for scope in chain:
+            if scope.closed:
+                self.refusal = SetupError(
+                    f"{scope.name} is closed: finish the work inside its `with` block"
+                )
+                return
+        unspent = self._scope.unspent
+        amount = self._size(unspent)
+        for scope, limit in capped:
+            if amount > (left := max(0, limit - scope._spent)):
+                self.refusal = OverBudget(scope.name, Money(limit), Money(amount), Money(left))
+                return
+        for scope, limit in capped:
+            full = amount > max(0, limit - scope._spent - scope._held)
+            # One that has had its turn in a queue is not sent to the back of another for nothing.
+            if full or (scope._waiting and ahead_in is None):
+                self._queued_in = scope
+                (scope._waiting.appendleft if scope is ahead_in else scope._waiting.append)(self)
+                return
+        self.amount, self.unspent, self.granted = amount, unspent, True
+        for scope in chain:
+            scope._held += amount
+
+
+def _serve(scope: Scope) -> None:
+    """Decide a scope's waiting holds in order, until one still has to wait there."""
+    while scope._waiting:
+        hold = scope._waiting.popleft()
+        hold._queued_in = None
+        hold._attempt(ahead_in=scope)
+        if hold._queued_in is scope:
+            return
+        if hold._queued_in is None:
+            hold._wake()

@@ -1,0 +1,100 @@
+"""Published prices and context windows, from the genai-prices package.
+
+That package takes a tenth of a second to import, so what it says of a model is kept for the day
+in the user's cache folder.
+"""
+
+import contextlib
+import hashlib
+import importlib.util
+from datetime import UTC, date, datetime, time
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ..system.atomic import write_atomic
+from ..system.paths import Paths
+from .prices import Price
+
+_TOKEN_RATES = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
+
+
+class Listing(msgspec.Struct, frozen=True):
+    price: Price | None = None
+    window: int | None = None
+    tiers: dict[str, Price] = {}
+    """The price at each service tier that has its own."""
+
+
+class _Cached(msgspec.Struct):
+    stamp: str
+    listing: Listing
+
+
+def look_up(provider: str, model: str, url: str) -> Listing:
+    """What is listed for a model at the provider that owns `url`, else at `provider`."""
+    return _look_up(provider, model, url, datetime.now(UTC).date())
+
+
+@lru_cache(maxsize=256)
+def _look_up(provider: str, model: str, url: str, day: date) -> Listing:
+    spec = importlib.util.find_spec("genai_prices")
+    stamp = f"{day} {spec and spec.origin and Path(spec.origin).stat().st_mtime_ns}"
+    key = hashlib.sha256(f"{provider} {model} {url}".encode()).hexdigest()[:24]
+    path = Paths("norma").cache / "prices" / f"{key}.json"
+    with contextlib.suppress(OSError, ValueError):
+        if (cached := msgspec.json.decode(path.read_bytes(), type=_Cached)).stamp == stamp:
+            return cached.listing
+    listing = _read_table(provider, model, url, day)
+    if listing.price is not None:
+        with contextlib.suppress(OSError):  # A read-only home costs only time.
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomic(path, msgspec.json.encode(_Cached(stamp, listing)))
+    return listing
+
+
+def _read_table(provider: str, model: str, url: str, day: date) -> Listing:
+    from genai_prices.data_snapshot import get_snapshot
+
+    table = get_snapshot()
+    try:
+        owner = table.find_provider(None, None, url)
+    except LookupError:
+        owner = None
+    try:
+        _, info = table.find_provider_model(model, owner, provider, None)
+    except LookupError:
+        return Listing()
+
+    def dearest(context: dict[str, Any]) -> Price | None:
+        """Some prices vary by the hour, and an ask may run into the dear one."""
+        hours = (datetime.combine(day, time(hour), UTC) for hour in range(24))
+        prices = [price for hour in hours if (price := _price(info.get_prices(hour, context)))]
+        return max(prices, key=lambda price: price.input + price.output, default=None)
+
+    names = {str(v.when["service_tier"]) for v in info.price_variants or () if "service_tier" in v.when}
+    tiers = {name: price for name in names if (price := dearest({"service_tier": name}))}
+    return Listing(dearest({}), info.context_window, tiers)
+
+
+def _price(listed: Any) -> Price | None:
+    """None for a model that is not billed by input and output tokens alone."""
+    if listed.input_mtok is None or listed.output_mtok is None or listed.output_reasoning_mtok:
+        return None
+    rates = {name: getattr(listed, f"{name}_mtok") for name in _TOKEN_RATES}
+    fee = float((listed.requests_kcount or 0) / 1000)
+
+    def at(tokens: int) -> dict[str, Any]:
+        return {name: _rate_at(rate, tokens) for name, rate in rates.items()} | {"request": fee}
+
+    starts = {tier.start for rate in rates.values() for tier in getattr(rate, "tiers", ())}
+    return Price(**at(0), above={start: Price(**at(start + 1)) for start in starts})
+
+
+def _rate_at(rate: Any, tokens: int) -> float | None:
+    if hasattr(rate, "tiers"):
+        passed = sorted((tier.start, tier.price) for tier in rate.tiers if tokens > tier.start)
+        rate = passed[-1][1] if passed else rate.base
+    return None if rate is None else float(rate)

@@ -1,0 +1,129 @@
+"""What the journal records. These structs, as JSON, are the stored format: only add to them."""
+
+from typing import Literal, NamedTuple
+
+from ..core.limits import Limits
+from ..core.messages import Json, Message, ToolCall, ToolResult, Usage, Value
+
+
+class Began(Value, frozen=True, tag="began"):
+    """A run started, or was resumed if there is no prompt."""
+
+    prompt: Message | None
+    limits: Limits
+    outer: Limits
+    """What the scopes around it had left. It stands in for them if they are gone at a resume."""
+    output: Json | None = None
+    """The schema of the answer."""
+
+
+class Said(Value, frozen=True, tag="said"):
+    """A message other than a prompt, a reply or results: history, steering, or a nudge."""
+
+    message: Message
+
+
+class Prepared(Value, frozen=True, tag="prepared"):
+    """The system prompt and tools of the asks that follow. Recorded when they change."""
+
+    digest: str
+    system: str
+    tools: tuple[Json, ...]
+
+
+class Asked(Value, frozen=True, tag="asked"):
+    """Money is held and a request is about to leave. If never settled, it counts in full."""
+
+    ask: str
+    model: str
+    held: int | None
+    """Micro-dollars; None if the price is unknown."""
+    max_tokens: int
+    by: str | None = None
+    """The session that asked, if it was another one, run by a tool of this one."""
+
+
+Ending = Literal["end", "length", "paused", "interrupted"]
+"""Why a reply that was kept stops where it does."""
+
+
+class Settled(Value, frozen=True, tag="settled"):
+    ask: str
+    cost: int | None
+    confirmed: bool
+    """False if `cost` is the hold, because no usage was reported."""
+    usage: Usage | None = None
+    reply: Message | None = None
+    """Absent if the try was void."""
+    ending: Ending | None = None
+    error: str | None = None
+
+
+class Dropped(Value, frozen=True, tag="dropped"):
+    """The provider refused some of the thinking or media so far, so none of it is sent again."""
+
+    what: Literal["thinking", "media"]
+
+
+class Paused(Value, frozen=True, tag="paused"):
+    """A call waits for approval, with the input that it would run with."""
+
+    call: ToolCall
+
+
+class Answered(Value, frozen=True, tag="answered"):
+    """Someone approved or denied a paused call, as it stood."""
+
+    call: ToolCall
+    allow: bool
+    why: str = ""
+
+
+class Remembered(Value, frozen=True, tag="remembered"):
+    """An allow rule for the rest of the session."""
+
+    rule: str
+
+
+class Started(Value, frozen=True, tag="started"):
+    """A call's intent. A mutating call that has one is never run again."""
+
+    call_id: str
+    mutating: bool
+    call: ToolCall | None = None
+    """The call as it ran, where the reply does not show that: rewritten, or started early."""
+
+
+class Finished(Value, frozen=True, tag="finished"):
+    result: ToolResult
+
+
+class Ended(Value, frozen=True, tag="ended"):
+    reason: str
+    error: str | None = None
+
+
+Fact = (
+    Began | Said | Prepared | Asked | Settled | Dropped
+    | Paused | Answered | Remembered | Started | Finished | Ended
+)  # fmt: skip
+
+
+class Entry(NamedTuple):
+    at: float
+    """Seconds since the epoch."""
+    fact: Fact
+
+
+class Cancel(Value, frozen=True, tag="cancel"):
+    """Stop the run that is under way."""
+
+
+class Steer(Value, frozen=True, tag="steer"):
+    """Pass a message to the model before its next turn."""
+
+    message: Message
+
+
+Note = Answered | Steer | Cancel
+"""What any process may leave in a session's inbox."""

@@ -1,0 +1,47 @@
+"""Telling whether the process that claimed a session is still alive.
+
+Each process that writes to a journal locks one file beside it, and its claims carry that file's
+name. The operating system frees the lock when the process dies, however it dies.
+"""
+
+import contextlib
+import os
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+
+class Holder:
+    def __init__(self, journal: Path) -> None:
+        self.name = os.urandom(8).hex()
+        self._folder = journal.with_name(journal.name + "-writers")
+        self._pid = os.getpid()
+        self._lock = self._lock_of(self.name)
+        while not self._lock.is_locked:
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            with contextlib.suppress(FileNotFoundError):  # Another process tidied the folder away.
+                self._lock.acquire()
+
+    def is_alive(self, name: str) -> bool:
+        if not name.isalnum():
+            return False
+        try:
+            with self._lock_of(name).acquire(blocking=False):
+                self._remove(name)
+        except Timeout:
+            return True
+        return False
+
+    def close(self) -> None:
+        if os.getpid() == self._pid:
+            self._lock.release()
+            self._remove(self.name)
+            with contextlib.suppress(OSError):
+                self._folder.rmdir()
+
+    def _lock_of(self, name: str) -> FileLock:
+        return FileLock(self._folder / name, mode=0o600, thread_local=False)
+
+    def _remove(self, name: str) -> None:
+        with contextlib.suppress(OSError):
+            (self._folder / name).unlink()

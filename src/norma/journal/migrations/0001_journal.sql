@@ -1,0 +1,27 @@
+CREATE TABLE sessions (
+    key     INTEGER PRIMARY KEY AUTOINCREMENT,
+    id      TEXT NOT NULL UNIQUE,
+    leaf    INTEGER,                     -- the newest entry of the current branch
+    epoch   INTEGER NOT NULL DEFAULT 0,  -- raised by each claim; a writer with an older one is refused
+    holder  TEXT,                        -- the lock file of the process that claimed it
+    created REAL NOT NULL,
+    updated REAL NOT NULL
+);
+
+CREATE TABLE entries (
+    id      INTEGER PRIMARY KEY,
+    session INTEGER NOT NULL,
+    parent  INTEGER,
+    at      REAL NOT NULL,
+    fact    BLOB NOT NULL                -- JSON, tagged by "type"
+);
+
+CREATE INDEX entries_by_session ON entries (session);
+
+CREATE TABLE inbox (
+    id      INTEGER PRIMARY KEY AUTOINCREMENT,
+    session INTEGER NOT NULL,
+    note    BLOB NOT NULL
+);
+
+CREATE INDEX inbox_by_session ON inbox (session);

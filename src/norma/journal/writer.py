@@ -1,0 +1,36 @@
+"""A run's hand on the journal."""
+
+from __future__ import annotations
+
+import time
+
+from .facts import Entry, Fact
+from .state import State
+from .store import Claim, Journal
+
+
+class Writer:
+    """Appends facts to one session, and keeps `state` in step with what was stored."""
+
+    def __init__(self, journal: Journal, claim: Claim, state: State) -> None:
+        self.journal = journal
+        self.session = claim.session
+        self.state = state
+        self._claim = claim
+
+    @classmethod
+    async def open(cls, journal: Journal, session: str) -> Writer:
+        claim = await journal.claim(session)
+        try:
+            return cls(journal, claim, State(await journal.read(session)))
+        except BaseException:
+            await journal.release(claim, finished=False)
+            raise
+
+    async def record(self, fact: Fact, note: int | None = None) -> None:
+        entry = Entry(time.time(), fact)
+        await self.journal.append(self._claim, entry, note)
+        self.state.apply(entry)
+
+    async def close(self) -> None:
+        await self.journal.release(self._claim, finished=self.state.run.reason == "completed")
