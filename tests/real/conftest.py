@@ -1,0 +1,95 @@
+"""Real model servers with SmolLM2-360M-Instruct, as `scripts/test --real` installs them."""
+
+import http.client
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import pytest
+
+RECIPES = Path(__file__).parents[2] / "scripts" / "real"
+START_SECONDS = 40
+
+
+@pytest.fixture(scope="session")
+def llama_server():
+    """The base URL, without /v1, of llama-server with the model `smol` and a window of 2048."""
+    port = free_port()
+    command = [
+        installed("REAL_LLAMA_SERVER"),
+        *("--model", installed("REAL_MODEL"), "--alias", "smol", "--ctx-size", "2048"),
+        *("--chat-template-file", RECIPES / "chat_template.jinja"),
+        *("--host", "127.0.0.1", "--port", str(port), "--offline", "--no-ui"),
+        # Greedy unless a request says otherwise, so that tests repeat. More threads than free
+        # cores would slow it many times over.
+        *("--temp", "0", "--parallel", "1", "--threads", "1"),
+    ]
+    with tempfile.TemporaryDirectory() as home, serving(command, {"HOME": home}, port, "/health"):
+        yield f"http://127.0.0.1:{port}"
+
+
+@pytest.fixture(scope="session")
+def ollama():
+    """The base URL of Ollama with the model `smol` and a window of 2048."""
+    port = free_port()
+    program = installed("REAL_OLLAMA")
+    with tempfile.TemporaryDirectory() as home:
+        env = {"HOME": home, "OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1"}
+        shutil.copy(RECIPES / "Modelfile", home)
+        Path(home, "smol.gguf").symlink_to(installed("REAL_MODEL"))
+        with serving([program, "serve"], env, port, "/api/version"):
+            created = subprocess.run(
+                [program, "create", "smol"], cwd=home, env=env, capture_output=True, text=True
+            )
+            if created.returncode:
+                pytest.fail(f"Ollama did not create the model:\n{created.stderr}", pytrace=False)
+            yield f"http://127.0.0.1:{port}"
+
+
+def installed(variable):
+    if variable not in os.environ:
+        pytest.fail(f"{variable} is not set: run `scripts/test --real`.", pytrace=False)
+    return os.environ[variable]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def serving(command, env, port, health_path):
+    log = Path(env["HOME"], "server.log")
+    with log.open("wb") as output:
+        server = subprocess.Popen(
+            command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+        )
+    try:
+        deadline = time.monotonic() + START_SECONDS
+        while not healthy(port, health_path):
+            if server.poll() is not None or time.monotonic() > deadline:
+                said = log.read_text(errors="replace")
+                pytest.fail(f"{command[0]} did not start. Its log:\n{said}", pytrace=False)
+            time.sleep(0.05)
+        yield
+    finally:
+        server.terminate()
+        try:
+            server.wait(10)
+        except subprocess.TimeoutExpired:
+            server.kill()
+            server.wait()
+
+
+def healthy(port, path):
+    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=2)) as connection:
+        try:
+            connection.request("GET", path)
+            return connection.getresponse().status == 200
+        except OSError:
+            return False
