@@ -88,7 +88,9 @@ class Scope:
     def late(self) -> PastDeadline:
         scope = min(self._chain, key=lambda scope: scope._own_deadline)
         allowed = show_duration(scope.limits.seconds or 0)
-        return PastDeadline(f"{scope.name} allows {allowed}, which has passed: raise the time limit to go on")
+        return PastDeadline(
+            f"{scope.name} allows {allowed}, which has passed: raise the time limit to go on"
+        )
 
     def take_turn(self) -> None:
         with _lock:

@@ -46,7 +46,9 @@ class Price:
         read = self.input if self.cache_read is None else self.cache_read
         write = self.input if self.cache_write is None else self.cache_write
         long_write = write if self.cache_write_1h is None else self.cache_write_1h
-        *rates, request = map(_scaled, (self.input, self.output, read, write, long_write, self.request))
+        *rates, request = map(
+            _scaled, (self.input, self.output, read, write, long_write, self.request)
+        )
         return _Rates._make((*rates, request * MICRO))
 
     def cost(self, usage: Usage) -> int:

@@ -74,7 +74,9 @@ def _read_table(provider: str, model: str, url: str, day: date) -> Listing:
         prices = [price for hour in hours if (price := _price(info.get_prices(hour, context)))]
         return max(prices, key=lambda price: price.input + price.output, default=None)
 
-    names = {str(v.when["service_tier"]) for v in info.price_variants or () if "service_tier" in v.when}
+    names = {
+        str(v.when["service_tier"]) for v in info.price_variants or () if "service_tier" in v.when
+    }
     tiers = {name: price for name in names if (price := dearest({"service_tier": name}))}
     return Listing(dearest({}), info.context_window, tiers)
 

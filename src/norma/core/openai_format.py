@@ -112,7 +112,9 @@ def _message(item: Json, names: dict[str, str]) -> Message:
             id, text = _text(item["tool_call_id"]), Message("user", tuple(parts)).text
             media = tuple(part for part in parts if isinstance(part, Media))
             bare = text.removeprefix(_ERROR)
-            result = ToolResult(id, names.get(id, ""), bare, "ok" if bare == text else "error", media)
+            result = ToolResult(
+                id, names.get(id, ""), bare, "ok" if bare == text else "error", media
+            )
             return Message("user", (result,))
     raise ValueError(f"its role is {item['role']!r}, not system, user, assistant or tool")
 

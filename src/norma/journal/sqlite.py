@@ -197,10 +197,14 @@ class SqliteJournal:
             raise self._damaged(f"entry {id} cannot be read ({error})") from None
 
     def _damaged(self, how: str) -> JournalError:
-        return JournalError(f"the journal {self.path} is damaged: {how}; other sessions may be whole")
+        return JournalError(
+            f"the journal {self.path} is damaged: {how}; other sessions may be whole"
+        )
 
     def _unusable(self, error: Exception) -> JournalError:
-        return JournalError(f"cannot use the journal {self.path}: {error}; mend that, or name another")
+        return JournalError(
+            f"cannot use the journal {self.path}: {error}; mend that, or name another"
+        )
 
 
 def _close(db: sqlite3.Connection, pid: int) -> None:
