@@ -1,0 +1,63 @@
+"""Where an application keeps a user's files."""
+
+import os
+import stat
+from pathlib import Path
+
+
+class Paths:
+    """The user's folders for one application. Asking for a path creates nothing.
+
+    The XDG variables are obeyed when they hold an absolute path; otherwise each system's own
+    convention is.
+    """
+
+    def __init__(self, app: str) -> None:
+        if app.strip() in ("", ".", "..") or Path(app).name != app:
+            raise ValueError(f"{app!r} cannot name an application: give one plain folder name")
+        self.app = app
+
+    @property
+    def config(self) -> Path:
+        return self._user("config")
+
+    @property
+    def data(self) -> Path:
+        return self._user("data")
+
+    @property
+    def state(self) -> Path:
+        return self._user("state")
+
+    @property
+    def cache(self) -> Path:
+        return self._user("cache")
+
+    @property
+    def runtime(self) -> Path:
+        """For sockets and locks. It falls back on `state`, which no other user can get to first."""
+        base = Path(os.environ.get("XDG_RUNTIME_DIR", ""))
+        return base / self.app if base.is_absolute() else self.state
+
+    def _user(self, kind: str) -> Path:
+        from platformdirs import PlatformDirs
+
+        return Path(getattr(PlatformDirs(self.app, appauthor=False), f"user_{kind}_dir"))
+
+
+def private_dir(path: str | os.PathLike[str]) -> Path:
+    """Make a folder that only this user can enter, or tighten the one that is there.
+
+    Raises `PermissionError` for a link or for another user's folder.
+    """
+    folder = Path(path)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    found = folder.lstat()
+    if stat.S_ISLNK(found.st_mode):
+        raise PermissionError(f"{folder} is a link, so it may not be private: make it a folder")
+    if hasattr(os, "geteuid"):
+        if found.st_uid != os.geteuid():
+            raise PermissionError(f"{folder} belongs to another user: remove it, or name another")
+        if stat.S_IMODE(found.st_mode) != 0o700:
+            folder.chmod(0o700)
+    return folder
