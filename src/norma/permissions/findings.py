@@ -1,0 +1,233 @@
+"""Holding each thing that a call touches against the rules."""
+
+import os
+import shlex
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from ..core.text import one_line, printable
+from .actions import Action, Touches
+from .paths import Project, TooMany, literal
+from .rules import Kind, Rule, host_of
+
+MAX_PATH = 4096
+MAX_FOLDERS = 300
+"""How many are searched for a denied file, before the answer is that there may be one."""
+
+
+class Rules(NamedTuple):
+    allow: tuple[Rule, ...]
+    deny: tuple[Rule, ...]
+    ask: tuple[Rule, ...]
+
+
+def _quote(text: str) -> str:
+    return f"`{printable(one_line(text, 120))}`"
+
+
+class Findings:
+    """What the rules say of one call, before the mode has its say."""
+
+    def __init__(
+        self, action: Action, rules: Rules, project: Project, mode: str, boxed: Callable[[], bool]
+    ) -> None:
+        self.refusal: str | None = None
+        """From a deny rule, a protected path or a ruinous command."""
+        self.question: str | None = None
+        """From an ask rule."""
+        self.doubt: str | None = None
+        """Why a deny or ask rule may apply."""
+        self.change: str | None = None
+        """Why the call is not read-only."""
+        self.lack: str | None = None
+        """The first thing that nothing allows."""
+        self._wanted: dict[str | None, None] = {}
+        self._grounds: dict[str, None] = {}
+        self._action, self._rules, self._project, self._boxed = action, rules, project, boxed
+        self._mode = mode
+        self._touches = touches = action.touches or Touches()
+        self._vouched = self._tool()
+        for path in touches.reads:
+            self._file("read", path)
+        for path in touches.writes:
+            self._file("write", path)
+        if touches.url is not None:
+            self._url(touches.url)
+        if touches.command is not None:
+            self._shell(touches.command)
+
+    @property
+    def grounds(self) -> str:
+        return "; ".join(islice(self._grounds, 5))
+
+    @property
+    def rules(self) -> tuple[str, ...]:
+        """The narrowest allow rules that would leave nothing lacking."""
+        if None not in self._wanted:
+            return tuple(filter(None, self._wanted))
+        line = self._touches.command
+        return () if line is None else (f"Bash(exactly:{line.strip()})",)
+
+    def _of(self, rules: Iterable[Rule], kind: Kind) -> list[Rule]:
+        tool = self._action.tool
+        return [r for r in rules if r.kind == kind or (not r.kind and not r.bare and r.names(tool))]
+
+    def _restricting(self, kind: Kind) -> list[Rule]:
+        return self._of(self._rules.deny + self._rules.ask, kind)
+
+    def _caught(self, rule: Rule, what: str) -> None:
+        if rule in self._rules.deny:
+            self.refusal = self.refusal or f"the deny rule {rule.text} forbids {what}"
+        else:
+            self.question = self.question or f"the ask rule {rule.text} covers {what}"
+
+    def _suspect(self, rule: Rule, because: str) -> None:
+        self.doubt = self.doubt or f"the rule {rule.text} may apply, as {because}"
+        self._wanted[None] = None
+
+    def _want(self, what: str, rule: str | None) -> None:
+        self.lack = self.lack or what
+        self._wanted[rule] = None
+
+    def _granted(self, rules: Iterable[Rule]) -> bool:
+        for rule in rules:
+            self._grounds[f"the allow rule {rule.text} covers it"] = None
+            return True
+        return False
+
+    def _tool(self) -> bool:
+        """Whether the tool may do its own job unasked, within the project."""
+        action, touches, name = self._action, self._touches, self._action.tool
+        for rule in self._rules.deny + self._rules.ask:
+            if rule.bare and rule.names(name):
+                self._caught(rule, name)
+        acts_on = touches.writes or touches.command is not None or touches.url is not None
+        if not action.read_only and touches.command is None:
+            self.change = f"{name} is not read-only"
+        if self._granted(r for r in self._rules.allow if r.bare and r.names(name)):
+            return True
+        if action.approval is False or (action.read_only and action.approval is None):
+            self._grounds[f"{name} {'is read-only' if action.read_only else 'allows itself'}"] = (
+                None
+            )
+            return True
+        if not acts_on and not self._own_rules_cover_reads():
+            self._want(name, name)
+        return False
+
+    def _own_rules_cover_reads(self) -> bool:
+        """`Read(...)` lets a file be read, but only `upload(...)` lets it be uploaded."""
+        own = [rule for rule in self._rules.allow if rule.names(self._action.tool)]
+        paths = [path for path in self._touches.reads if self._usable(path)]
+        return 0 < len(paths) == len(self._touches.reads) and all(
+            self._granted(r for r in own if self._matches(r, self._project.locate(p)[-1:], False))
+            for p in paths
+        )
+
+    @staticmethod
+    def _usable(path: str) -> bool:
+        return len(path) <= MAX_PATH and "\0" not in path and (path.isascii() or _encodes(path))
+
+    def _matches(self, rule: Rule, paths: Sequence[str], wide: bool) -> bool:
+        if rule.path is None:
+            return rule.bare and (wide or self._project.holds(paths[-1]))
+        return any(map(self._project.pattern(rule.path, wide).regex.match, paths))
+
+    def _file(self, kind: Kind, path: str) -> None:
+        if not self._usable(path):
+            self.refusal = f"{_quote(ascii(path[:200]))} cannot be the name of a file"
+            return
+        # A tool may or may not expand `~`, so both readings must pass.
+        for each in {path, os.path.expanduser(path)}:
+            paths = self._project.locate(each)
+            self._restrict(kind, paths, deep=not self._action.read_only)
+            self._permit(kind, paths[-1], self._vouched)
+
+    def _restrict(self, kind: Kind, paths: Sequence[str], deep: bool) -> None:
+        """Apply deny rules, ask rules and protection to a path and, if `deep`, to what is in it."""
+        rules = self._restricting(kind)
+        if kind == "write":
+            shown = _quote(self._project.show(paths[0]))
+            self.change = self.change or f"this writes to {shown}"
+            if any(map(self._project.protects, paths)):
+                self.refusal = self.refusal or (
+                    f"{shown} is or holds a protected path: .norma, .git/hooks and .git/config "
+                    "are read-only to the agent"
+                )
+            # To edit or move a file is a way to read it.
+            rules += [rule for rule in self._of(self._rules.deny, "read") if not rule.bare]
+        for rule in rules:
+            if self._matches(rule, paths, True):
+                verb = "reading" if kind == "read" else "changing"
+                self._caught(rule, f"{verb} {_quote(self._project.show(paths[-1]))}")
+            elif deep and rule.path and os.path.isdir(paths[-1]):
+                self._look_into(paths[-1], rule, rule.path, kind)
+
+    def _look_into(self, folder: str, rule: Rule, glob: str, kind: Kind) -> None:
+        if kind == rule.kind == "read" and rule in self._rules.deny and self._boxed():
+            if self._project.holds(folder):
+                return  # The sandbox hides those files from the command.
+        project = self._project
+        try:
+            found = next(project.find(project.pattern(glob, True), folder, MAX_FOLDERS), None)
+        except TooMany:
+            self._suspect(rule, f"{_quote(project.show(folder))} is too large to search")
+            return
+        if found and kind == "write":
+            self._caught(rule, f"changing {_quote(project.show(found))}")
+        elif found:
+            self._suspect(rule, f"the folder holds {_quote(project.show(found))}")
+
+    def _permit(self, kind: Kind, path: str, vouched: bool) -> None:
+        """Look for what allows this use of a real path."""
+        project = self._project
+        if inside := project.holds(path):
+            if vouched or kind == "read":
+                return
+            # Git runs what a repository's settings name, in nested repositories too.
+            in_git = "/.git/" in project.show(path).lower() + "/"
+            if self._mode in ("acceptEdits", "auto") and not in_git and not self._action.approval:
+                self._grounds[f"{self._mode} mode allows edits in the project"] = None
+                return
+        allowing = self._of(self._rules.allow, kind)
+        if not self._granted(rule for rule in allowing if self._matches(rule, [path], False)):
+            verb, name = ("reading", "Read") if kind == "read" else ("changing", "Edit")
+            shown = project.show(path)
+            what = f"{verb} {_quote(shown)}{'' if inside else ' outside the project'}"
+            self._want(what, f"{name}({literal(shown)})")
+
+    def _url(self, url: str) -> None:
+        host = host_of(url)
+        for rule in self._restricting("url"):
+            if rule.covers(host or "", True):
+                self._caught(rule, f"fetching from {host or _quote(url)}")
+            elif host is None and rule.host:
+                self._suspect(rule, f"the host of {_quote(url)} is unclear")
+        allowing = self._of(self._rules.allow, "url")
+        if self._vouched or self._granted(r for r in allowing if r.covers(host or "", False)):
+            return
+        domain = f"[{host}]" if host and ":" in host else host
+        self._want(f"fetching from {host or _quote(url)}", host and f"WebFetch(domain:{domain})")
+
+    def _shell(self, line: str) -> None:
+        from .words import Word
+
+        words = shlex.split(line) if line.replace(" ", "").replace("-", "").isalnum() else None
+        self.change = "this runs a command"
+        for rule in self._restricting("command"):
+            if words is None:
+                self._suspect(rule, "the line cannot be read")
+            elif rule.catches([Word(w) for w in words]) == "yes":
+                self._caught(rule, _quote(line))
+        allowing = self._of(self._rules.allow, "command")
+        if not self._vouched and not self._granted(r for r in allowing if r.allows(words or [])):
+            self._want(_quote(line), None)
+
+
+def _encodes(path: str) -> bool:
+    try:
+        os.fsencode(path)
+    except UnicodeError:
+        return False
+    return True

@@ -1,0 +1,215 @@
+"""A mode and rules, and the order in which they decide."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from ..core.failures import SetupError
+from ..core.text import choices
+from .actions import Action, Decision
+from .findings import Findings, Rules
+from .paths import Project, real, slashed
+from .rules import check_against, parse_all
+from .sandbox import Sandbox
+
+MODES = ("default", "acceptEdits", "plan", "auto", "dontAsk", "bypassPermissions")
+
+_CONFINED_TOOLS = ("Bash", "Monitor", "shell_open", "shell_send")
+"""Those known to run their commands through `confine`. A tool of the user's might not."""
+
+
+def _listed(name: str, given: Any) -> tuple[Any, ...]:
+    if isinstance(given, str | os.PathLike):
+        return (given,)
+    if isinstance(given, Mapping) or not isinstance(given, Iterable):
+        raise SetupError(f"{name}={given!r} is not a list: write {name}=[...]")
+    return tuple(given)
+
+
+class Permissions:
+    """What an agent may do unasked, what it must ask about, and what it may never do."""
+
+    def __init__(
+        self,
+        mode: str = "default",
+        *,
+        allow: Iterable[str] = (),
+        deny: Iterable[str] = (),
+        ask: Iterable[str] = (),
+        roots: Iterable[str | os.PathLike[str]] = (),
+        approve: Callable[..., Any] | None = None,
+        sandbox: bool | Sandbox = True,
+    ) -> None:
+        self.mode = mode
+        self._rules = Rules(
+            allow=parse_all(_listed("allow", allow)),
+            deny=parse_all(_listed("deny", deny)),
+            ask=parse_all(_listed("ask", ask)),
+        )
+        self._roots = _listed("roots", roots)
+        if not all(isinstance(each, str | os.PathLike) for each in self._roots):
+            raise SetupError(f"roots={roots!r} is not a list of folders: give each as a path")
+        if approve is not None and not callable(approve):
+            raise SetupError(f"approve={approve!r} is not a function: give one that takes a call")
+        if not isinstance(sandbox, bool | Sandbox):
+            raise SetupError(
+                f"sandbox={sandbox!r} is not understood: give True, False or Sandbox()"
+            )
+        self.approve = approve
+        self.sandbox = sandbox
+        self._projects: dict[Path, Project] = {}
+
+    @property
+    def mode(self) -> str:
+        return self._mode
+
+    @mode.setter
+    def mode(self, mode: str) -> None:
+        if mode not in MODES:
+            raise SetupError(f"{mode!r} is not a permission mode: {choices(str(mode), MODES)}")
+        self._mode = mode
+        self._plain: dict[tuple[Action, tuple[str, ...]], Decision] = {}
+
+    @property
+    def allow(self) -> tuple[str, ...]:
+        return tuple(rule.text for rule in self._rules.allow)
+
+    @property
+    def deny(self) -> tuple[str, ...]:
+        return tuple(rule.text for rule in self._rules.deny)
+
+    @property
+    def ask(self) -> tuple[str, ...]:
+        return tuple(rule.text for rule in self._rules.ask)
+
+    @property
+    def roots(self) -> tuple[str | os.PathLike[str], ...]:
+        return self._roots
+
+    def _settings(self) -> dict[str, Any]:
+        names = ("mode", "allow", "deny", "ask", "roots", "approve", "sandbox")
+        return {name: getattr(self, name) for name in names}
+
+    def __repr__(self) -> str:
+        shown = (f"{k}={v!r}" for k, v in self._settings().items() if v not in ((), None))
+        return f"Permissions({', '.join(shown)})"
+
+    def replace(self, **changes: Any) -> "Permissions":
+        """A copy with some settings changed."""
+        copy = Permissions(**self._settings() | changes)
+        if "roots" not in changes:
+            copy._projects = self._projects
+        return copy
+
+    def check(self, tools: Mapping[str, bool]) -> None:
+        """Raise `SetupError` for a rule that these tools make void.
+
+        `tools` says of each name whether the tool declares what it touches.
+        """
+        for rule in self._rules.deny + self._rules.ask:
+            check_against(rule, tools, restricts=True)
+        for rule in self._rules.allow:
+            check_against(rule, tools, restricts=False)
+
+    def judge(self, action: Action, root: Path, also_allow: Sequence[str] = ()) -> Decision:
+        """Decide on a call. `also_allow` holds rules that were granted along the way."""
+        if action.touches is not None:
+            return self._decide(action, root, also_allow)
+        key, plain = (action, tuple(also_allow)), self._plain
+        if (decision := plain.get(key)) is None:
+            decision = plain[key] = self._decide(action, root, also_allow)
+        return decision
+
+    def forbids(self, action: Action, root: Path) -> str | None:
+        """Why not even an approval lets this call run, if that is so."""
+        return self._refusal(self._examine(action, root, ()))
+
+    def hidden(self, root: Path) -> Callable[[str], bool] | None:
+        """A test of whether deny rules keep an absolute path out of search results.
+
+        It follows links among the folders, but not the last part: a search must not read through
+        that. None if no rule hides anything.
+        """
+        project = self._project(root)
+        matchers = [project.pattern(glob, True).regex.match for glob in self._denied("read")]
+        if not matchers:
+            return None
+        real_folder = lru_cache(maxsize=4096)(real)
+
+        def is_hidden(path: str) -> bool:
+            folder, _, name = (path := slashed(path)).rpartition("/")
+            actual = real_folder(folder or "/")
+            spellings = (path,) if actual == folder else (path, f"{actual.rstrip('/')}/{name}")
+            return any(match(each) for match in matchers for each in spellings)
+
+        return is_hidden
+
+    def confine(self, argv: list[str], root: Path, scratch: Path) -> list[str] | None:
+        """`argv` as it runs in the sandbox, or None where that is off or cannot start.
+
+        It may search the project for denied files, so call it in a thread.
+        """
+        if (sandbox := self._working_sandbox()) is None:
+            return None
+        project = self._project(root)
+        return sandbox.wrap(argv, project, scratch, self._denied("read"), self._denied("write"))
+
+    def sandbox_problem(self) -> str | None:
+        """What to tell the user if a sandbox is wanted and this machine cannot give one."""
+        return Sandbox.problem() if self.sandbox else None
+
+    def _working_sandbox(self) -> Sandbox | None:
+        if not self.sandbox or Sandbox.problem():
+            return None
+        return Sandbox() if self.sandbox is True else self.sandbox
+
+    def _denied(self, kind: str) -> list[str]:
+        return [rule.path for rule in self._rules.deny if rule.kind == kind and rule.path]
+
+    def _project(self, root: Path) -> Project:
+        if (project := self._projects.get(root)) is None:
+            project = self._projects[root] = Project(str(root), self._roots)
+        return project
+
+    def _examine(self, action: Action, root: Path, also_allow: Sequence[str]) -> Findings:
+        rules = self._rules
+        if also_allow:
+            rules = rules._replace(allow=rules.allow + parse_all(also_allow))
+        return Findings(action, rules, self._project(root), self._mode, lambda: self._boxed(action))
+
+    def _boxed(self, action: Action) -> bool:
+        if action.touches is None or action.touches.unsandboxed:
+            return False
+        return action.tool in _CONFINED_TOOLS and self._working_sandbox() is not None
+
+    def _refusal(self, found: Findings) -> str | None:
+        if found.refusal is None and self._mode == "plan" and found.change:
+            return f"plan mode changes nothing, and {found.change}"
+        return found.refusal
+
+    def _decide(self, action: Action, root: Path, also_allow: Sequence[str]) -> Decision:
+        found, mode = self._examine(action, root, also_allow), self._mode
+        if refusal := self._refusal(found):
+            return Decision("deny", refusal)
+        if found.question:
+            return self._ask(found.question, ())
+        leaves = action.touches is not None and action.touches.unsandboxed
+        if leaves and mode != "bypassPermissions" and self._working_sandbox():
+            return self._ask("running outside the sandbox needs approval", ())
+        if found.doubt:
+            return self._ask(found.doubt, found.rules)
+        if not found.lack:
+            return Decision("allow", found.grounds)
+        if mode == "bypassPermissions":
+            return Decision("allow", "bypassPermissions mode allows it", found.rules)
+        if mode == "auto" and self._boxed(action):
+            return Decision("allow", "auto mode allows a command in the sandbox", found.rules)
+        return self._ask(f"{found.lack} needs approval in {mode} mode", found.rules)
+
+    def _ask(self, why: str, rules: tuple[str, ...]) -> Decision:
+        if self._mode in ("dontAsk", "auto"):
+            ending = "which" if why.endswith(" mode") else f"and {self._mode} mode"
+            return Decision("deny", f"{why}, {ending} never asks", rules)
+        return Decision("ask", why, rules)

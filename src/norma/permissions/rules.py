@@ -1,0 +1,223 @@
+"""The text of a rule, and the tools, commands and hosts that it covers."""
+
+import difflib
+import re
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Literal
+from urllib.parse import urlsplit
+
+from ..core.failures import SetupError
+from .paths import TooMany, alternatives, translate
+from .words import UNKNOWN, Word
+
+Kind = Literal["read", "write", "command", "url"]
+Match = Literal["yes", "maybe", "no"]
+
+KINDS: dict[str, Kind] = {
+    "Read": "read", "Edit": "write", "Write": "write", "Bash": "command", "WebFetch": "url",
+}  # fmt: skip
+"""Rules under these names cover that kind of act, whichever tool does it."""
+
+_BUILT_IN = (
+    *KINDS, "MultiEdit", "LS", "Glob", "Grep", "Move", "Copy", "Delete", "Mkdir", "Monitor",
+    "TaskOutput", "TaskStop", "TaskList", "WebSearch", "TodoWrite", "AskUserQuestion", "Agent",
+)  # fmt: skip
+_RULE = re.compile(r"([A-Za-z0-9_*-]+)\s*(?:\((.*)\))?", re.S)
+_WORD = re.compile(r"""(?:[^\s'"\\;&|<>()`]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")++""", re.S)
+_QUOTED = re.compile(r"""(\\.|'[^']*'|"(?:[^"\\]|\\.)*")""", re.S)
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    text: str
+    name: str
+    kind: Kind | None
+    path: str | None = None
+    words: tuple[str, ...] | None = None
+    """A command's words, as `fnmatch` patterns."""
+    more: bool = False
+    """Whether further arguments may follow them."""
+    line: str | None = None
+    """A whole line of shell, to the letter."""
+    host: str | None = None
+    bare: bool = False
+
+    def names(self, tool: str) -> bool:
+        if "*" in self.name:
+            return fnmatchcase(tool, self.name)
+        is_server = self.name.startswith("mcp__") and self.name.count("__") == 1
+        return tool == self.name or (is_server and tool.startswith(self.name + "__"))
+
+    def allows(self, words: Sequence[str]) -> bool:
+        """Whether the command is surely one that this rule spells out."""
+        if self.words is None:
+            return self.bare
+        text, pattern = "\0".join(words), "\0".join(self.words)
+        return fnmatchcase(text, pattern) or (self.more and fnmatchcase(text, pattern + "[\0:]*"))
+
+    def catches(self, words: Sequence[Word]) -> Match:
+        """Whether the command does what this rule names, in any spelling or order of options."""
+        if self.words is None:
+            return "yes" if self.bare else "no"
+        program, *wanted = self.words
+        if not words[0].known:
+            return "maybe"
+        name = words[0].program
+        if self.allows([name, *(word.text for word in words[1:])]):
+            return "yes"
+        if "*" not in program and name != program.rpartition("/")[2].lower():
+            return "no"
+        if "*" in program and not fnmatchcase(name, program):
+            return "maybe" if any(UNKNOWN in word.text for word in words) else "no"
+        operands = [each for each in wanted if each[:1] != "-" and each != "*"]
+        found = _has_operands(words[1:], operands)
+        if found == "yes" and not all(_has_option(words[1:], w) for w in wanted if w[:1] == "-"):
+            return "maybe" if any(UNKNOWN in word.text for word in words) else "no"
+        return found
+
+    def covers(self, host: str, wide: bool) -> bool:
+        if self.host is None:
+            return self.bare
+        name = self.host.removeprefix("*.")
+        if host == name:
+            return wide or name == self.host
+        return host.endswith("." + name) and (wide or name != self.host)
+
+
+def _has_operands(args: Sequence[Word], wanted: list[str]) -> Match:
+    """The first must be the subcommand, which only options and their values may precede."""
+    at, after_option = 0, False
+    for word in args:
+        if at == len(wanted):
+            break
+        if fnmatchcase(word.text, wanted[at]):
+            at += 1
+        elif UNKNOWN in word.text or (word.glob and fnmatchcase(wanted[at], word.glob)):
+            return "maybe"
+        elif at == 0 and not after_option and not word.text.startswith(("-", "+")):
+            return "no"
+        after_option = word.text.startswith("-") and "=" not in word.text
+    return "yes" if at == len(wanted) else "no"
+
+
+def _has_option(args: Sequence[Word], wanted: str) -> bool:
+    given = [word.text for word in args if word.text.startswith("-")]
+    if any(fnmatchcase(each, wanted) or each.startswith(wanted + "=") for each in given):
+        return True
+    if wanted.startswith("--"):  # Most programs take any unambiguous start of a long option.
+        return any(len(each) > 3 and wanted.startswith(each) for each in given)
+    letters = "".join(each[1:] if each[1:2] != "-" else each[2:3] for each in given)
+    return set(wanted[1:]) <= set(letters)
+
+
+def host_of(url: str) -> str | None:
+    """None where clients could disagree about it."""
+    try:
+        parts = urlsplit(url.strip())
+        host = (parts.hostname or "").encode("idna").decode().lower().rstrip(".")
+    except ValueError:
+        return None
+    return host if re.fullmatch(r"[a-z0-9_.:-]+", host) and "\\" not in parts.netloc else None
+
+
+def check_rule(text: str) -> None:
+    """Raise `SetupError` unless this is a well-formed rule."""
+    if not isinstance(text, str):
+        raise SetupError(f"{text!r} is not a rule: give text, such as 'Read' or 'Bash(git:*)'")
+    parse(text)
+
+
+@lru_cache(maxsize=4096)
+def parse(text: str) -> Rule:
+    text = text.strip().lstrip("\ufeff")
+    if not (found := _RULE.fullmatch(text)):
+        raise _bad(text, "write one Tool or Tool(specifier), such as Read(.env) or Bash(git:*)")
+    name, kind = found[1], KINDS.get(found[1])
+    specifier = "*" if found[2] is None else re.sub(r"^\s+|(?<![\\\s])\s+$", "", found[2])
+    if specifier == "*" or specifier == "domain:*":
+        return Rule(text, name, kind, bare=True)
+    if not specifier:
+        raise _bad(text, f"its brackets are empty; fill them, or write {name} for every call")
+    if kind == "url" or (kind is None and specifier.startswith("domain:")):
+        return Rule(text, name, kind, host=_host(text, specifier))
+    if kind in ("command", None) and specifier.startswith("exactly:"):
+        return Rule(text, name, kind, line=specifier.removeprefix("exactly:").strip())
+    words, more = _words(specifier)
+    if kind == "command":
+        if not words:
+            raise _bad(
+                text,
+                "name one command, with its quotes closed, as in Bash(git diff:*); "
+                "for a whole line write Bash(exactly:LINE)",
+            )
+        return Rule(text, name, kind, words=words, more=more)
+    _check_path(text, specifier, strict=kind is not None)
+    return Rule(text, name, kind, path=specifier, words=None if kind else words, more=more)
+
+
+def _bad(text: str, fix: str) -> SetupError:
+    return SetupError(f"{text[:200]!r} is not a valid rule: {fix}")
+
+
+def _host(text: str, specifier: str) -> str:
+    found = re.fullmatch(r"domain:\s*(\*\.)?([^/:@*\s]+|\[[0-9a-f:]+\])", specifier, re.I)
+    if not found or not (host := host_of(f"//{found[2]}")):
+        raise _bad(text, "name a host alone, as in WebFetch(domain:example.com)")
+    return (found[1] or "") + host
+
+
+def _words(specifier: str) -> tuple[tuple[str, ...] | None, bool]:
+    command, more = re.subn(r"(?::\s*|(?<!\\)\s)\*$", "", specifier)
+    if _WORD.sub("", command).strip(" \t"):
+        return None, False
+    words = []
+    for word in _WORD.findall(command):
+        parts = _QUOTED.split(word)
+        parts[::2] = [re.sub(r"[?\[]", r"[\g<0>]", part) for part in parts[::2]]
+        parts[1::2] = [re.sub(r"[*?\[]", r"[\g<0>]", shlex.split(p)[0]) for p in parts[1::2]]
+        words.append("".join(parts))
+    return tuple(words) or None, bool(more)
+
+
+def _check_path(text: str, glob: str, strict: bool) -> None:
+    if strict and (glob[0] == "!" or re.search(r":\*$|\$\{?HOME|\0|\\\w", glob)):
+        raise _bad(text, "give a path pattern, such as .env, src/**/*.py or ~/notes")
+    try:
+        for each in alternatives(glob):
+            re.compile(translate(each))
+            if not each:
+                raise re.error("a choice is empty")
+    except (TooMany, re.error) as error:
+        raise _bad(text, f"mend its pattern ({str(error) or 'it has too many choices'})") from None
+
+
+def parse_all(texts: Iterable[str]) -> tuple[Rule, ...]:
+    for text in texts:
+        check_rule(text)
+    return tuple(map(parse, texts))
+
+
+def check_against(rule: Rule, tools: Mapping[str, bool], restricts: bool) -> None:
+    """Raise `SetupError` for a rule that would silently do nothing with these tools."""
+    named = [tool for tool in tools if rule.names(tool)]
+    for tool in named:
+        if not rule.bare and not tools[tool]:
+            raise SetupError(
+                f"the rule {rule.text!r} cannot be enforced, as {tool} does not say what it "
+                f"touches: write the rule as {rule.name}, or give the tool touches="
+            )
+    if named or rule.name in _BUILT_IN or "*" in rule.name:
+        return
+    servers = ("__".join(tool.split("__")[:2]) for tool in tools if tool.startswith("mcp__"))
+    known = {name.lower(): name for name in (*_BUILT_IN, *servers, *tools)}
+    # A shared prefix would make any two servers, or any two of a server's tools, look alike.
+    prefix, joint, last = rule.name.lower().rpartition("__")
+    rivals = [name.rpartition("__")[2] for name in known if name.rpartition("__")[0] == prefix]
+    if near := difflib.get_close_matches(last, rivals, n=1, cutoff=0.75 if restricts else 1):
+        raise SetupError(
+            f"the rule {rule.text!r} names no tool: did you mean {known[prefix + joint + near[0]]}?"
+        )

@@ -1,0 +1,209 @@
+"""Running a command where the operating system holds it to the project."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from ..core.failures import SetupError
+from ..core.text import one_line
+from .paths import PROTECTED, Project, real, within
+
+CREDENTIALS = (
+    ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".netrc", ".git-credentials",
+    ".npmrc", ".pypirc", ".pgpass", ".password-store", ".vault-token", ".cargo/credentials.toml",
+    ".config/gcloud", ".config/gh", ".config/git/credentials", ".cache/huggingface/token",
+    ".local/share/keyrings", ".mozilla", ".config/google-chrome", "Library/Keychains",
+)  # fmt: skip
+"""Under the home folder."""
+
+_SEATBELT = "/usr/bin/sandbox-exec"
+_ISOLATE = (
+    "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--unshare-all",
+    "--die-with-parent", "--cap-drop", "ALL",
+)  # fmt: skip
+
+
+class Walls(NamedTuple):
+    """Real paths. Each list overrides those before it."""
+
+    writable: list[str]
+    read_only: list[str]
+    hidden: list[str]
+    network: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sandbox:
+    """What commands get beyond the project and a scratch folder."""
+
+    network: bool = False
+    writable: Sequence[str | os.PathLike[str]] = ()
+    """Further folders, such as a package cache."""
+    readable: Sequence[str | os.PathLike[str]] = ()
+    """Credential files or folders to leave visible, such as `~/.npmrc`."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.network, bool):
+            raise SetupError(f"network={self.network!r} is not understood: give True or False")
+        for name, paths in (("writable", self.writable), ("readable", self.readable)):
+            if not isinstance(paths, list | tuple) or not all(
+                isinstance(path, str | os.PathLike) for path in paths
+            ):
+                raise SetupError(f"{name}={paths!r} is not a list of paths: write {name}=[...]")
+
+    @staticmethod
+    def problem() -> str | None:
+        """Why this machine cannot sandbox a command. It is tried once."""
+        cause = _probe(os.environ.get("PATH"))[1]
+        return cause and f"Commands run without a sandbox, under rules and approvals alone: {cause}"
+
+    def wrap(
+        self,
+        argv: list[str],
+        project: Project,
+        scratch: Path,
+        unreadable: list[str],
+        unwritable: list[str],
+    ) -> list[str]:
+        """`unreadable` and `unwritable` are the path patterns of deny rules."""
+        walls = self._walls(project, real(str(scratch)), unreadable, unwritable)
+        program = _probe(os.environ.get("PATH"))[0]
+        if program == _SEATBELT:
+            return [program, "-p", _profile(walls), "/usr/bin/env", f"TMPDIR={scratch}", *argv]
+        return [program, *_mounts(walls), "--setenv", "TMPDIR", str(scratch), "--", *argv]
+
+    def _walls(
+        self, project: Project, scratch: str, unreadable: list[str], unwritable: list[str]
+    ) -> Walls:
+        def resolve(paths: Sequence[str | os.PathLike[str]]) -> list[str]:
+            return [project.locate(os.path.expanduser(path))[-1] for path in paths]
+
+        def matches(globs: list[str]) -> list[str]:
+            return [real(p) for glob in globs for p in project.find(project.pattern(glob, True))]
+
+        writable = [*project.folders, scratch, *resolve(self.writable)]
+        read_only = [real(f"{project.root}/{name}") for name in PROTECTED] + matches(unwritable)
+        if store := _git_store(Path(project.root)):
+            writable.append(str(store))
+            read_only += _git_settings(store)
+        if os.path.isfile(pointer := f"{project.root}/.git"):
+            read_only.append(real(pointer))
+        granted, home = [*writable, *resolve(self.readable)], os.path.expanduser("~")
+        secrets = [real(p) for name in CREDENTIALS if os.path.exists(p := f"{home}/{name}")]
+        hidden = [path for path in secrets if not any(within(each, path) for each in granted)]
+        return Walls(writable, read_only, hidden + matches(unreadable), self.network)
+
+
+@cache
+def _probe(search_path: str | None) -> tuple[str, str | None]:
+    """The sandbox program, and what is wrong with it."""
+    if sys.platform == "darwin":
+        argv = [_SEATBELT, "-p", _profile(Walls([], [], [], network=False))]
+    elif program := shutil.which("bwrap", path=search_path):
+        argv = [program, *_ISOLATE]
+    else:
+        return "", "install bubblewrap (Linux or WSL) to get one"
+    try:
+        trial = subprocess.run(
+            [*argv, "/bin/sh", "-c", ":"],
+            stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=5,
+        )  # fmt: skip
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return "", f"{argv[0]} cannot start ({error})"
+    if trial.returncode:
+        return "", f"{argv[0]} cannot start ({one_line(trial.stderr, 200)})"
+    return argv[0], None
+
+
+def _git_store(root: Path) -> Path | None:
+    """The folder in which git keeps this project's history, which may be outside the project."""
+    for folder in (root, *root.parents):
+        marker = folder / ".git"
+        if marker.is_dir() and not marker.is_symlink():
+            return marker
+        try:
+            own = (folder / marker.read_text().removeprefix("gitdir:").strip()).resolve()
+            # Anyone can write a pointer. Only git, outside the sandbox, makes the one back.
+            back = (own / (own / "gitdir").read_text().strip()).resolve()
+        except (OSError, ValueError):
+            continue
+        if back == marker and own.parent.name == "worktrees" and not own.is_relative_to(root):
+            return own.parent.parent
+    return None
+
+
+def _git_settings(store: Path) -> Iterator[str]:
+    """The files that name programs for git to run, for submodules and worktrees too."""
+    folders = [store, *store.glob("worktrees/*")]
+    nested = list(store.glob("modules/*"))
+    for folder in nested:
+        is_module = (folder / "HEAD").exists()
+        folders += [folder] if is_module else []
+        nested += folder.glob("modules/*" if is_module else "*")
+    for folder in folders:
+        for name in ("hooks", "config", "config.worktree", "commondir", "gitdir"):
+            if os.path.exists(folder / name) or (folder, name) == (store, "hooks"):
+                yield real(str(folder / name))
+
+
+def _sockets() -> set[str]:
+    """A read-only mount does not stop a connection to a daemon, which would act for the command."""
+    with open("/proc/net/unix", errors="surrogateescape") as table:
+        names = {row[row.index(" /") + 1 : -1] for row in table if " /" in row}
+    names |= {"/var/run/docker.sock", os.environ.get("SSH_AUTH_SOCK", "")}
+    return {real(name) for name in names if os.path.exists(name) and Path(name).is_socket()}
+
+
+def _mounts(walls: Walls) -> list[str]:
+    """The arguments of bubblewrap."""
+
+    def is_writable(path: str) -> bool:
+        return any(within(path, folder) for folder in walls.writable)
+
+    hidden = {*walls.hidden, *(path for path in _sockets() if not is_writable(path))}
+    hidden = {path for path in hidden if hidden.isdisjoint(map(str, Path(path).parents))}
+    hidden = set(filter(os.path.exists, hidden))
+    read_only = set(filter(is_writable, walls.read_only))
+    # A mount point cannot be renamed, so nothing guarded can be moved out from under its rule.
+    pinned = {str(up) for path in read_only | hidden for up in Path(path).parents}
+    arguments = [*_ISOLATE, *(["--share-net"] if walls.network else [])]
+    for path in sorted({*walls.writable, *filter(is_writable, pinned)}):
+        arguments += ["--bind", path, path] if os.path.isdir(path) or os.path.isfile(path) else []
+    for path in sorted(read_only):
+        if os.path.exists(path):
+            arguments += ["--ro-bind", path, path]
+        elif path.endswith(("/.norma", "/hooks")) and os.access(os.path.dirname(path), os.W_OK):
+            if os.path.isdir(os.path.dirname(path)):
+                arguments += ["--tmpfs", path, "--remount-ro", path]
+    for path in sorted(hidden):
+        if os.path.isdir(path):
+            arguments += ["--perms", "0000", "--tmpfs", path, "--remount-ro", path]
+        else:
+            arguments += ["--ro-bind", os.devnull, path]
+    return arguments
+
+
+def _profile(walls: Walls) -> str:
+    """A Seatbelt profile, in which the last rule that matches wins."""
+
+    def rule(verdict: str, paths: list[str]) -> str:
+        filters = "".join(f" (subpath {json.dumps(p, ensure_ascii=False)})" for p in paths)
+        return f"({verdict}{filters})" if paths else ""
+
+    return "".join(
+        [
+            "(version 1)(allow default)(deny file-write*)(deny appleevent-send)(deny lsopen)",
+            '(allow file-write* (regex #"^/dev/(null|zero|ptmx|tty.*|fd/.*|std(out|err))$"))',
+            rule("allow file-write*", walls.writable),
+            rule("deny file-write*", walls.read_only),
+            rule("deny file-read* file-write*", walls.hidden),
+            "" if walls.network else "(deny network*)",
+        ]
+    )
