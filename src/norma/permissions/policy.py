@@ -180,7 +180,7 @@ class Permissions:
         return Findings(action, rules, self._project(root), self._mode, lambda: self._boxed(action))
 
     def _boxed(self, action: Action) -> bool:
-        if action.touches is None or action.touches.unsandboxed:
+        if action.touches is None or getattr(action.touches, "unsandboxed", False):
             return False
         return action.tool in _CONFINED_TOOLS and self._working_sandbox() is not None
 
@@ -195,7 +195,7 @@ class Permissions:
             return Decision("deny", refusal)
         if found.question:
             return self._ask(found.question, ())
-        leaves = action.touches is not None and action.touches.unsandboxed
+        leaves = action.touches is not None and getattr(action.touches, "unsandboxed", False)
         if leaves and mode != "bypassPermissions" and self._working_sandbox():
             return self._ask("running outside the sandbox needs approval", ())
         if found.doubt:
