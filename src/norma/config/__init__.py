@@ -1,1 +1,15 @@
-"""Config files, profiles and trust."""
+"""Config files, profiles, and the trust that a project's settings need."""
+
+from .load import Config, load_config
+from .records import forget_rules, remember_rule
+from .trust import distrust_folder, trust_folder, untrusted_settings
+
+__all__ = [
+    "Config",
+    "distrust_folder",
+    "forget_rules",
+    "load_config",
+    "remember_rule",
+    "trust_folder",
+    "untrusted_settings",
+]

@@ -1,0 +1,85 @@
+"""Finding and reading config files and a project's `.env`."""
+
+import io
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from ..core.failures import SetupError
+from ..core.text import printable
+from .settings import Document
+from .tree import Node, read_file
+from .typed import tidy
+
+NAMES = ("config.yaml", "config.yml", "cli.yaml")
+
+
+def read_folder(folder: Path) -> dict[Path, Node]:
+    """The config files of a folder, lowest first."""
+    found = {}
+    for path in (folder / name for name in NAMES):
+        if (data := read_file(path)) is not None:
+            from .yaml_file import parse_yaml
+
+            found[path] = tidy(parse_yaml(data, str(path)), Document)
+    return found
+
+
+def project_root(root: str | os.PathLike[str]) -> Path:
+    folder = os.path.realpath(os.path.expanduser(root))  # noqa: PTH111 - Path's raises on ~typo.
+    if not os.path.isdir(folder):  # noqa: PTH112 - Path's raises on a long name.
+        raise SetupError(printable(f"{folder} is not a folder: name one that exists"))
+    return Path(folder)
+
+
+class EnvFile(NamedTuple):
+    path: Path
+    text: str
+    written: dict[str, str]
+    """Its variables, before `${NAME}` is filled in."""
+    fault: SetupError | None
+    """It is raised only on use: a project's `.env` is often meant for another program."""
+
+    @classmethod
+    def read(cls, path: Path) -> "EnvFile":
+        try:
+            data = read_file(path)
+        except SetupError as error:
+            return cls(path, "", {}, error)
+        if not data:
+            return cls(path, "", {}, None)
+        from dotenv.parser import parse_stream
+
+        text = data.decode("utf-8-sig", "surrogateescape")
+        written, fault = {}, None
+        for key, value, (source, line), failed in parse_stream(io.StringIO(text, newline=None)):
+            if failed or "\0" in source or "=" in (key or ""):
+                line += source[: -len(source.lstrip()) or None].count("\n")
+                place = Node("", f"{path}:{line}")
+                fault = fault or place.error("write each variable as NAME=value, in UTF-8")
+            elif key and value is not None:
+                written[key] = value
+        return cls(path, text, written, fault)
+
+    def values(self) -> dict[str, str]:
+        if self.fault:
+            raise self.fault
+        if not self.written:
+            return {}
+        from dotenv import dotenv_values
+
+        values = dotenv_values(stream=io.StringIO(self.text, newline=None))
+        return {name: value for name, value in values.items() if value is not None}
+
+
+class Project(NamedTuple):
+    """A project's files, read once, so that what is judged for trust is what is used."""
+
+    root: Path
+    documents: dict[Path, Node]
+    env: EnvFile
+
+    @classmethod
+    def read(cls, root: str | os.PathLike[str]) -> "Project":
+        folder = project_root(root)
+        return cls(folder, read_folder(folder / ".norma"), EnvFile.read(folder / ".env"))

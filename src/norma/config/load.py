@@ -1,0 +1,189 @@
+"""Laying files, a profile and variables over one another."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from msgspec.structs import asdict, replace
+
+from ..core.failures import SetupError
+from ..core.text import choices, one_line, printable
+from ..system.paths import Paths
+from .files import NAMES, Project, project_root, read_folder
+from .records import read_record
+from .settings import ADDING, SECTIONS, BudgetSettings, PermissionSettings, PriceSettings, Settings
+from .tree import EMPTY, Key, Node, merge
+from .trust import is_trusted, only_tightens
+from .typed import build, from_variables, tidy
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Config:
+    """The settings for one project. None means that nothing set it."""
+
+    model: str | None
+    base_url: str | None
+    price: PriceSettings | None
+    window: int | None
+    system: str | None
+    journal: str | None
+    budget: BudgetSettings
+    permissions: PermissionSettings
+    root: Path
+    trusted: bool
+    ignored: tuple[str, ...]
+    """Lines that tell the user what was left out for lack of trust."""
+    env: dict[str, str] = field(repr=False)
+    """The project's `.env`, if it is trusted. The real environment should win over it."""
+    _layers: list[Node] = field(repr=False, compare=False)
+
+    def section(self, name: str, type: type[T]) -> T:
+        """Read one of `SECTIONS` as a `msgspec.Struct`, or as a dict of them."""
+        if name not in SECTIONS:
+            raise SetupError(f"{name} is not a section: {choices(name, SECTIONS)}")
+        variables = {**self.env, **os.environ}
+        merged = EMPTY
+        for layer in self._layers:
+            if node := layer.find(name):
+                merged = merge(merged, tidy(node, type, (name,)))
+        merged = merged.expanded(variables)
+        if node := from_variables(type, f"NORMA_{name.upper()}", variables):
+            merged = merge(merged, tidy(node, type, (name,)))
+        section: T = build(merged, type, (name,))
+        return section
+
+
+class _Layer(NamedTuple):
+    path: Path
+    node: Node
+    trusted: bool
+
+
+def load_config(
+    root: str | os.PathLike[str],
+    *,
+    profile: str | None = None,
+    config_dir: str | os.PathLike[str] | None = None,
+    trust: bool = False,
+    model: str | None = None,
+) -> Config:
+    """Read the user's file, the project's, `config_dir`'s and `NORMA_*`, each over the last.
+
+    `trust` trusts the project this once. `model` goes over everything, and drops an address, price
+    or window that was written for another model.
+    """
+    project = Project.read(root)
+    record = read_record(project.root)
+    trusted = trust or is_trusted(project, record)
+    env = project.env.values() if trusted else {}
+    variables = {**env, **os.environ}
+    files = _files(project, trusted, config_dir)
+
+    merged, used = EMPTY, []
+    ignored: dict[Path, list[str]] = {}
+    for layer in _with_profile(files, profile or variables.get("NORMA_PROFILE")):
+        node = layer.node
+        if not layer.trusted:
+            node = _tightening(node, merged, ignored.setdefault(layer.path, []))
+        used.append(node)
+        merged = _lay(merged, _expanded(node.without(*SECTIONS), variables))
+    if given := from_variables(Settings, "NORMA", variables):
+        merged = _lay(merged, tidy(given, Settings))
+    if model:
+        merged = _lay(merged, Node({"model": Node(model, "the command line")}, merged.where))
+    if not trusted and project.env.written:
+        ignored[project.env.path] = ["the variables"]
+
+    why = "its settings have changed since you trusted it" if record.trusted else "it is untrusted"
+    return Config(
+        **_finished(build(merged, Settings), project.root, record.allow),
+        root=project.root,
+        trusted=trusted,
+        ignored=tuple(
+            printable(
+                f"Ignored {one_line(', '.join(dict.fromkeys(names)))} in this folder's "
+                f"{path.relative_to(project.root)}, because {why}: run `norma trust` to use them"
+            )
+            for path, names in ignored.items()
+            if names
+        ),
+        env=env,
+        _layers=used,
+    )
+
+
+def _files(project: Project, trusted: bool, extra: str | os.PathLike[str] | None) -> list[_Layer]:
+    own = read_folder(Paths("norma").config)
+    named = {} if extra is None else read_folder(project_root(extra))
+    if extra is not None and not named:
+        raise SetupError(printable(f"{extra} has no {NAMES[0]}: add one, or name another folder"))
+    layers = [_Layer(path, node, True) for path, node in own.items()]
+    layers += [_Layer(path, node, trusted) for path, node in project.documents.items()]
+    layers = [layer for layer in layers if layer.path not in named]
+    return layers + [_Layer(path, node, True) for path, node in named.items()]
+
+
+def _with_profile(files: list[_Layer], name: str | None) -> list[_Layer]:
+    """A profile that was asked for goes over every file; `default` goes over its own."""
+    chosen = name not in (None, "", "default")
+    layers: list[_Layer] = []
+    last: list[_Layer] = []
+    for file in files:
+        layers.append(file._replace(node=file.node.without("profiles")))
+        if node := file.node.find("profiles", name or "default"):
+            (last if chosen else layers).append(file._replace(node=node))
+    if chosen and not last:
+        known = [known for file in files for known in (file.node.find("profiles") or EMPTY).entries]
+        raise SetupError(
+            printable(one_line(f"there is no profile {name}: {choices(str(name), known)}"))
+        )
+    return layers + last
+
+
+def _tightening(node: Node, under: Node, ignored: list[str]) -> Node:
+    limits = build(under.without("price"), Settings)  # A later layer may complete the price.
+
+    def wanted(key: Key, leaf: Node) -> bool:
+        if not (kept := only_tightens(key, leaf, limits)):
+            ignored.append(".".join(key[:2]))
+        return kept
+
+    return node.keeping(wanted)
+
+
+def _expanded(node: Node, variables: Mapping[str, str]) -> Node:
+    """A prompt is left as it is: one that mentions $API_KEY must not come to hold the key."""
+    filled = node.without("system").expanded(variables)
+    return Node(node.entries | filled.entries, node.where)
+
+
+def _lay(under: Node, over: Node) -> Node:
+    """A price belongs to one model, and an address to one provider, whose key goes there."""
+    old, new = under.find("model"), over.find("model")
+    if old and new and old.value != new.value:
+        under = under.without("price", "window")
+        if len({_provider(old), _provider(new)} - {""}) > 1:
+            under = under.without("base_url")
+    return merge(under, over, adding=ADDING)
+
+
+def _provider(model: Node) -> str:
+    provider, colon, _ = str(model.value).lower().partition(":")
+    return provider.removesuffix("-chat").removesuffix("-responses") if colon else ""
+
+
+def _finished(settings: Settings, root: Path, remembered: list[str]) -> dict[str, Any]:
+    def placed(path: str) -> str:
+        return str(root / os.path.expanduser(path))  # noqa: PTH111 - Path's raises on ~typo.
+
+    rules, journal = settings.permissions, settings.journal
+    return asdict(settings) | {
+        "journal": placed(journal) if journal and "://" not in journal else journal,
+        "permissions": replace(
+            rules, allow=(*rules.allow, *remembered), roots=tuple(map(placed, rules.roots))
+        ),
+    }

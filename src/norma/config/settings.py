@@ -1,0 +1,83 @@
+"""What a config file may say."""
+
+import math
+from typing import Annotated, Any, Literal
+
+from msgspec import Struct
+
+from ..core.durations import parse_duration
+from ..core.money import Money
+
+
+def _positive(count: int) -> None:
+    if count < 1:
+        raise ValueError(f"{count} is too few: give 1 or more")
+
+
+def _rate(dollars: float) -> None:
+    if not 0 <= dollars < math.inf:
+        raise ValueError(f"{dollars} is not a price: give dollars a million tokens")
+
+
+Count = Annotated[int, _positive]
+Rate = Annotated[float, _rate]
+Mode = Literal["default", "acceptEdits", "plan", "dontAsk", "auto", "bypassPermissions"]
+
+
+class PriceSettings(Struct, frozen=True):
+    """Dollars a million tokens."""
+
+    input: Rate
+    output: Rate
+    cache_read: Rate | None = None
+    cache_write: Rate | None = None
+
+
+class BudgetSettings(Struct, frozen=True):
+    cost: Annotated[str, Money.parse] | None = None
+    time: Annotated[str, parse_duration] | None = None
+    turns: Count | None = None
+
+
+class PermissionSettings(Struct, frozen=True):
+    mode: Mode | None = None
+    allow: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
+    roots: tuple[str, ...] = ()
+    sandbox: bool | None = None
+
+
+class Settings(Struct, frozen=True):
+    """What every command reads. None means that nothing set it."""
+
+    model: str | None = None
+    base_url: str | None = None
+    price: PriceSettings | None = None
+    window: Count | None = None
+    system: str | None = None
+    journal: str | None = None
+    budget: BudgetSettings = BudgetSettings()
+    permissions: PermissionSettings = PermissionSettings()
+
+
+class Profile(Settings, frozen=True):
+    """Adds the sections, whose types are given by the packages that read them.
+
+    A name added here is at once known to files, profiles, trust and `Config.section`.
+    """
+
+    runtime: Any = None
+    cli: Any = None
+    planner: Any = None
+    swarm: Any = None
+
+
+class Document(Profile, frozen=True):
+    profiles: dict[str, Profile] = {}
+
+
+SECTIONS = Profile.__struct_fields__[len(Settings.__struct_fields__) :]
+
+ADDING = tuple(("permissions", name) for name in ("allow", "deny", "ask", "roots"))
+"""Lists that grow from one file to the next, so that none can drop another's rules."""

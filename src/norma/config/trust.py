@@ -1,0 +1,124 @@
+"""Which of a project's settings count before the user trusts it, and when that trust lapses.
+
+A setting needs trust unless this file says that it does not.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+
+from ..core.durations import parse_duration
+from ..core.money import Money
+from ..core.text import printable
+from .files import Project, project_root
+from .records import Record, Seal, changing_record, read_record
+from .settings import BudgetSettings, PermissionSettings, Settings
+from .tree import Key, Node
+from .typed import build
+
+_DEFAULT_TURNS = 50
+_GUARDS = (("permissions", "deny"), ("permissions", "ask"))
+_OPENNESS = {
+    "plan": 0, "dontAsk": 1, "default": 2, "acceptEdits": 3, "auto": 3, "bypassPermissions": 4
+}  # fmt: skip
+"""Each of the two that rank alike allows something that the other does not."""
+
+
+def untrusted_settings(root: str | os.PathLike[str]) -> list[str]:
+    """The settings that wait for trust, a line each, to show before asking for it."""
+    project = Project.read(root)
+    return [] if is_trusted(project, read_record(project.root)) else _describe(project)
+
+
+def trust_folder(root: str | os.PathLike[str]) -> list[str]:
+    """Trust a project's settings as they now stand, and return a line for each."""
+    project = Project.read(root)
+    project.env.values()  # A file that cannot be used should fail now, and not on every run.
+    with changing_record(project.root) as record:
+        record.trusted = _seal(project)
+    return _describe(project)
+
+
+def distrust_folder(root: str | os.PathLike[str]) -> bool:
+    """Take trust back. Returns whether there was any."""
+    with changing_record(project_root(root)) as record:
+        had, record.trusted = record.trusted, None
+    return had is not None
+
+
+def is_trusted(project: Project, record: Record) -> bool:
+    """A deny or ask rule may be added, but the loss of one widens what was trusted."""
+    if record.trusted is None:
+        return False
+    now = _seal(project)
+    return now.grants == record.trusted.grants and now.guards >= record.trusted.guards
+
+
+def only_tightens(key: Key, node: Node, under: Settings) -> bool:
+    """Whether a setting, laid over the user's, leaves the agent no more room than it had."""
+    if _harmless(key, node):
+        return True
+    if node.has_variables:
+        return False
+    alone = Node({key[-1]: node}, node.where)
+    match key:
+        case ("budget", _):
+            return _within(build(alone, BudgetSettings, key[:1]), under.budget)
+        case ("permissions", "mode"):
+            new = build(alone, PermissionSettings, key[:1]).mode
+            old = under.permissions.mode or "default"
+            return bool(new == old or _OPENNESS[new] < _OPENNESS[old])
+        case ("permissions", "sandbox"):
+            # In auto mode, being sandboxed stands in for approval.
+            widens = under.permissions.mode == "auto" and under.permissions.sandbox is False
+            return bool(build(alone, PermissionSettings, key[:1]).sandbox) and not widens
+    return False
+
+
+def _within(new: BudgetSettings, old: BudgetSettings) -> bool:
+    if new.cost and old.cost:
+        return Money.parse(new.cost) <= Money.parse(old.cost)
+    if new.time and old.time:
+        return parse_duration(new.time) <= parse_duration(old.time)
+    return new.turns is None or new.turns <= (old.turns or _DEFAULT_TURNS)
+
+
+def _harmless(key: Key, node: Node) -> bool:
+    """Whatever the user's own settings are."""
+    if key == ("system",) or (key[0] in ("permissions", "budget") and node.value in ([], {})):
+        return True
+    return key in _GUARDS and not node.has_variables
+
+
+def _settings(project: Project) -> Iterator[tuple[Key, Node, bool]]:
+    """Every setting of every profile, under its file's name, and whether it is harmless."""
+    for path, document in project.documents.items():
+        for key, node in document.leaves():
+            inner = key[2:] if key[0] == "profiles" else key
+            yield (path.name, *key), node, not inner or _harmless(inner, node)
+
+
+def _seal(project: Project) -> Seal:
+    grants, guards = {}, set()
+    for key, node, harmless in _settings(project):
+        if not harmless:
+            grants[json.dumps(key)] = node.plain()
+        elif isinstance(node.value, list):
+            guards |= {_digest([key, rule.value]) for rule in node.value}
+    return Seal(_digest([grants, project.env.written]), frozenset(guards))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def _describe(project: Project) -> list[str]:
+    lines = [
+        f".norma/{key[0]}: {'.'.join(key[1:])} = {json.dumps(node.plain(), ensure_ascii=False)}"
+        for key, node, harmless in _settings(project)
+        if not harmless
+    ]
+    if project.env.written:
+        lines.append(f".env: {', '.join(project.env.written)}")
+    return [printable(line).replace("\n", "\\n") for line in lines]

@@ -1,0 +1,106 @@
+"""Reading YAML into a tree of text. Nothing in a file can make an object or run code."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from .tree import MAX_BYTES, Node
+
+_MAX_DEPTH = 32
+_MAX_SIZE = 8 * MAX_BYTES
+_NODE_SIZE = 64
+"""What a value counts for beside its text, so that aliases cannot multiply empty ones freely."""
+_NULL = ("", "~", "null", "Null", "NULL")
+_QUOTE = "put quotes around text that has a colon and a space, or starts with a symbol"
+
+
+def parse_yaml(data: bytes, name: str) -> Node:
+    """A key with no value counts as left out."""
+    events = yaml.parse(data, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    try:
+        return _Reader(events, name).document()
+    except yaml.MarkedYAMLError as error:
+        # An open quote or a missing colon is noticed only on a later line.
+        scanning = isinstance(error, yaml.scanner.ScannerError)
+        mark = (scanning and error.context_mark) or error.problem_mark
+        place = Node("", f"{name}:{mark.line + 1}" if mark else name)
+        raise place.error(f"{error.problem}: indent evenly with spaces, and {_QUOTE}") from None
+    except yaml.YAMLError:
+        raise Node("", name).error("the file is not plain text: save it as UTF-8") from None
+
+
+class _Reader:
+    def __init__(self, events: Iterator[Any], name: str) -> None:
+        self._events = events
+        self._name = name
+        self._anchors: dict[str, tuple[Node | None, int]] = {}
+        self._size = 0
+
+    def document(self) -> Node:
+        starts = (event for event in self._events if isinstance(event, yaml.NodeEvent))
+        found = [node for event in starts if (node := self._node(event, 0))]
+        if len(found) > 1:
+            raise found[1].error("a second document starts here: remove the --- above it")
+        return found[0] if found else Node({}, self._name)
+
+    def _node(self, event: Any, depth: int) -> Node | None:
+        here = Node("", f"{self._name}:{event.start_mark.line + 1}")
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise here.error(f"*{event.anchor} names no anchor: {_QUOTE}")
+            node, size = self._anchors[event.anchor]
+            self._grow(size, here)
+            return node
+        if event.tag and not event.tag.startswith("tag:yaml.org,2002:str"):
+            raise here.error(f"the tag {event.tag} has no meaning here: {_QUOTE}")
+        if depth > _MAX_DEPTH:
+            raise here.error(f"values nest more than {_MAX_DEPTH} deep: flatten them")
+        before = self._size
+        self._grow(_NODE_SIZE + len(getattr(event, "value", "")), here)
+        if isinstance(event, yaml.ScalarEvent):
+            null = not event.style and event.value in _NULL
+            node = None if null else Node(event.value, here.where)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            node = Node([item for item in self._children(depth) if item], here.where)
+        else:
+            node = Node(self._mapping(here, depth), here.where)
+        if event.anchor:
+            if node and _depth(node) > _MAX_DEPTH:
+                raise here.error(f"aliases nest more than {_MAX_DEPTH} deep: flatten them")
+            self._anchors[event.anchor] = node, self._size - before
+        return node
+
+    def _children(self, depth: int) -> Iterator[Node | None]:
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            yield self._node(event, depth + 1)
+
+    def _mapping(self, here: Node, depth: int) -> dict[str, Node]:
+        inherited: dict[str, Node] = {}
+        own: dict[str, Node] = {}
+        children = self._children(depth)
+        for key, value in zip(children, children, strict=True):
+            if key is None or not isinstance(key.value, str):
+                raise (key or here).error(f"a key must be a name: {_QUOTE}")
+            if value is None:
+                continue
+            if key.value == "<<":
+                for source in value.value if isinstance(value.value, list) else [value]:
+                    if not isinstance(source.value, dict):
+                        raise key.error("<< takes settings to copy, as in <<: *name")
+                    inherited = source.value | inherited
+            elif key.value in own:
+                raise key.error(f"{key.value} is set twice: keep one")
+            else:
+                own[key.value] = Node(value.value, key.where)
+        return inherited | own
+
+    def _grow(self, size: int, here: Node) -> None:
+        self._size += size
+        if self._size > _MAX_SIZE:
+            raise here.error("the file holds too much, with its aliases filled in: shorten it")
+
+
+def _depth(node: Node) -> int:
+    children = node.value if isinstance(node.value, list) else node.entries.values()
+    return 1 + max(map(_depth, children), default=0)
