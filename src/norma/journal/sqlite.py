@@ -99,7 +99,7 @@ class SqliteJournal:
                 found = db.execute("SELECT holder, epoch FROM sessions WHERE id = ?", (session,))
                 other, epoch = found.fetchone() or (None, 0)
                 foreign = other not in (None, holder.name)
-                if session in self._claimed or (foreign and holder.is_alive(other)):
+                if session in self._claimed or (foreign and holder.is_alive(str(other))):
                     raise busy(session)
                 db.execute(_CLAIM, (session, holder.name, time.time()))
             self._claimed.add(session)

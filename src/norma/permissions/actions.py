@@ -14,6 +14,8 @@ class Touches(Value, frozen=True):
     command: str | None = None
     """A line of shell."""
     url: str | None = None
+    unsandboxed: bool = False
+    """Whether the command asks to run outside the sandbox."""
 
 
 class Action(Value, frozen=True):

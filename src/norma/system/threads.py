@@ -75,7 +75,12 @@ def _work(jobs: queue.SimpleQueue[_Job]) -> None:
 def wake_from_anywhere(future: asyncio.Future[None]) -> None:
     """Complete a future from any thread, unless it is done or its loop has closed."""
     with contextlib.suppress(RuntimeError):
-        future.get_loop().call_soon_threadsafe(lambda: future.done() or future.set_result(None))
+        future.get_loop().call_soon_threadsafe(wake, future)
+
+
+def wake(future: asyncio.Future[None] | None) -> None:
+    if future is not None and not future.done():
+        future.set_result(None)
 
 
 async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from .context import Context
 from .functions import tool
+from .sets import coding_tools, terminal_tools
 from .tool import Tool
 
-__all__ = ["Context", "Tool", "tool"]
+__all__ = ["Context", "Tool", "coding_tools", "terminal_tools", "tool"]

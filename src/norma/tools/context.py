@@ -1,11 +1,12 @@
 """What a tool is given besides its input."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
+from ..core.changes import Change
 from ..permissions import Permissions
 
 T = TypeVar("T")
@@ -49,3 +50,5 @@ class Context(Generic[T_co]):
     kit: Kit = field(repr=False)
     progress: Callable[[str], None] = field(repr=False)
     """Emit a `Progress` event. It may be called from any thread."""
+    changing: Callable[[Change], Awaitable[None]] = field(repr=False)
+    """Record a change to a file before making it, so that a rewind can undo it."""

@@ -1,0 +1,137 @@
+"""Write, Edit and MultiEdit."""
+
+import asyncio
+import os
+import weakref
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from ...core.failures import ToolError
+from ...core.messages import Json
+from ...permissions.actions import Touches
+from ...system.atomic import write_atomic
+from ...system.threads import in_thread
+from ..context import Context
+from ..functions import tool
+from ..paths import explained, locate, missing, open_regular
+from .document import Document, is_binary
+from .read import MAX_EDIT_BYTES, Seen
+from .undo import announce_write
+
+_locks: weakref.WeakValueDictionary[tuple[object, Path], asyncio.Lock]
+_locks = weakref.WeakValueDictionary()
+
+FilePath = Annotated[str, "Absolute, or relative to the project's root"]
+
+
+class Replacement(msgspec.Struct):
+    old_string: str
+    new_string: str
+    replace_all: bool | None = None
+
+
+def _touches(given: Json) -> Touches:
+    return Touches(writes=(given["file_path"],))
+
+
+@tool(name="Write", touches=_touches)
+async def write(ctx: Context[Any], file_path: FilePath, content: str) -> str:
+    """Create a file, with any missing folders, or replace all of it. To change a part, use Edit."""
+    if file_path.endswith("/"):
+        raise ToolError(f"{file_path} names a folder: give a file's name, or use Mkdir")
+
+    def change(path: Path, before: bytes | None) -> tuple[bytes, str]:
+        old = Document("") if before is None or is_binary(before) else Document.decode(before)
+        after = old.overwritten(content).encode()
+        verb = "Created" if before is None else "Overwrote"
+        return after, f"{verb} {file_path} ({len(after):,} bytes)."
+
+    return await _rewrite(ctx, file_path, change)
+
+
+@tool(name="Edit", touches=_touches)
+async def edit(
+    ctx: Context[Any],
+    file_path: FilePath,
+    old_string: Annotated[str, "The exact text, without Read's line numbers"],
+    new_string: str,
+    replace_all: Annotated[bool, "Otherwise old_string must occur just once"] = False,
+) -> str:
+    """Replace text in a file. Its line endings and encoding are kept for you."""
+    return await _replace(ctx, file_path, [Replacement(old_string, new_string, replace_all)])
+
+
+@tool(name="MultiEdit", touches=_touches)
+async def multi_edit(ctx: Context[Any], file_path: FilePath, edits: list[Replacement]) -> str:
+    """Make several edits to one file, each on the outcome of the last: all of them, or none."""
+    if not edits:
+        raise ToolError("edits is empty: give at least one old_string and new_string")
+    return await _replace(ctx, file_path, edits)
+
+
+async def _replace(ctx: Context[Any], file_path: str, edits: Sequence[Replacement]) -> str:
+    def change(path: Path, before: bytes | None) -> tuple[bytes, str]:
+        if before is None:
+            raise missing(ctx, path)
+        if is_binary(before):
+            raise ToolError(f"{file_path} is a binary file, and only text can be edited")
+        document, total = Document.decode(before), 0
+        for number, each in enumerate(edits, 1):
+            try:
+                document, count = document.edited(
+                    each.old_string, each.new_string, bool(each.replace_all)
+                )
+            except ToolError as error:
+                which = f"edit {number} failed, so none was made: " if len(edits) > 1 else ""
+                raise ToolError(f"{file_path}: {which}{error}") from None
+            total += count
+        return document.encode(), f"Made {total} replacement{'s' * (total > 1)} in {file_path}."
+
+    return await _rewrite(ctx, file_path, change)
+
+
+async def _rewrite(
+    ctx: Context[Any], given: str, change: Callable[[Path, bytes | None], tuple[bytes, str]]
+) -> str:
+    """`change` goes from the file's content, if it has any, to the new content and a receipt."""
+    path, seen = locate(ctx.root, given), ctx.kit.get(Seen)
+    stale = ToolError(f"{given} has changed since you read it: Read it again, then retry")
+
+    def plan() -> tuple[bytes | None, bytes, str]:
+        before = _content(path, given)
+        if before is not None and seen.is_stale(path, before):
+            raise stale
+        return before, *change(path, before)
+
+    def commit(before: bytes | None, after: bytes) -> None:
+        if _content(path, given) != before:
+            raise stale
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomic(path, after)
+        seen.note(path, after)
+
+    async with _locks.setdefault((asyncio.get_running_loop(), path), asyncio.Lock()):
+        with explained(given):
+            before, after, receipt = await in_thread(plan)
+            if after != before:
+                await announce_write(ctx, path, before, after)
+                await in_thread(commit, before, after)
+    return receipt
+
+
+def _content(path: Path, given: str) -> bytes | None:
+    try:
+        file = open_regular(path, given)
+    except FileNotFoundError:
+        return None
+    with file:
+        found = os.fstat(file.fileno())
+        # A rename would replace it all the same.
+        if not (found.st_mode & 0o222 and os.access(path, os.W_OK)):
+            raise ToolError(f"{given} is read-only: if it should change, make it writable first")
+        if found.st_size > MAX_EDIT_BYTES:
+            raise ToolError(f"{given} is over {MAX_EDIT_BYTES >> 20} MB: change it with a command")
+        return file.read()

@@ -1,0 +1,76 @@
+"""From the paths that a model writes to real ones, and back."""
+
+import os
+import stat
+from bisect import bisect
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from ..core.failures import ToolError
+from ..core.text import choices, clean
+from .context import Context
+
+ROOM = 29_000
+"""Characters that a listing may fill, which leaves room for its footer in a result."""
+
+
+def locate(root: Path, given: str, *, follow: bool = True) -> Path:
+    """The real path. With `follow` off, a link at the very end is the thing meant."""
+    if not given.strip() or "\0" in given:
+        raise ToolError(f"{given!r} is not a path: give one that is absolute or relative to {root}")
+    path = root / os.path.expanduser(given)  # noqa: PTH111
+    if follow or path.name in ("", ".."):
+        return Path(os.path.realpath(path))
+    return Path(os.path.realpath(path.parent), path.name)
+
+
+def shown(root: Path, path: Path) -> str:
+    return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+
+
+@contextmanager
+def explained(given: str) -> Iterator[None]:
+    """Turn the system's errors into ones that the model can act on."""
+    try:
+        yield
+    except (NotADirectoryError, FileExistsError):
+        raise ToolError(f"{given}: part of this path is a file, where a folder is needed") from None
+    except OSError as error:
+        raise ToolError(f"{given}: {error.strerror or error}") from None
+
+
+def missing(ctx: Context[Any], path: Path) -> ToolError:
+    """Say that a path does not exist, and which one was probably meant."""
+    hint = "Glob finds files by name"
+    with suppress(OSError):
+        names = [each.name for each in path.parent.iterdir()]
+        if hidden := ctx.permissions.hidden(ctx.root):
+            names = [name for name in names if not hidden(str(path.with_name(name)))]
+        if (guess := choices(path.name, names)).endswith("?"):
+            hint = guess
+    return ToolError(f"{shown(ctx.root, path)} does not exist (the root is {ctx.root}); {hint}")
+
+
+def open_regular(path: Path, given: str) -> BinaryIO:
+    """Open a file to read, but not a pipe or a device, which may never end."""
+    mode = path.stat().st_mode
+    if stat.S_ISDIR(mode):
+        raise ToolError(f"{given} is a folder: name a file in it, which LS lists")
+    if not stat.S_ISREG(mode):
+        raise ToolError(f"{given} is a device, pipe or socket, not a regular file")
+    return path.open("rb")
+
+
+def page(lines: Sequence[str], offset: int | None, total: int, *, exact: bool = True) -> str:
+    """As many lines as fit, out of `total`, and how to get the rest: by `offset`, if there is one."""
+    if not lines:
+        return f"[There are only {total:,} lines of output.]"
+    fitting = lines[: bisect(list(accumulate(len(line) + 1 for line in lines)), ROOM)]
+    text, end = clean("\n".join(fitting)), (offset or 0) + len(fitting)
+    if end >= total:
+        return text
+    way = "narrow the search" if offset is None else f"go on with offset={end}"
+    return f"{text}\n[{f'{total - end:,} more' if exact else 'There is more'}: {way}.]"

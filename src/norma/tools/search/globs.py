@@ -1,0 +1,93 @@
+"""Glob patterns and .gitignore rules, read the way ripgrep reads them."""
+
+import re
+from collections.abc import Iterable
+from itertools import groupby
+
+from ...core.failures import ToolError
+
+_TOKEN = re.compile(
+    r"(?<![^/{,])\*\*/|(?<![^/])\*\*$|\*+|\\.|\[[!^]?+\]?+[^\]]*\]|.", flags=re.DOTALL
+)
+_SPECIAL = re.compile(r"[*?\[\]{}\\]")
+
+
+def translate(glob: str) -> str:
+    """A regular expression for relative paths. With no slash, a glob matches at any depth."""
+    parts, depth = ["" if "/" in glob else "(?:.*/)?"], 0
+    for token in _TOKEN.findall(glob.removeprefix("/")):
+        if token in ("{", "}") or (token == "," and depth):
+            depth += {"{": 1, "}": -1, ",": 0}[token]
+            parts.append({"{": "(?:", "}": ")", ",": "|"}[token])
+        elif token[0] in "*?":
+            parts.append({"**/": "(?:.*/)?", "**": ".+", "?": "[^/]"}.get(token, "[^/]*"))
+        elif token[0] == "[" and len(token) > 2:
+            negated = token[1] in "!^"
+            members = "-".join(map(re.escape, token[1 + negated : -1].split("-")))
+            parts.append(f"[{'^' * negated}{members}]")
+        else:
+            parts.append(re.escape(token[-1]))
+    return "".join(parts)
+
+
+def compile_glob(glob: str) -> re.Pattern[str]:
+    try:
+        return re.compile(translate(glob), re.DOTALL)
+    except re.error:
+        raise ToolError(f"{glob!r} is not a valid glob: check its braces and brackets") from None
+
+
+def split_glob(glob: str) -> tuple[str, str]:
+    """The folder that a glob starts with, and the rest, anchored there."""
+    *folders, name = glob.split("/")
+    fixed = next((n for n, part in enumerate(folders) if _SPECIAL.search(part)), len(folders))
+    if not fixed:
+        return ".", glob
+    return "/".join(folders[:fixed]) or "/", "/" + "/".join([*folders[fixed:], name or "**"])
+
+
+def rebase(gitignore: bytes, folder: str) -> list[str]:
+    """The rules of a folder's .gitignore, rewritten to hold from the top of the search."""
+    prefix = "/" + _SPECIAL.sub(r"\\\g<0>", folder)
+    rules = []
+    for line in gitignore.decode("utf-8-sig", "replace").replace("\r\n", "\n").split("\n"):
+        line = line if line.endswith("\\ ") else line.rstrip()
+        pattern = line.removeprefix("!")
+        if not pattern.strip("/") or line.startswith("#"):
+            continue
+        negation = "!" * line.startswith("!")
+        if "/" in pattern.rstrip("/"):
+            rules.append(negation + prefix + pattern.removeprefix("/"))
+        else:
+            rules.append(f"{negation}{prefix if folder else ''}**/{pattern}")
+    return rules
+
+
+class Ignored:
+    """Rules from `rebase`, on top of those of the folders above. The last match decides."""
+
+    def __init__(self, rules: Iterable[str], above: "Ignored | None" = None) -> None:
+        self._runs: list[tuple[bool, re.Pattern[str], re.Pattern[str]]] = []
+        for negated, run in groupby(rules, lambda rule: rule.startswith("!")):
+            by_name, by_path = ["(?!)"], ["(?!)"]
+            for rule in run:
+                glob = rule.removeprefix("!")
+                end = "/" if glob.endswith("/") else "/?"
+                glob = glob.rstrip("/")
+                anywhere = glob.startswith("**/") and glob.count("/") == 1
+                expression = translate(glob[2:] if anywhere else glob) + "(?<!/)" + end
+                try:
+                    re.compile(expression)
+                except re.error:
+                    continue
+                (by_name if anywhere else by_path).append(expression)
+            name, path = (re.compile("|".join(each), re.DOTALL) for each in (by_name, by_path))
+            self._runs.insert(0, (not negated, name, path))
+        self._runs += above._runs if above else []
+
+    def __call__(self, folder: str, name: str) -> bool:
+        """`folder` is empty or ends in a slash, and so does `name` if it is a folder's."""
+        for verdict, by_name, by_path in self._runs:
+            if by_name.fullmatch(name) or by_path.fullmatch(folder + name):
+                return verdict
+        return False

@@ -1,0 +1,140 @@
+"""Matching text without ripgrep, to the same effect."""
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import regex
+
+from ...core.failures import ToolError
+from ..files.document import encoding_of
+
+_SECONDS = 10
+_BLOCK = 1 << 16
+_MAX_LINE_BYTES = 64 << 20
+_TOKEN = re.compile(r"\\x\{(\w+)\}|\\.|\[\^?+\]?+(?:\[:\w+:\]|\\.|[^\]])*+\]|\$", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Query:
+    pattern: str
+    ignore_case: bool
+    multiline: bool
+    before: int
+    after: int
+
+
+class Scanner:
+    def __init__(self, query: Query, check: Callable[[], None], *, as_text: bool) -> None:
+        self._query, self._check, self._as_text = query, check, as_text
+        flags = regex.MULTILINE | (regex.IGNORECASE if query.ignore_case else 0)
+        flags |= regex.DOTALL if query.multiline else 0
+        try:
+            self._pattern = regex.compile(_TOKEN.sub(_from_rust, query.pattern), flags)
+        except (regex.error, ValueError) as error:
+            raise ToolError(
+                f"the pattern is not a valid regular expression: {error}. "
+                r"To match any of ( ) [ ] { } . * + ? | ^ $ itself, put \ before it"
+            ) from None
+        self.met_binary = False
+        """Whether the last file was given up at a NUL byte."""
+
+    def count(self, path: str, *, first_only: bool) -> int:
+        """The number of lines that match."""
+        total = 0
+        for block in self._blocks(path):
+            for _ in self._hits(block):
+                if first_only:
+                    return 1
+                total += 1
+        return 0 if self.met_binary else total
+
+    def lines(self, path: str, most: int) -> Iterator[str]:
+        """`number:text` for up to `most` hits, `number-text` around them and `--` at a gap."""
+        before, after = self._query.before, self._query.after
+        recent: deque[str] = deque(maxlen=before)
+        base = last = owed = 0
+        for block in self._blocks(path):
+            starts = set(self._hits(block))
+            if not starts and not owed:
+                if before:
+                    recent.extend(block.rsplit("\n", before + 1)[-before - 1 : -1])
+                base += block.count("\n")
+                continue
+            offset = 0
+            for line in block.split("\n")[:-1]:
+                base += 1
+                if offset in starts:
+                    if last and base - len(recent) > last + 1 and (before or after):
+                        yield "--"
+                    yield from (f"{n}-{text}" for n, text in enumerate(recent, base - len(recent)))
+                    yield f"{base}:{line}"
+                    recent.clear()
+                    last, owed, most = base, after, most - 1
+                    if not most:
+                        return
+                elif owed:
+                    yield f"{base}-{line}"
+                    last, owed = base, owed - 1
+                else:
+                    recent.append(line)
+                offset += len(line) + 1
+
+    def _hits(self, block: str) -> Iterator[int]:
+        """The offset of each line that holds all or part of a match."""
+        search, at, by_line = self._pattern.search, 0, False
+        try:
+            while at < len(block):
+                end = block.index("\n", at) if by_line else len(block)
+                found = search(block, at, end, concurrent=True, timeout=_SECONDS)
+                if found is None or found.start() == len(block):
+                    at = end + 1
+                    continue
+                start = block.rfind("\n", 0, found.start()) + 1
+                if not self._query.multiline and block.find("\n", *found.span()) >= 0:
+                    at, by_line = start, True  # It ran over a line's end, as [^x]* may.
+                    continue
+                end = max(found.end(), found.start() + 1)
+                while start < end:
+                    if start >= at or not self._query.multiline:
+                        yield start
+                    start = block.index("\n", start) + 1
+                at = start
+        except TimeoutError:
+            raise ToolError(f"the pattern took over {_SECONDS} s on one file: simplify it") from None
+
+    def _blocks(self, path: str) -> Iterator[str]:
+        """The text in runs of whole lines, each ending in a newline."""
+        self.met_binary = False
+        try:
+            with open(path, "rb") as file:  # noqa: PTH123 - a Path for each file is slow
+                for text in self._decode(file):
+                    self._check()
+                    if r"\r" not in self._query.pattern or self._query.multiline:
+                        text = text.replace("\r\n", "\n")
+                    yield text if text.endswith("\n") else f"{text}\n"
+        except OSError:
+            return
+
+    def _decode(self, file: BinaryIO) -> Iterator[str]:
+        data = file.read(_BLOCK)
+        bom, encoding = encoding_of(data)
+        data = data[len(bom) :]
+        whole = self._query.multiline or encoding != "utf-8"
+        while data:
+            if not (encoding == "utf-8" and b"\0" in data and not self._as_text):
+                data += file.read(_MAX_LINE_BYTES) if whole else file.readline(_MAX_LINE_BYTES)
+            text = data.decode(encoding, "replace")
+            if "\0" in text and not self._as_text:
+                self.met_binary = True
+                return
+            yield text
+            data = file.read(_BLOCK)
+
+
+def _from_rust(token: re.Match[str]) -> str:
+    if token[1]:
+        return f"\\U{int(token[1], 16):08x}"
+    return r"\Z" if token[0] == r"\z" else token[0]

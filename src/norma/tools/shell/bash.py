@@ -1,0 +1,99 @@
+"""Bash and Monitor."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from ...core.failures import ToolError
+from ...core.text import one_line
+from ..context import Context
+from ..functions import tool
+from ..tool import Tool
+from .commands import Command, Commands, Unsandboxed, touches_command
+from .output import decode
+from .tasks import Tasks
+
+_MAX_TIMEOUT_MS = 600_000
+_CANCEL_GRACE = 0.025
+_PROGRESS_SECONDS = 0.5
+
+_DESCRIPTION = (
+    "Run a command in a fresh bash, in the project's root, with no input. Output and errors come "
+    "together. For files, prefer Read, Edit, Glob and Grep."
+)
+
+
+def bash_tool(env: Mapping[str, str], background: bool) -> Tool:
+    async def bash(
+        ctx: Context[Any],
+        command: str,
+        timeout_ms: Annotated[int, Meta(ge=1), f"At most {_MAX_TIMEOUT_MS}"] = 120_000,
+        run_in_background: Annotated[bool, "For a server or a long job; see TaskOutput"] = False,
+        unsandboxed: Unsandboxed = False,
+    ) -> str:
+        if run_in_background and not background:
+            raise ToolError("background commands are turned off: leave out run_in_background")
+        running = await ctx.kit.get(Commands).start(ctx, command, env, unsandboxed=unsandboxed)
+        if run_in_background:
+            return await ctx.kit.get(Tasks).add(ctx.kit, running, "bash")
+        seconds = min(timeout_ms, _MAX_TIMEOUT_MS) / 1000
+        try:
+            if await _follow(ctx, running, seconds):
+                return _report(running)
+            late = f"Not done after {seconds:g} s."
+            if background and command.split()[0] != "sleep":
+                moved = await ctx.kit.get(Tasks).add(ctx.kit, running, "bash")
+                return _noted(running, f"{late} {moved}")
+            await running.stop()
+        except asyncio.CancelledError as cancel:
+            try:
+                await running.stop(_CANCEL_GRACE)
+            finally:
+                cancel.add_note(_noted(running, "The command was stopped."))
+            raise
+        raise ToolError(_noted(running, f"{late} It was stopped: raise timeout_ms if it needs more."))
+
+    return tool(
+        bash, name="Bash", description=_DESCRIPTION, touches=touches_command, interruptible=True
+    )
+
+
+def monitor_tool(env: Mapping[str, str]) -> Tool:
+    @tool(name="Monitor", touches=touches_command)
+    async def monitor(
+        ctx: Context[Any], command: str, description: str = "", unsandboxed: Unsandboxed = False
+    ) -> str:
+        """Start a command that keeps watch, such as tail -f. You are told if it ends."""
+        running = await ctx.kit.get(Commands).start(ctx, command, env, unsandboxed=unsandboxed)
+        return await ctx.kit.get(Tasks).add(ctx.kit, running, "monitor", description)
+
+    return monitor
+
+
+async def _follow(ctx: Context[Any], running: Command, seconds: float) -> bool:
+    """Wait for the end, passing on the latest line now and then. False if time ran out."""
+    end, seen = time.monotonic() + seconds, 0
+    while not await running.process.wait(min(end - time.monotonic(), _PROGRESS_SECONDS)):
+        if time.monotonic() >= end:
+            return False
+        if (size := running.output.size) > seen:
+            seen = size
+            latest = decode(running.output.since(size - 1000)[1]).strip().splitlines()
+            ctx.progress(one_line("".join(latest[-1:])))
+    return True
+
+
+def _report(done: Command) -> str:
+    if done.status != "completed":
+        raise ToolError(_noted(done, done.ending))
+    if not done.process.gone:
+        return _noted(done, "It left processes running, which end with the session.")
+    return done.output.ends() or "[No output.]"
+
+
+def _noted(command: Command, note: str) -> str:
+    printed = command.output.ends().rstrip("\n")
+    return f"{printed}\n[{note}]" if printed else f"[{note}]"

@@ -1,0 +1,40 @@
+"""What a terminal sends for each key."""
+
+from collections.abc import Sequence
+from string import ascii_lowercase
+
+from ...core.failures import ToolError
+from ...core.text import choices
+
+_KEYS = {
+    "enter": "\r",
+    "tab": "\t",
+    "esc": "\x1b",
+    "backspace": "\x7f",
+    "space": " ",
+    "up": "\x1b[A",
+    "down": "\x1b[B",
+    "right": "\x1b[C",
+    "left": "\x1b[D",
+    "home": "\x1b[H",
+    "end": "\x1b[F",
+    "insert": "\x1b[2~",
+    "delete": "\x1b[3~",
+    "pageup": "\x1b[5~",
+    "pagedown": "\x1b[6~",
+} | {f"ctrl+{letter}": chr(number) for number, letter in enumerate(ascii_lowercase, 1)}
+
+
+def keystrokes(text: str, submit: bool, keys: Sequence[str], hex: str, paste: str) -> bytes:
+    for key in keys:
+        if key.lower() not in _KEYS:
+            raise ToolError(f"there is no key {key!r}; {choices(key, _KEYS)}")
+    try:
+        raw = bytes.fromhex(hex)
+    except ValueError:
+        raise ToolError("hex takes two digits for each byte, as in 1b5b41") from None
+    typed = text + "\r" * submit + "".join(_KEYS[key.lower()] for key in keys)
+    data = typed.encode() + raw + (f"\x1b[200~{paste}\x1b[201~".encode() if paste else b"")
+    if not data:
+        raise ToolError("there is nothing to send: give text, submit, keys, hex or paste")
+    return data
