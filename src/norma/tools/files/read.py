@@ -37,8 +37,13 @@ class Seen(dict[Path, bytes]):
     def note(self, path: Path, content: bytes) -> None:
         self[path] = hashlib.sha256(content).digest()
 
-    def is_stale(self, path: Path, content: bytes) -> bool:
-        return path in self and self[path] != hashlib.sha256(content).digest()
+    def check(self, path: Path, content: bytes, given: str) -> None:
+        if path in self and self[path] != hashlib.sha256(content).digest():
+            raise stale(given)
+
+
+def stale(given: str) -> ToolError:
+    return ToolError(f"{given} has changed since you read it: Read it again, then retry")
 
 
 @tool(name="Read", read_only=True, touches=lambda given: Touches(reads=(given["file_path"],)))

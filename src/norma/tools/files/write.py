@@ -2,13 +2,16 @@
 
 import asyncio
 import os
+import stat
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 
+from ...core.changes import Change, Content
 from ...core.failures import ToolError
 from ...core.messages import Json
 from ...permissions.actions import Touches
@@ -18,8 +21,8 @@ from ..context import Context
 from ..functions import tool
 from ..paths import explained, locate, missing, open_regular
 from .document import Document, is_binary
-from .read import MAX_EDIT_BYTES, Seen
-from .undo import announce_write
+from .read import MAX_EDIT_BYTES, Seen, stale
+from .undo import announce, digest, new_folders
 
 _locks: weakref.WeakValueDictionary[tuple[object, Path], asyncio.Lock]
 _locks = weakref.WeakValueDictionary()
@@ -98,31 +101,41 @@ async def _rewrite(
 ) -> str:
     """`change` goes from the file's content, if it has any, to the new content and a receipt."""
     path, seen = locate(ctx.root, given), ctx.kit.get(Seen)
-    stale = ToolError(f"{given} has changed since you read it: Read it again, then retry")
 
-    def plan() -> tuple[bytes | None, bytes, str]:
-        before = _content(path, given)
-        if before is not None and seen.is_stale(path, before):
-            raise stale
-        return before, *change(path, before)
+    def plan() -> tuple[Content | None, bytes, list[Change], str]:
+        if before := _content(path, given):
+            seen.check(path, before.data, given)
+        after, receipt = change(path, before.data if before else None)
+        made = Change(str(path), before, digest(Content("file", 0, after)))
+        return before, after, [*new_folders(path.parent), made], receipt
 
-    def commit(before: bytes | None, after: bytes) -> None:
+    def commit(before: Content | None, after: bytes) -> None:
         if _content(path, given) != before:
-            raise stale
+            raise stale(given)
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomic(path, after)
         seen.note(path, after)
 
-    async with _locks.setdefault((asyncio.get_running_loop(), path), asyncio.Lock()):
+    async with turn_at(path):
         with explained(given):
-            before, after, receipt = await in_thread(plan)
-            if after != before:
-                await announce_write(ctx, path, before, after)
+            before, after, changes, receipt = await in_thread(plan)
+            if before is None or after != before.data:
+                await announce(ctx, changes)
                 await in_thread(commit, before, after)
     return receipt
 
 
-def _content(path: Path, given: str) -> bytes | None:
+@asynccontextmanager
+async def turn_at(*paths: Path) -> AsyncIterator[None]:
+    """Let changes to these real paths be made one at a time, in the order they were asked for."""
+    loop = asyncio.get_running_loop()
+    async with AsyncExitStack() as stack:
+        for path in sorted(set(paths)):
+            await stack.enter_async_context(_locks.setdefault((loop, path), asyncio.Lock()))
+        yield
+
+
+def _content(path: Path, given: str) -> Content | None:
     try:
         file = open_regular(path, given)
     except FileNotFoundError:
@@ -134,4 +147,4 @@ def _content(path: Path, given: str) -> bytes | None:
             raise ToolError(f"{given} is read-only: if it should change, make it writable first")
         if found.st_size > MAX_EDIT_BYTES:
             raise ToolError(f"{given} is over {MAX_EDIT_BYTES >> 20} MB: change it with a command")
-        return file.read()
+        return Content("file", stat.S_IMODE(found.st_mode), file.read())

@@ -1,0 +1,139 @@
+"""Announcing changes to files before they are made, and taking them back."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ...core.changes import Change, Content
+from ...core.failures import SetupError
+from ...system.atomic import write_atomic
+from ..context import Context
+
+FOLDER = Content("folder", 0o755)
+
+_OTHER = "other"
+"""Stands for the digest of what no file tool makes, such as a pipe."""
+
+
+def digest(content: Content | None) -> str | None:
+    return content and f"{content.kind}:{hashlib.sha256(content.data).hexdigest()}"
+
+
+def content_at(path: Path) -> Content:
+    """What stands at a path. A link is not followed."""
+    mode = path.lstat().st_mode
+    if stat.S_ISDIR(mode):
+        return Content("folder", stat.S_IMODE(mode))
+    if stat.S_ISLNK(mode):
+        return Content("link", 0o777, os.readlink(os.fsencode(path)))  # noqa: PTH115
+    if not stat.S_ISREG(mode):
+        raise OSError(f"{path.name} is a device, pipe or socket")
+    return Content("file", stat.S_IMODE(mode), path.read_bytes())
+
+
+def put(path: Path, content: Content) -> None:
+    """Make a path hold this. Only a file may be there already, or a folder for a folder."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if content.kind == "file":
+        write_atomic(path, content.data, mode=content.mode)
+    elif content.kind == "link":
+        path.symlink_to(os.fsdecode(content.data))
+    else:
+        path.mkdir(content.mode | 0o700, exist_ok=True)  # It has yet to be filled.
+
+
+def new_folders(folder: Path) -> list[Change]:
+    """The changes that making a folder and its parents would be."""
+    absent = [each for each in (folder, *folder.parents) if not os.path.lexists(each)]
+    return [Change(str(each), None, digest(FOLDER)) for each in reversed(absent)]
+
+
+async def announce(ctx: Context[Any], changes: Iterable[Change]) -> None:
+    for change in changes:
+        await ctx.changing(change)
+
+
+def restore(changes: Sequence[Change]) -> list[str]:
+    """Undo changes, given oldest first, and return the paths that were put back. This blocks.
+
+    If anything else has changed one of them, `SetupError` names it and nothing is touched. A folder
+    that was made stays while it holds other files. After a crash, it can be run again.
+    """
+    histories: dict[Path, list[Change]] = {}
+    for change in changes:
+        histories.setdefault(Path(change.path), []).append(change)
+    try:
+        standing = {path: _standing(path) for path in histories}
+        wanted = {
+            path: history[0].before
+            for path, history in sorted(histories.items())
+            if standing[path] != digest(history[0].before)
+        }
+        edited = [
+            str(path)
+            for path in wanted
+            if not _explains(histories[path], standing[path]) or _is_blocked(path, wanted)
+        ]
+        if edited:
+            raise SetupError(
+                f"nothing was rewound, as it would undo later changes to {', '.join(edited)}: "
+                "put those back as the agent left them, or rewind less far"
+            )
+        return _apply(wanted)
+    except OSError as error:
+        raise SetupError(f"files could not be restored ({error}): fix that and retry") from None
+
+
+def _standing(path: Path) -> str | None:
+    """The digest of what is at a path. Nothing is, if it could be reached only through a link."""
+    if not os.path.lexists(path) or path.parent.resolve() != path.parent:
+        return None
+    if path.is_symlink() or path.is_dir():
+        return digest(content_at(path))
+    if not path.is_file():
+        return _OTHER
+    with path.open("rb") as file:  # It may have grown to any size.
+        return f"file:{hashlib.file_digest(file, 'sha256').hexdigest()}"
+
+
+def _explains(history: list[Change], state: str | None) -> bool:
+    """Whether these changes alone, less any that were never made, led to this state."""
+    for change in reversed(history):
+        if state == change.after:
+            state = digest(change.before)
+    return state == digest(history[0].before)
+
+
+def _is_blocked(path: Path, wanted: dict[Path, Content | None]) -> bool:
+    """Whether something that is not ours stands where a path, or one of its folders, must go."""
+    if (content := wanted[path]) is None:
+        return False
+    for folder in path.parents:
+        if folder not in wanted and _standing(folder) not in (None, digest(FOLDER)):
+            return True
+    in_the_way = content.kind != "folder" and _standing(path) == digest(FOLDER)
+    return in_the_way and any(each not in wanted for each in path.rglob("*"))
+
+
+def _apply(wanted: dict[Path, Content | None]) -> list[str]:
+    """`wanted` is in order, each folder before what it holds."""
+    stayed = set()
+    for path, content in reversed(wanted.items()):
+        kind = (_standing(path) or "").partition(":")[0]
+        if kind == "folder":
+            if any(path.iterdir()):
+                stayed.add(path)
+            else:
+                path.rmdir()
+        elif kind and not (content and content.kind == kind == "file"):
+            path.unlink()
+    for path, content in wanted.items():
+        if content:
+            put(path, content)
+    for path, content in reversed(wanted.items()):
+        if content and content.kind == "folder":
+            path.chmod(content.mode)
+    return [str(path) for path in wanted if path not in stayed]

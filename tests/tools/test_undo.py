@@ -1,0 +1,156 @@
+import os
+import random
+from contextlib import suppress
+
+import msgspec
+import pytest
+
+from norma.core.changes import Change
+from norma.core.failures import SetupError, ToolError
+from norma.permissions import Permissions
+from norma.tools.files.undo import restore
+
+
+def picture(root):
+    def describe(path):
+        if path.is_symlink():
+            return "link", str(path.readlink())
+        return path.stat().st_mode, None if path.is_dir() else path.read_bytes()
+
+    return {str(path.relative_to(root)): describe(path) for path in root.rglob("*")}
+
+
+async def test_move_copy_delete_and_mkdir_do_what_they_say(use, root):
+    use.make({"src/run.sh": "go", "src/deep/b": "b"})
+    (root / "src/run.sh").chmod(0o755)
+    (root / "src/link").symlink_to("run.sh")
+    before = picture(root / "src")
+    await use("Copy", source="src", destination="new/copy")
+    await use("Move", source="src", destination="lib/moved")
+    assert picture(root / "new/copy") == picture(root / "lib/moved") == before
+    await use("Delete", path="new")
+    await use("Mkdir", path="x/y")
+    assert sorted(each.name for each in root.iterdir()) == ["lib", "x"]
+    assert "already there" in await use("Mkdir", path="x/y")
+
+
+async def test_deleting_or_moving_a_link_leaves_its_target(use, root):
+    use.make({"real/a": "a"})
+    (root / "link").symlink_to("real")
+    await use("Move", source="link", destination="other")
+    assert (root / "other").is_symlink()
+    await use("Delete", path="other/")
+    assert list(picture(root)) == ["real", "real/a"]
+
+
+@pytest.mark.parametrize(
+    ("name", "input", "message"),
+    [
+        ("Move", {"source": "a", "destination": "d/b"}, "exists: Delete it"),
+        ("Copy", {"source": "a", "destination": "d"}, "as in d/a"),
+        ("Move", {"source": "d", "destination": "d/e"}, "inside the source"),
+        ("Move", {"source": "nope", "destination": "e"}, "does not exist"),
+        ("Copy", {"source": "d", "destination": "a/e"}, "is a file"),
+        ("Delete", {"path": "."}, "root"),
+        ("Delete", {"path": "d/.."}, "root"),
+        ("Delete", {"path": ""}, "not a path"),
+        ("Mkdir", {"path": "a"}, "is a file"),
+    ],
+)
+async def test_a_refused_call_changes_nothing(use, root, name, input, message):
+    use.make({"a": "a", "d/b": "b"})
+    before = picture(root)
+    with pytest.raises(ToolError, match=message):
+        await use(name, **input)
+    assert picture(root) == before
+    assert restore(use.changes) == []
+
+
+async def test_a_folder_cannot_carry_a_file_past_a_deny_rule(use, root):
+    use.make({"conf/key.pem": "secret", "plain/x.lock": ""})
+    use.permissions = Permissions(deny=["Read(conf/key.pem)", "Edit(out/*.lock)"])
+    for name in "Copy", "Move":
+        with pytest.raises(ToolError, match="deny rule"):
+            await use(name, source="conf", destination="open")
+        with pytest.raises(ToolError, match="lock"):
+            await use(name, source="plain", destination="out")
+    assert sorted(each.name for each in root.iterdir()) == ["conf", "plain"]
+
+
+async def test_what_could_not_be_undone_is_not_deleted(use, root):
+    use.make({"data/big": "", "run/a": ""})
+    os.truncate(root / "data/big", 1 << 30)
+    os.mkfifo(root / "run/pipe")
+    with pytest.raises(ToolError, match="use a command"):
+        await use("Delete", path="data")
+    with pytest.raises(ToolError, match="pipe"):
+        await use("Delete", path="run")
+    assert (root / "data/big").exists() and (root / "run/a").exists()
+
+
+@pytest.mark.parametrize("seed", range(25))
+async def test_any_series_of_changes_is_undone_to_any_point(use, root, seed):
+    use.make({"a": b"one\r\n\xff", "b/a": "two", "b/c/a": "three"})
+    (root / "a").chmod(0o750)
+    (root / "b/c").chmod(0o700)
+    (root / "c").symlink_to("b")
+    rng, points = random.Random(seed), []
+    for step in range(14):
+        points.append((len(use.changes), picture(root)))
+        one, other = ("/".join(rng.choices("abcd", k=rng.randint(1, 2))) for _ in range(2))
+        name = rng.choice(["Write", "Move", "Copy", "Delete", "Mkdir"])
+        with suppress(ToolError):
+            await use(name, file_path=one, content=f"{step}", path=one, source=one, destination=other)
+    changes = msgspec.json.decode(msgspec.json.encode(use.changes), type=list[Change])
+    for count, expected in rng.choice(points), points[0]:
+        restore(changes[count:])
+        assert picture(root) == expected
+        del changes[count:]
+
+
+async def test_a_later_edit_stops_the_whole_undo_and_is_named(use, root):
+    for name in "abc":
+        await use("Write", file_path=name, content="agent")
+    use.make({"a": "person", "c": "person"})
+    with pytest.raises(SetupError, match=f"{root}/a, {root}/c"):
+        restore(use.changes)
+    assert (root / "b").exists()
+
+
+async def test_an_edit_between_two_of_the_agents_is_not_lost(use, root):
+    use.make({"a": "1"})
+    await use("Write", file_path="a", content="2")
+    use.make({"a": "2 person"})
+    await use("Read", file_path="a")
+    await use("Edit", file_path="a", old_string="2", new_string="3")
+    with pytest.raises(SetupError):
+        restore(use.changes)
+    assert restore(use.changes[1:]) == [str(root / "a")]
+    assert (root / "a").read_text() == "2 person"
+
+
+async def test_a_change_announced_but_never_made_is_passed_over(use, root):
+    use.make({"a": "1"})
+    await use("Write", file_path="a", content="2")
+    await use("Write", file_path="a", content="3")
+    use.make({"a": "2"})
+    assert restore(use.changes) == [str(root / "a")]
+    assert (root / "a").read_text() == "1"
+    assert restore(use.changes) == []
+
+
+async def test_a_new_folder_stays_while_it_holds_a_persons_file(use, root):
+    await use("Write", file_path="new/a", content="agent")
+    use.make({"new/b": "person"})
+    assert restore(use.changes) == [str(root / "new/a")]
+    assert list(picture(root)) == ["new", "new/b"]
+
+
+async def test_undo_does_not_write_through_a_folder_that_became_a_link(use, root, tmp_path):
+    use.make({"d/a": "1"})
+    await use("Delete", path="d/a")
+    (root / "d").rmdir()
+    (root / "d").symlink_to(tmp_path)
+    with pytest.raises(SetupError, match="d/a"):
+        restore(use.changes)
+    assert not (tmp_path / "a").exists()
