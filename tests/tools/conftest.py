@@ -20,8 +20,9 @@ class Hands:
     async def changing(self, change):
         self.changes.append(change)
 
-    async def __call__(self, name, /, **input):
-        ctx = Context(
+    @property
+    def context(self):
+        return Context(
             value=None,
             call_id="call",
             session_id="session",
@@ -31,8 +32,10 @@ class Hands:
             progress=self.progress.append,
             changing=self.changing,
         )
+
+    async def __call__(self, name, /, **input):
         tool = self.tools[name]
-        return await tool.run(ctx, tool.read(input))
+        return await tool.run(self.context, tool.read(input))
 
     def make(self, files):
         for name, content in files.items():

@@ -100,7 +100,9 @@ async def test_any_series_of_changes_is_undone_to_any_point(use, root, seed):
         one, other = ("/".join(rng.choices("abcd", k=rng.randint(1, 2))) for _ in range(2))
         name = rng.choice(["Write", "Move", "Copy", "Delete", "Mkdir"])
         with suppress(ToolError):
-            await use(name, file_path=one, content=f"{step}", path=one, source=one, destination=other)
+            await use(
+                name, file_path=one, content=f"{step}", path=one, source=one, destination=other
+            )
     changes = msgspec.json.decode(msgspec.json.encode(use.changes), type=list[Change])
     for count, expected in rng.choice(points), points[0]:
         restore(changes[count:])

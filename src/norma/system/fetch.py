@@ -72,16 +72,21 @@ async def fetch(
     *,
     guard: AddressGuard = _PUBLIC,
     headers: Mapping[str, str] | None = None,
+    json: object = None,
     timeout: float = 30,
     max_bytes: int = 2 * 1024 * 1024,
     ssl: SSLContext | bool = True,
+    proxy: str | None = None,
     before_each: Callable[[str], object] | None = None,
 ) -> Page:
-    """GET a page, keeping at most `max_bytes` of it once it is decompressed.
+    """GET a page, or POST `json` to it, keeping at most `max_bytes` of it once it is decompressed.
 
     `before_each` sees the URL of every hop before it is looked up, and raises to stop. Proxy
     variables and `.netrc` are not read. Raises `AddressRefused`, `TimeoutError` or an
     `aiohttp.ClientError`.
+
+    With a `proxy`, each name is still looked up and judged here, but the proxy then does its own
+    look-up, which may get another answer.
     """
 
     async def hop(
@@ -91,17 +96,26 @@ async def fetch(
             raise aiohttp.NonHttpUrlClientError(request.url)
         if before_each:
             before_each(str(request.url))
+        if proxy:
+            await guard.addresses(request.url.raw_host or "", request.url.port or 0)
         return await send(request)
 
     async with (
         asyncio.timeout(timeout),
         aiohttp.ClientSession(
-            connector=GuardedConnector(guard, ssl=ssl),
+            connector=aiohttp.TCPConnector(ssl=ssl) if proxy else GuardedConnector(guard, ssl=ssl),
+            proxy=proxy,
             timeout=aiohttp.ClientTimeout(sock_connect=DIAL_SECONDS),
             middlewares=[hop],
         ) as session,
         # aiohttp gives up on reaching its limit, not on passing it.
-        session.get(url, headers=headers, max_redirects=_MAX_REDIRECTS + 1) as reply,
+        session.request(
+            "GET" if json is None else "POST",
+            url,
+            headers=headers,
+            json=json,
+            max_redirects=_MAX_REDIRECTS + 1,
+        ) as reply,
     ):
         body = bytearray()
         while len(body) <= max_bytes and (chunk := await reply.content.readany()):

@@ -89,7 +89,7 @@ class Channel:
 
 
 def check_peer(sock: socket.socket, uid: int | None = None) -> None:
-    """Raise `PermissionError` unless the system vouches that the other end is `uid`, or this user."""
+    """Raise `PermissionError` unless the system says that the other end is `uid`, or this user."""
     if sock.family != getattr(socket, "AF_UNIX", None):
         raise PermissionError("only a Unix socket can tell who is at its other end")
     if sys.platform == "linux":

@@ -96,7 +96,7 @@ class Process:
         return self.exit.done()
 
     async def stop(self, grace: float) -> None:
-        """Ask everything to end, and kill what has not after `grace` seconds. No cancel halts it."""
+        """Ask everything to end, and kill what has not after `grace` seconds, cancel or not."""
         if not self.gone:
             await in_thread(self._stop, grace)
             await self.wait(1)
@@ -121,7 +121,9 @@ class Process:
             self._killed = True
             end = time.monotonic() + seconds
             self._signal(number)
-            while time.monotonic() < end and self._signal(0 if number == signal.SIGTERM else number):
+            while time.monotonic() < end and self._signal(
+                0 if number == signal.SIGTERM else number
+            ):
                 time.sleep(0.003)
 
     def _signal(self, number: int) -> bool:
@@ -152,7 +154,8 @@ class Process:
             child, ours, theirs = self._spawn(argv, cwd, env, terminal)
         except (OSError, ValueError) as error:
             self.gone = True
-            return self.exit.set_exception(error)
+            self.exit.set_exception(error)
+            return
         exited, drained = threading.Event(), threading.Event()
         _start_thread(self._pump, ours, sink, exited, drained)
         code = child.wait()

@@ -1,8 +1,33 @@
 """What a tool is, and the tools that come with Norma."""
 
+from typing import TYPE_CHECKING, Any
+
 from .context import Context
 from .functions import tool
-from .sets import coding_tools, terminal_tools
+from .sets import coding_tools, terminal_tools, web_tools
 from .tool import Tool
 
-__all__ = ["Context", "Tool", "coding_tools", "terminal_tools", "tool"]
+if TYPE_CHECKING:
+    from .conversation import Question, Todo, Todos, question_tool, todo_tool
+
+__all__ = [
+    "Context",
+    "Question",
+    "Todo",
+    "Todos",
+    "Tool",
+    "coding_tools",
+    "question_tool",
+    "terminal_tools",
+    "todo_tool",
+    "tool",
+    "web_tools",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from . import conversation
+
+    return getattr(conversation, name)

@@ -5,9 +5,10 @@ import stat
 from bisect import bisect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from io import BufferedReader
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from ..core.failures import ToolError
 from ..core.text import choices, clean
@@ -54,7 +55,7 @@ def missing(ctx: Context[Any], path: Path) -> ToolError:
     return ToolError(f"{shown(ctx.root, path)} does not exist (the root is {ctx.root}); {hint}")
 
 
-def open_regular(path: Path, given: str) -> BinaryIO:
+def open_regular(path: Path, given: str) -> BufferedReader:
     """Open a file to read, but not a pipe or a device, which may never end."""
     mode = path.stat().st_mode
     if stat.S_ISDIR(mode):
@@ -65,7 +66,7 @@ def open_regular(path: Path, given: str) -> BinaryIO:
 
 
 def page(lines: Sequence[str], offset: int | None, total: int, *, exact: bool = True) -> str:
-    """As many lines as fit, out of `total`, and how to get the rest: by `offset`, if there is one."""
+    """As many lines as fit, out of `total`, and how to get the rest: by `offset`, if any."""
     if not lines:
         return f"[There are only {total:,} lines of output.]"
     fitting = lines[: bisect(list(accumulate(len(line) + 1 for line in lines)), ROOM)]

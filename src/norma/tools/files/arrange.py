@@ -132,7 +132,8 @@ def _survey(ctx: Context[Any], name: str, top: Path, *, removing: bool) -> _Cont
     if removing and ctx.root.is_relative_to(top):
         raise ToolError(f"{name} cannot remove the project's root: name something inside it")
     hidden = ctx.permissions.hidden(ctx.root)
-    contents, pending, size = {}, [top], 0
+    contents: _Contents = {}
+    pending, size = [top], 0
     while pending:
         path = pending.pop()
         # A new name would take a file out from under the rule that hides it.

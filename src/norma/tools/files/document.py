@@ -133,7 +133,7 @@ def _with_endings(new: str, old: str, ending: str) -> str:
     plain = [line.replace("\r\n", "\n") for line in before]
     head = _shared(plain, after)
     tail = _shared(plain[head:][::-1], after[head:][::-1])
-    kept = defaultdict(deque[str])
+    kept: defaultdict[str, deque[str]] = defaultdict(deque)
     for at in range(head, len(before) - tail):
         kept[plain[at]].append(before[at])
     if head < len(before) and before[head].endswith("\n"):

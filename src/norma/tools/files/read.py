@@ -10,10 +10,10 @@ from msgspec import Meta
 
 from ...core.failures import ToolError
 from ...core.messages import Media
-from ...permissions.actions import Touches
 from ..context import Context
 from ..functions import tool
 from ..paths import ROOM, explained, locate, missing, open_regular
+from ..spill import reading
 from .document import SNIFF_BYTES, encoding_of, is_binary
 
 MAX_EDIT_BYTES = 64 << 20
@@ -46,7 +46,7 @@ def stale(given: str) -> ToolError:
     return ToolError(f"{given} has changed since you read it: Read it again, then retry")
 
 
-@tool(name="Read", read_only=True, touches=lambda given: Touches(reads=(given["file_path"],)))
+@tool(name="Read", read_only=True, touches=lambda given: reading(given["file_path"]))
 def read(
     ctx: Context[Any],
     file_path: Annotated[str, "Absolute, or relative to the project's root"],
@@ -64,14 +64,14 @@ def read(
                 ctx.kit.get(Seen)[path] = hashlib.file_digest(file, "sha256").digest()
                 file.seek(0)
             start = file.read(SNIFF_BYTES)
-            if mime := _media_type(start):
+            if mime := media_type(start):
                 return _media(file, path.name, mime, size)
             if is_binary(start):
                 return f"{file_path} is a binary file of {size:,} bytes."
             return _page(file, start, max(offset, 1), limit)
 
 
-def _media_type(start: bytes) -> str | None:
+def media_type(start: bytes) -> str | None:
     if start[:4] == b"RIFF" and start[8:12] == b"WEBP":
         return "image/webp"
     return next((mime for magic, mime in _MEDIA.items() if start.startswith(magic)), None)
@@ -80,7 +80,9 @@ def _media_type(start: bytes) -> str | None:
 def _media(file: BinaryIO, name: str, mime: str, size: int) -> list[str | Media]:
     most = _MAX_PDF_BYTES if mime == "application/pdf" else _MAX_IMAGE_BYTES
     if size > most:
-        raise ToolError(f"{name} has {size:,} bytes, over the {most:,} that fit: read a smaller copy")
+        raise ToolError(
+            f"{name} has {size:,} bytes, over the {most:,} that fit: read a smaller copy"
+        )
     file.seek(0)
     return [f"{name} ({mime}, {size:,} bytes)", Media(mime, file.read(most), name=name)]
 

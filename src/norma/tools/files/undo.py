@@ -19,7 +19,9 @@ _OTHER = "other"
 
 
 def digest(content: Content | None) -> str | None:
-    return content and f"{content.kind}:{hashlib.sha256(content.data).hexdigest()}"
+    if content is None:
+        return None
+    return f"{content.kind}:{hashlib.sha256(content.data).hexdigest()}"
 
 
 def content_at(path: Path) -> Content:
@@ -70,7 +72,7 @@ def restore(changes: Sequence[Change]) -> list[str]:
         wanted = {
             path: history[0].before
             for path, history in sorted(histories.items())
-            if standing[path] != digest(history[0].before)
+            if standing[path] != digest(history[0].before) or _was_remade(history)
         }
         edited = [
             str(path)
@@ -97,6 +99,13 @@ def _standing(path: Path) -> str | None:
         return _OTHER
     with path.open("rb") as file:  # It may have grown to any size.
         return f"file:{hashlib.file_digest(file, 'sha256').hexdigest()}"
+
+
+def _was_remade(history: list[Change]) -> bool:
+    """Whether a path came back with another mode, which its digest would not show."""
+    first, path = history[0].before, Path(history[0].path)
+    remade = any(change.before is None for change in history)
+    return remade and first is not None and first.mode != content_at(path).mode
 
 
 def _explains(history: list[Change], state: str | None) -> bool:

@@ -10,11 +10,11 @@ from msgspec import Meta
 
 from ...core.failures import ToolError
 from ...core.text import clean
-from ...permissions.actions import Touches
 from ..context import Context
 from ..files.document import SNIFF_BYTES, is_binary
 from ..functions import tool
 from ..paths import explained, open_regular, page
+from ..spill import reading
 from .scan import Query, Scanner
 from .tree import Tree, Unsupported
 
@@ -47,7 +47,7 @@ Lines = Annotated[int, Meta(ge=0, le=1000)]
 @tool(
     name="Grep",
     read_only=True,
-    touches=lambda given: Touches(reads=(given.get("path") or ".",)),
+    touches=lambda given: reading(given.get("path") or "."),
     aliases={"ignore_case": "-i", "numbers": "-n", "after": "-A", "before": "-B", "around": "-C"},
 )
 async def grep(
@@ -145,7 +145,7 @@ class _Search:
             kept, total, exact = self._first(self._ripgrep_blocks(needed), needed)
         except Unsupported:
             kept, total, exact = self._first(self._scanned_blocks(needed), needed)
-        lines = []
+        lines: list[str] = []
         for name, block in kept:
             if lines and self._has_gaps:
                 lines.append("--")
@@ -195,7 +195,10 @@ class _Search:
             for whole in data.split(b"\n\n"):
                 path, _, block = whole.partition(b"\0")
                 if block and wants(name := os.fsdecode(path)):
-                    if block.endswith(b")") and b"WARNING: stopped searching binary" in block[-200:]:
+                    if (
+                        block.endswith(b")")
+                        and b"WARNING: stopped searching binary" in block[-200:]
+                    ):
                         block = block.rpartition(b"\n")[0]
                     yield name, block
 

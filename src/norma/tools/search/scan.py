@@ -103,7 +103,9 @@ class Scanner:
                     start = block.index("\n", start) + 1
                 at = start
         except TimeoutError:
-            raise ToolError(f"the pattern took over {_SECONDS} s on one file: simplify it") from None
+            raise ToolError(
+                f"the pattern took over {_SECONDS} s on one file: simplify it"
+            ) from None
 
     def _blocks(self, path: str) -> Iterator[str]:
         """The text in runs of whole lines, each ending in a newline."""

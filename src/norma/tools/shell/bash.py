@@ -12,7 +12,7 @@ from ...core.text import one_line
 from ..context import Context
 from ..functions import tool
 from ..tool import Tool
-from .commands import Command, Commands, Unsandboxed, touches_command
+from .commands import Command, Unsandboxed, start, touches_command
 from .output import decode
 from .tasks import Tasks
 
@@ -36,7 +36,7 @@ def bash_tool(env: Mapping[str, str], background: bool) -> Tool:
     ) -> str:
         if run_in_background and not background:
             raise ToolError("background commands are turned off: leave out run_in_background")
-        running = await ctx.kit.get(Commands).start(ctx, command, env, unsandboxed=unsandboxed)
+        running = await start(ctx, command, env, unsandboxed=unsandboxed)
         if run_in_background:
             return await ctx.kit.get(Tasks).add(ctx.kit, running, "bash")
         seconds = min(timeout_ms, _MAX_TIMEOUT_MS) / 1000
@@ -54,7 +54,9 @@ def bash_tool(env: Mapping[str, str], background: bool) -> Tool:
             finally:
                 cancel.add_note(_noted(running, "The command was stopped."))
             raise
-        raise ToolError(_noted(running, f"{late} It was stopped: raise timeout_ms if it needs more."))
+        raise ToolError(
+            _noted(running, f"{late} It was stopped: raise timeout_ms if it needs more.")
+        )
 
     return tool(
         bash, name="Bash", description=_DESCRIPTION, touches=touches_command, interruptible=True
@@ -67,7 +69,7 @@ def monitor_tool(env: Mapping[str, str]) -> Tool:
         ctx: Context[Any], command: str, description: str = "", unsandboxed: Unsandboxed = False
     ) -> str:
         """Start a command that keeps watch, such as tail -f. You are told if it ends."""
-        running = await ctx.kit.get(Commands).start(ctx, command, env, unsandboxed=unsandboxed)
+        running = await start(ctx, command, env, unsandboxed=unsandboxed)
         return await ctx.kit.get(Tasks).add(ctx.kit, running, "monitor", description)
 
     return monitor

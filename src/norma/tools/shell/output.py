@@ -9,6 +9,7 @@ from ..paths import ROOM
 MAX_BYTES = 50 << 20
 SCROLLBACK = 256 << 10
 
+_APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT
 _CONTINUATION = bytes(range(0x80, 0xC0))
 
 
@@ -57,7 +58,7 @@ class Output:
             self._saved = self._saved or 0
             data = self.since(self._saved)[1]
             try:
-                with open(self.path, "ab", opener=lambda *how: os.open(*how, 0o600)) as file:
+                with open(os.open(self.path, _APPEND, 0o600), "ab") as file:
                     self._saved += file.write(data)
             except OSError as error:
                 self.problem = error.strerror or str(error)
@@ -83,6 +84,5 @@ class Output:
 
     def _gap(self, missing: int) -> str:
         where = f"could not be saved: {self.problem}" if self.problem else f"are in {self.path}"
-        return (
-            f"[{missing:,} bytes left out. All {self.size:,} bytes, {self.lines:,} lines, {where}]\n"
-        )
+        whole = f"All {self.size:,} bytes, {self.lines:,} lines"
+        return f"[{missing:,} bytes left out. {whole}, {where}]\n"

@@ -21,7 +21,8 @@ from ...system.threads import in_thread
 from ..context import Context, Kit
 from ..functions import tool
 from ..tool import Tool
-from .commands import Command, Commands, Unsandboxed, touches_command
+from . import commands
+from .commands import Command, Unsandboxed, touches_command
 from .keys import keystrokes
 from .output import SCROLLBACK, decode, whole_characters
 
@@ -118,13 +119,13 @@ class Terminal:
         """Unread output; if there is too much, the end of it, where a question would be."""
         unread = self.cursor
         start = max(unread, self.command.output.size - max_bytes)
-        return self.read(start, max_bytes, done_by=done_by, skipped_from=_if(start > unread, unread))
+        return self.read(
+            start, max_bytes, done_by=done_by, skipped_from=_if(start > unread, unread)
+        )
 
     def screen(self) -> str:
-        try:
-            import pyte
-        except ImportError:
-            raise ToolError("this view needs: pip install 'norma-agent[terminal]'") from None
+        import pyte
+
         screen = pyte.Screen(self.size[1], self.size[0])
         pyte.ByteStream(screen).feed(self.command.output.since(0)[1])
         return _json(
@@ -173,7 +174,9 @@ class Terminals(dict[str, Terminal]):
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        watchers = [each for each in self._watchers if each.get_loop() is asyncio.get_running_loop()]
+        watchers = [
+            each for each in self._watchers if each.get_loop() is asyncio.get_running_loop()
+        ]
         for watcher in watchers:
             watcher.cancel()
         await asyncio.gather(*watchers, return_exceptions=True)
@@ -227,21 +230,23 @@ def open_tool(env: Mapping[str, str]) -> Tool:
         """Start a program on a terminal, to talk to it with shell_send.
 
         hands-free returns at once. interactive waits for a prompt, silence or the exit. dispatch
-        tells you of those later. monitor tells you when each `watch` first matches, and of the exit.
+        tells you of those later. monitor tells you when each `watch` first matches, and the exit.
         """
         if mode == "monitor" and not watch:
             raise ToolError("monitor mode needs at least one regular expression in watch")
         prompt = _compile(prompt_regex) if prompt_regex else None
         patterns, shells = list(map(_compile, watch)), ctx.kit.get(Terminals)
         shells.drop_idle()
-        running = await ctx.kit.get(Commands).start(
+        running = await commands.start(
             ctx, command, env, unsandboxed=unsandboxed, terminal=(rows, cols)
         )
         name, grace = f"sh_{next(shells.serials)}", startup_grace_ms / 1000
         shell = shells[name] = Terminal(name, running, mode, (rows, cols), prompt, quiet_ms / 1000)
         if mode == "interactive":
             try:
-                return shell.latest(_MAX_READ, await shell.settle(0, prompt, shell.quiet, grace, 120))
+                return shell.latest(
+                    _MAX_READ, await shell.settle(0, prompt, shell.quiet, grace, 120)
+                )
             except BaseException:  # The model never learns its name.
                 await shells.pop(name).command.stop(0)
                 raise
@@ -278,7 +283,7 @@ async def shell_send(
     quiet_ms: Milliseconds | None = None,
     timeout_ms: Milliseconds = 120_000,
 ) -> str:
-    """Type into an open shell: text, enter, keys, hex and paste, in that order. Gives new output."""
+    """Type into an open shell: text, enter, keys, hex and paste, in that order. Shows output."""
     shell = ctx.kit.get(Terminals).use(session_id)
     prompt = _compile(prompt_regex) if prompt_regex else shell.prompt
     data = keystrokes(text, submit, keys, hex, paste)

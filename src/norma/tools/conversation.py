@@ -1,0 +1,66 @@
+"""TodoWrite and AskUserQuestion. They change nothing outside the conversation."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from ..core.failures import SetupError, ToolError
+from ..system.threads import invoke
+from .context import Context
+from .functions import tool
+from .tool import Tool
+
+
+class Todo(msgspec.Struct, frozen=True):
+    content: Annotated[str, Meta(min_length=1)]
+    status: Literal["pending", "in_progress", "completed"]
+
+
+class Todos(list[Todo]):
+    """The session's list, which a host reads with `kit.get(Todos)`."""
+
+
+@tool(name="TodoWrite", read_only=True, exclusive=True)
+async def todo_tool(ctx: Context[Any], todos: list[Todo]) -> str:
+    """Replace your list of steps, which the user can see. Keep it current in work of many steps."""
+    ctx.kit.get(Todos)[:] = todos
+    done = sum(each.status == "completed" for each in todos)
+    return f"Noted: {done} of {len(todos)} completed."
+
+
+class Option(msgspec.Struct, frozen=True):
+    label: str
+    description: str = ""
+
+
+class Question(msgspec.Struct, frozen=True, rename="camel"):
+    question: str
+    options: Annotated[list[Option], Meta(min_length=2, max_length=4)]
+    header: Annotated[str, Meta(description="A label of about 12 characters")] = ""
+    multi_select: bool = False
+
+
+Answer = str | Sequence[str] | None
+
+
+def question_tool(handler: Callable[[Question], Answer | Awaitable[Answer]]) -> Tool:
+    """AskUserQuestion. `handler` returns a label, labels, free text, or None for no answer."""
+    if not callable(handler):
+        raise SetupError(f"question_tool() takes a function of the question, not {handler!r}")
+
+    @tool(name="AskUserQuestion", read_only=True, exclusive=True)
+    async def ask_user(
+        questions: Annotated[list[Question], Meta(min_length=1, max_length=4)],
+    ) -> str:
+        """Ask the user to choose, when the choice is theirs. They may answer in their own words."""
+        pairs = [
+            {"question": each.question, "answer": await invoke(handler, each) or None}
+            for each in questions
+        ]
+        if not any(pair["answer"] for pair in pairs):
+            raise ToolError("the user gave no answer: go on by your own judgement, or stop")
+        return msgspec.json.encode(pairs).decode()
+
+    return ask_user
