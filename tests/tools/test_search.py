@@ -12,7 +12,7 @@ from norma.permissions import Permissions
 needs_ripgrep = pytest.mark.skipif(not shutil.which("rg"), reason="rg is not installed")
 
 TREE = {
-    ".gitignore": "*.log\r\n!keep.log\r\n/build/\r\n# note\r\ndocs/**/draft*\r\n",
+    ".gitignore": "\ufeff*.log\r\n!keep.log\r\n/build/\r\n# note\r\ndocs/**/draft*\r\n",
     ".github/ci.yml": "needle: ci\n",
     ".git/config": "needle\n",
     ".git/info/exclude": "mine.txt\n",
@@ -24,7 +24,7 @@ TREE = {
     "vendor/v.go": "needle\n",
     "docs/a/draft.md": "needle\n",
     "docs/é [1].md": "Needle é\n",
-    "src/.gitignore": "\ufeffgen\n!b.log\n",
+    "src/.gitignore": "gen\n!b.log\n",
     "src/gen/g.py": "needle\n",
     "src/b.log": "needle\n",
     "src/build/b.py": "needle",
@@ -95,6 +95,13 @@ async def test_grep(use, engine, input, expected):
 )
 async def test_glob(use, engine, input, expected):
     assert set((await use("Glob", **input)).split("\n")) == expected
+
+
+@pytest.mark.parametrize("mode", ["content", "count", "files_with_matches"])
+async def test_a_nested_gitignore_may_start_with_a_bom(use, engine, mode):
+    use.make({"src/.gitignore": "\ufeffgen\r\n"})
+    found = await use("Grep", pattern="needle", output_mode=mode)
+    assert "src/main.py" in found and "src/gen" not in found
 
 
 async def test_glob_puts_the_newest_first(use, engine, root):

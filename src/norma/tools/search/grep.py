@@ -39,6 +39,8 @@ _EXTENSIONS = {
 }
 _NUMBER = re.compile(r"(\d+)([:-])")
 _NEWLINE = re.compile(r"(?<!\\)(?:\\\\)*\\n|\n")
+_SEES_CR = re.compile(r"[$.]|\\[sWDpPB]|\[[:^]")
+"""Only such a pattern can tell CRLF from LF, and the flag that hides it slows others down."""
 _CLASS = re.compile(r"(?<!\\)\[(?:\\.|[^\]])*\]")
 
 Lines = Annotated[int, Meta(ge=0, le=1000)]
@@ -110,8 +112,8 @@ class _Search:
         self._scanner = Scanner(query, tree.check, as_text=not tree.is_folder)
         self._arguments = ["--with-filename", f"--regexp={query.pattern}"]
         self._arguments += ["--ignore-case"] * query.ignore_case + ["--text"] * (not tree.is_folder)
-        # Only a pattern that looks at the end of a line can tell, and the flag slows others down.
-        self._arguments += ["--crlf"] * ("$" in query.pattern and r"\r" not in query.pattern)
+        if _SEES_CR.search(query.pattern) and r"\r" not in query.pattern:
+            self._arguments.append("--crlf")
 
     def _ripgrep(self, *arguments: str) -> Iterator[bytes]:
         if self._query.multiline:  # It counts these in ways of its own, and misses CRLF in them.
@@ -135,6 +137,7 @@ class _Search:
             listed = os.fsdecode(b"".join(self._ripgrep("--count")))
             pairs = re.findall(r"([^\0]+)\0(\d+)\r?\n", listed)
             counts = [pair for pair in pairs if self._tree.wants(pair[0])]
+            self._tree.vet(name for name, _ in counts)
         except Unsupported:
             counts = self._scan(first_only=False)
         return [f"{self._tree.show(name)}:{count}" for name, count in sorted(counts)]
@@ -200,6 +203,7 @@ class _Search:
                         and b"WARNING: stopped searching binary" in block[-200:]
                     ):
                         block = block.rpartition(b"\n")[0]
+                    self._tree.vet([name])
                     yield name, block
 
         for data in self._ripgrep(*arguments):

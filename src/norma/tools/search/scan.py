@@ -14,6 +14,19 @@ from ..files.document import encoding_of
 _SECONDS = 10
 _BLOCK = 1 << 16
 _MAX_LINE_BYTES = 64 << 20
+_ASCII = {
+    "alnum": "0-9A-Za-z",
+    "alpha": "A-Za-z",
+    "digit": "0-9",
+    "graph": "!-~",
+    "lower": "a-z",
+    "print": " -~",
+    "punct": r"!-/:-@\[-`{-~",
+    "space": r"\t-\r ",
+    "upper": "A-Z",
+    "word": "0-9A-Za-z_",
+}
+"""In ripgrep, a class such as [:alpha:] holds no other letters."""
 _TOKEN = re.compile(r"\\x\{(\w+)\}|\\.|\[\^?+\]?+(?:\[:\w+:\]|\\.|[^\]])*+\]|\$", re.DOTALL)
 
 
@@ -139,4 +152,6 @@ class Scanner:
 def _from_rust(token: re.Match[str]) -> str:
     if token[1]:
         return f"\\U{int(token[1], 16):08x}"
+    if token[0].startswith("["):
+        return re.sub(r"\[:(\w+):\]", lambda name: _ASCII.get(name[1], name[0]), token[0])
     return r"\Z" if token[0] == r"\z" else token[0]

@@ -5,7 +5,8 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,9 +20,9 @@ T = TypeVar("T")
 
 _RIPGREP = (
     "--no-config --no-messages --no-ignore-messages --null --hidden --no-require-git "
-    "--no-ignore-parent --no-ignore-global --no-ignore-dot --no-ignore-exclude "
-    "--ignore-file /dev/stdin"
+    "--no-ignore-parent --no-ignore-global --no-ignore-dot --no-ignore-exclude"
 )
+_RULE_AFTER_BOM = re.compile(rb"\xef\xbb\xbf[^#\s]")
 _PLAIN_NAME = re.compile(r"([\w.*?-]|\{[\w.*-]+(,[\w.*-]+)*\})+", re.ASCII)
 
 
@@ -43,6 +44,7 @@ class Tree:
         self._filters: list[Callable[[str], object]] = []
         self._ripgrep: subprocess.Popen[bytes] | None = None
         self._abandoned = False
+        self._vetted: set[str] = set()
 
     async def search(self, work: Callable[[], T]) -> T:
         """Do `work` in a thread, which a cancel really stops."""
@@ -117,7 +119,18 @@ class Tree:
         names = os.fsdecode(b"".join(listing)).split("\0")[:-1]
         for check in self._filters:
             names = list(filter(check, names))
+        self.vet(names)
         return names
+
+    def vet(self, names: Iterable[str]) -> None:
+        """Distrust ripgrep if it read a first rule behind a BOM, as older versions misread that."""
+        for folder in {name.rpartition("/")[0] for name in names}:
+            while len(folder) > len(self.prefix) and folder not in self._vetted:
+                self._vetted.add(folder)
+                path = f"{self.absolute}{folder}/.gitignore"
+                if os.access(path, os.R_OK) and _RULE_AFTER_BOM.match(_contents(Path(path))):
+                    raise Unsupported
+                folder = folder.rpartition("/")[0]
 
     def walk(self) -> Iterator[str]:
         if not self.is_folder:
@@ -155,15 +168,21 @@ class Tree:
         target = self.prefix if self.is_folder else self.prefix + self.start.name
         if target == "-":
             raise Unsupported
-        argv += ["--", target] if target else []
-        pipe = subprocess.PIPE
-        with subprocess.Popen(argv, cwd=self.top, stdin=pipe, stdout=pipe, stderr=pipe) as child:
+        with tempfile.NamedTemporaryFile(prefix="norma-ignore-") as rules:
+            rules.write(os.fsencode("\n".join(self._rules_above())))
+            rules.flush()
+            yield from self._run(
+                [*argv, f"--ignore-file={rules.name}", "--", *filter(None, [target])]
+            )
+
+    def _run(self, argv: list[str]) -> Iterator[bytes]:
+        # Given no path and a pipe for input, it would search the pipe.
+        empty, pipe = subprocess.DEVNULL, subprocess.PIPE
+        with subprocess.Popen(argv, cwd=self.top, stdin=empty, stdout=pipe, stderr=pipe) as child:
             self._ripgrep = child
-            assert child.stdin and child.stdout and child.stderr
+            assert child.stdout and child.stderr
             try:
                 self.check()
-                with suppress(BrokenPipeError), child.stdin:
-                    child.stdin.write(os.fsencode("\n".join(self._rules_above())))
                 while data := child.stdout.read(1 << 18):
                     yield data
                 complaint = child.stderr.read()
@@ -179,11 +198,7 @@ class Tree:
         return is_project and Path(program).resolve().is_relative_to(root)
 
     def _rules(self, folder: str, file: str = ".gitignore") -> list[str]:
-        path = self.top / folder / file
-        with suppress(OSError):
-            if path.is_file():
-                return rebase(path.read_bytes(), folder)
-        return []
+        return rebase(_contents(self.top / folder / file), folder)
 
     def _rules_above(self) -> list[str]:
         """All rules down to the start. ripgrep's own reading of those varies with its version."""
@@ -192,3 +207,10 @@ class Tree:
         for depth in range(len(parts)):
             rules += self._rules("".join(f"{part}/" for part in parts[:depth]))
         return rules
+
+
+def _contents(path: Path) -> bytes:
+    with suppress(OSError):
+        if path.is_file():
+            return path.read_bytes()
+    return b""

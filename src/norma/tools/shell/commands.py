@@ -25,6 +25,8 @@ GRACE = 2.0
 
 Unsandboxed = Annotated[bool, "Ask to run outside the sandbox, if the sandbox made it fail"]
 
+_AS_JOB = ("bash", "-c", 'set -m; "$@"; exit', "bash")
+"""Gives a program the terminal to itself, or ctrl+c would end the sandbox around it."""
 _UNATTENDED = {
     "PAGER": "cat",
     "GIT_PAGER": "cat",
@@ -110,7 +112,7 @@ async def start(
     commands[:] = [each for each in commands if not each.process.gone]
     if len(commands) >= MAX_RUNNING:
         raise ToolError(f"{MAX_RUNNING} commands are running: stop some with TaskStop first")
-    log, argv = await in_thread(_prepare, ctx, spills, line, unsandboxed)
+    log, argv = await in_thread(_prepare, ctx, spills, line, unsandboxed, bool(terminal))
     own = {"TERM": "xterm"} if terminal else _UNATTENDED
     variables = child_environment({**own, "PWD": str(ctx.root), **env})
     command = Command(
@@ -123,7 +125,7 @@ async def start(
 
 
 def _prepare(
-    ctx: Context[Any], spills: Spills, line: str, unsandboxed: bool
+    ctx: Context[Any], spills: Spills, line: str, unsandboxed: bool, terminal: bool
 ) -> tuple[Path, list[str]]:
     """Where the output goes, and what to run."""
     log, argv = spills.new_path(), ["bash", "-c", line]
@@ -132,7 +134,8 @@ def _prepare(
     # Commands may write in the scratch folder, but not beside it, where Norma does.
     scratch = log.with_name("scratch")
     scratch.mkdir(exist_ok=True)
-    if confined := ctx.permissions.confine(argv, ctx.root, scratch):
+    inner = [*_AS_JOB, *argv] if terminal else argv
+    if confined := ctx.permissions.confine(inner, ctx.root, scratch):
         return log, confined
     if problem := ctx.permissions.sandbox_problem():
         _warn_once(problem)

@@ -58,7 +58,7 @@ class Output:
             self._saved = self._saved or 0
             data = self.since(self._saved)[1]
             try:
-                with open(os.open(self.path, _APPEND, 0o600), "ab") as file:
+                with os.fdopen(os.open(self.path, _APPEND, 0o600), "ab") as file:
                     self._saved += file.write(data)
             except OSError as error:
                 self.problem = error.strerror or str(error)
