@@ -74,7 +74,7 @@ class Refused(Failure):
 Category = Literal[
     "auth", "quota", "rate_limit", "not_found", "bad_request", "server", "overflow", "media",
     "dns", "tls", "refused", "unreachable", "reset", "closed", "timeout",
-    "cut", "malformed", "too_large", "empty", "stall", "repetition", "reasoning_budget",
+    "cut", "malformed", "too_large", "empty", "stall", "repetition", "reasoning_budget", "queue",
 ]  # fmt: skip
 
 

@@ -1,0 +1,303 @@
+"""OpenAI's Chat Completions, and the many servers that speak something like it."""
+
+import hashlib
+import re
+from typing import Any
+
+import msgspec
+
+from ...core import schemas
+from ...core.failures import Refused
+from ...core.messages import Json, Media, Message, Thinking, Usage
+from ...core.openai_format import openai_items
+from ...core.text import one_line
+from .. import media as sizes
+from ..draft import Draft, Part
+from ..errors import stream_error
+from ..request import Request
+from .base import Codec, Reader, decode, present, stop_for
+
+_STOPS = {
+    **dict.fromkeys(["stop", "tool_calls", "tool_call", "function_call", "tool_use"], "end"),
+    **dict.fromkeys(["eos", "eos_token", "end_turn", "stop_sequence", "end", "complete"], "end"),
+    **dict.fromkeys(["length", "max_tokens", "model_length"], "length"),
+    **dict.fromkeys(["content_filter", "safety", "refusal", "recitation", "sensitive"], "refused"),
+    **dict.fromkeys(["error", "abort", "insufficient_system_resource", "network_error"], "error"),
+    "malformed_function_call": "error",
+    "model_context_window_exceeded": "overflow",
+}
+_NINE_ALPHANUMERICS = re.compile(r"[A-Za-z0-9]{9}")
+_MISTRAL = re.compile(r"(mi[sx]|code|dev|magi|mini|pix)s?tral", re.IGNORECASE)
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+
+
+class Chat(Codec):
+    path = "/chat/completions"
+    framing_tokens = 512
+    alternates = False
+
+    def headers(self, key: str | None) -> dict[str, str]:
+        return {"Authorization": f"Bearer {key}"} if key else {}
+
+    def wire_id(self, id: str) -> str:
+        if _MISTRAL.search(self.model) and not _NINE_ALPHANUMERICS.fullmatch(id):
+            return hashlib.sha256(id.encode()).hexdigest()[:9]
+        return super().wire_id(id)
+
+    def items(self, message: Message) -> list[Json]:
+        items = openai_items(message)
+        if message.role == "assistant":
+            self._replay(message, items[0])
+        return items
+
+    def _replay(self, message: Message, item: Json) -> None:
+        for block in message.blocks:
+            if isinstance(block, Thinking) and block.replay:
+                if details := block.replay.get("reasoning_details"):
+                    item["reasoning_details"] = details
+                elif (field := block.replay.get("field")) and not self.official:
+                    item[field] = item.get(field, "") + block.text
+        for index, call in enumerate(message.calls):
+            if call.replay and "extra_content" in call.replay:
+                item["tool_calls"][index]["extra_content"] = call.replay["extra_content"]
+            elif index == 0 and "gemini" in self.model:
+                item["tool_calls"][index]["extra_content"] = _UNSIGNED
+        if "deepseek" in self.model and "tool_calls" in item:
+            item.setdefault("reasoning_content", "")
+
+    def mark(self, items: list[Json]) -> list[Json]:
+        """Gateways pass these marks on to Claude, which caches nothing without them."""
+        last = items[-1]
+        if self.model.startswith("anthropic/") and isinstance(last["content"], str):
+            marked = {"type": "text", "text": last["content"]}
+            last["content"] = [marked | {"cache_control": {"type": "ephemeral"}}]
+        return items
+
+    def body(self, request: Request, items: list[msgspec.Raw], max_tokens: int) -> Json:
+        settings, setup = self.settings, request.setup
+        system = [{"role": "system", "content": setup.system}] if setup.system else []
+        # Compatible servers ignore the newer name, and OpenAI's reasoning models refuse the older.
+        newer = self.official or re.match(r"o\d|gpt-[5-9]", self.model)
+        body: Json = {
+            "model": self.model,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+            "max_completion_tokens" if newer else "max_tokens": max_tokens,
+        }
+        body |= present(
+            temperature=settings.temperature,
+            top_p=settings.top_p,
+            stop=settings.stop,
+            reasoning_effort=settings.effort,
+            tools=[_function(tool) for tool in setup.tools],
+            tool_choice="none" if setup.tools and not request.may_call else None,
+        )
+        if request.output is not None:
+            strict = schemas.strict(request.output)
+            shape = {"name": "answer", "schema": strict or request.output, "strict": bool(strict)}
+            body["response_format"] = {"type": "json_schema", "json_schema": shape}
+        body["messages"] = [*system, *items]
+        return body
+
+    def reader(self, draft: Draft) -> Reader:
+        return _ChatReader(draft)
+
+    def media_tokens(self, media: Media) -> int:
+        return sizes.openai_tokens(media, self.model)
+
+
+def _function(tool: Json) -> Json:
+    described = present(name=tool["name"], description=tool["description"])
+    return {"type": "function", "function": described | {"parameters": tool["schema"]}}
+
+
+class _Function(msgspec.Struct, gc=False):
+    name: str | None = None
+    arguments: Any = None
+
+
+class _Call(msgspec.Struct, gc=False):
+    index: int | str | None = None
+    id: str | int | None = None
+    function: _Function | None = None
+    extra_content: Any = None
+
+
+class _Delta(msgspec.Struct, gc=False):
+    content: str | list[Json] | None = None
+    tool_calls: list[_Call] | None = None
+    function_call: _Function | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    reasoning_details: list[Json] | None = None
+    refusal: str | None = None
+
+
+class _Choice(msgspec.Struct, gc=False):
+    index: int | None = 0
+    delta: _Delta | None = None
+    message: _Delta | None = None
+    finish_reason: str | None = None
+    error: Any = None
+
+
+class _Chunk(msgspec.Struct, gc=False):
+    choices: list[_Choice] | None = None
+    usage: Json | None = None
+    error: Any = None
+    message: Any = None
+    service_tier: str | None = None
+
+
+_chunks = msgspec.json.Decoder(_Chunk)
+
+
+class _ChatReader(Reader):
+    def __init__(self, draft: Draft) -> None:
+        super().__init__(draft)
+        self._by_index: dict[int | str | None, Part] = {}
+        self._by_id: dict[str, Part] = {}
+        self._last: Part | None = None
+        self._usage: Json = {}
+        self._details: list[Json] = []
+        self._refusal: list[str] = []
+
+    def event(self, data: bytes) -> None:
+        if data.startswith(b"[DONE]"):
+            return self._end()
+        chunk = decode(_chunks, data)
+        if chunk.error or (chunk.message and chunk.choices is None):
+            raise stream_error(chunk.error or msgspec.json.decode(data))
+        for choice in chunk.choices or ():
+            if choice.index:
+                continue
+            if choice.error:
+                raise stream_error(choice.error)
+            delta = choice.delta or (None if self.draft.parts else choice.message)
+            if delta is not None:
+                self._delta(delta)
+            if choice.finish_reason:
+                self._stop(choice.finish_reason)
+        if chunk.usage:
+            self._usage |= {key: value for key, value in chunk.usage.items() if value is not None}
+            self.draft.tier = chunk.service_tier
+            if self.draft.stop is not None:
+                self._settle()
+        return None
+
+    def whole(self, body: bytes) -> None:
+        self.event(body)
+        if self.draft.parts:
+            self._end()
+
+    def _delta(self, delta: _Delta) -> None:
+        draft = self.draft
+        if thought := delta.reasoning_content or delta.reasoning:
+            part = draft.thinking(thought)
+            if part.replay is None:
+                field = "reasoning_content" if delta.reasoning_content else "reasoning"
+                part.replay = {"field": field}
+        if delta.reasoning_details:
+            self._reasoning_details(delta.reasoning_details)
+        if content := delta.content:
+            if isinstance(content, str):
+                draft.text(content)
+            else:
+                self._content_parts(content)
+        if delta.tool_calls:
+            for call in delta.tool_calls:
+                self._fragment(call)
+        elif delta.function_call:
+            self._fragment(_Call(function=delta.function_call))
+        if delta.refusal:
+            self._refusal.append(delta.refusal)
+
+    def _content_parts(self, parts: list[Json]) -> None:
+        for part in parts:
+            if part.get("text"):
+                self.draft.text(part["text"])
+            for thought in part.get("thinking") or ():
+                self.draft.thinking(thought["text"] if isinstance(thought, dict) else thought)
+
+    def _fragment(self, call: _Call) -> None:
+        function = call.function or _Function()
+        id, name, arguments = str(call.id or ""), function.name or "", function.arguments
+        if not isinstance(arguments, str):
+            arguments = "" if arguments is None else msgspec.json.encode(arguments).decode()
+        part = self._by_index.get(call.index)
+        if id or name or part is None:
+            part = self._part_for(call.index, id, name, arguments)
+            self._by_index[call.index] = self._by_id[id] = self._last = part
+            part.id = part.id or id
+            if name != part.name:
+                part.name = name if name.startswith(part.name) else part.name + name
+        if call.extra_content:
+            part.replay = {"extra_content": call.extra_content}
+        if arguments:
+            self.draft.add(part, arguments)
+
+    def _part_for(self, index: int | str | None, id: str, name: str, arguments: str) -> Part:
+        """Indexes may be missing or all zero, and ids missing, repeated or new in each fragment."""
+        part = self._by_index.get(index)
+        if id and index in (None, 0) and id in self._by_id and (part is None or part.id != id):
+            part = self._by_id[id]
+        if part is None and not name and not id and index is None:
+            part = self._last
+        if part is not None and name and part.name:
+            if id and part.id and id != part.id:
+                part = None
+            elif arguments.lstrip().startswith("{") or name != part.name:
+                self.draft.close(part)
+                part = None if part.call is not None else part
+        if part is not None:
+            return part
+        if self._last is not None:
+            self.draft.close(self._last)
+        return self.draft.open("call", id)
+
+    def _reasoning_details(self, pieces: list[Json]) -> None:
+        """One entry comes in pieces, and has to go back whole."""
+        if not self._details:
+            self.draft.thinking("").replay = {"reasoning_details": self._details}
+        for piece in pieces:
+            self.draft.size += 1
+            last = self._details[-1] if self._details else {}
+            same = all(piece.get(k, last.get(k)) == last.get(k) for k in ("index", "type", "id"))
+            if not (last and same) or "data" in piece:
+                self._details.append(piece)
+                continue
+            for key, value in piece.items():
+                joined = key in ("text", "summary", "signature") and last.get(key)
+                last[key] = last[key] + (value or "") if joined else value or last.get(key, value)
+
+    def _stop(self, reason: str) -> None:
+        if self._refusal:
+            said = one_line("".join(self._refusal))
+            self.draft.stop = Refused(f"the model would not answer: {said}")
+        elif self.draft.stop in (None, "end"):
+            self.draft.stop = stop_for(reason, _STOPS)
+
+    def _end(self) -> None:
+        self.done = True
+        self._stop("stop")
+        self._settle()
+
+    def _settle(self) -> None:
+        usage = self._usage
+        input, output = usage.get("prompt_tokens", 0), usage.get("completion_tokens", 0)
+        if not input or "completion_tokens" not in usage:
+            return
+        cached = usage.get("prompt_tokens_details") or {}
+        self.draft.usage = Usage(
+            input=int(input),
+            # Some count reasoning beside the output. The total has it either way.
+            output=int(max(output, usage.get("total_tokens", 0) - input)),
+            cache_read=int(cached.get("cached_tokens") or usage.get("prompt_cache_hit_tokens", 0)),
+            cache_write=int(cached.get("cache_write_tokens") or 0),
+            reasoning=int(
+                (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0
+            ),
+        )
+        if isinstance(cost := usage.get("cost"), int | float):
+            upstream = (usage.get("cost_details") or {}).get("upstream_inference_cost") or 0
+            self.draft.charged = cost + (upstream if usage.get("is_byok", cost < upstream) else 0)

@@ -1,0 +1,90 @@
+"""Where requests go, and what they carry to be let in."""
+
+import ipaddress
+import re
+import ssl
+from functools import cached_property
+from urllib.parse import urlsplit
+
+from ..core.failures import SetupError
+from .settings import Settings
+
+
+class Endpoint:
+    def __init__(self, base: str, headers: dict[str, str], key: str, settings: Settings) -> None:
+        self.base, self._key, self._settings = base, key, settings
+        self._headers = {"Content-Type": "application/json", "User-Agent": "norma"}
+        self._headers |= headers | dict(settings.headers)
+        try:
+            self._parts = urlsplit(base)
+            usable = self._parts.scheme in ("http", "https") and self._parts.port != 0
+        except ValueError:
+            usable = False
+        if not (usable and self._parts.hostname):
+            raise SetupError(
+                f"{self.redact(base)!r} is not a base URL: write it like http://127.0.0.1:8080/v1"
+            )
+        for name, value in self._headers.items():
+            if not (isinstance(value, str) and f"{name}{value}".isprintable()):
+                raise SetupError(f"the header {name!r} must be one line of text")
+
+    def url(self, path: str) -> str:
+        """A base that already ends in the path's first parts, such as /v1, does not repeat them."""
+        base = self._parts.path.rstrip("/")
+        shared = next(n for n in range(len(path), -1, -1) if _overlap(base, path, n))
+        joined = self._parts._replace(path=base + path[shared:], query="").geturl()
+        query = self._parts.query
+        return f"{joined}{'&' if '?' in joined else '?'}{query}" if query else joined
+
+    async def headers(self, url: str, body: bytes) -> dict[str, str]:
+        """For one request. An endpoint that signs its requests overrides this."""
+        return self._headers
+
+    def redact(self, text: str) -> str:
+        """Servers quote the key that they refuse, and errors go into the journal."""
+        text = re.sub(r"(?<=://)[^/@\s]+@", "", text)
+        return text.replace(self._key, "[key]") if len(self._key) > 7 else text
+
+    @property
+    def shown(self) -> str:
+        return self.redact(self.base.partition("?")[0])
+
+    @property
+    def is_loopback(self) -> bool:
+        host = self._parts.hostname or ""
+        try:
+            return ipaddress.ip_address(host).is_loopback
+        except ValueError:
+            return host == "localhost"
+
+    @cached_property
+    def proxy(self) -> str | None:
+        proxy = self._settings.proxy
+        if proxy is None and not self.is_loopback:
+            from urllib.request import getproxies, proxy_bypass
+
+            if not proxy_bypass(self._parts.netloc):
+                found = getproxies()
+                proxy = found.get(self._parts.scheme) or found.get("all")
+        if proxy and "://" not in proxy:
+            return f"http://{proxy}"
+        if proxy and not proxy.startswith(("http://", "https://")):
+            raise SetupError(
+                f"the proxy {self.redact(proxy)} is not HTTP or HTTPS: name one that is"
+            )
+        return proxy or None
+
+    @cached_property
+    def tls(self) -> ssl.SSLContext | bool:
+        if (path := self._settings.ca_file) is None:
+            return True
+        context = ssl.create_default_context()
+        try:
+            context.load_verify_locations(path)
+        except OSError as error:
+            raise SetupError(f"cannot use ca_file={str(path)!r}: {error.strerror}") from None
+        return context
+
+
+def _overlap(base: str, path: str, size: int) -> bool:
+    return path[size : size + 1] in ("/", "") and base.endswith(path[:size]) if size else True

@@ -1,0 +1,58 @@
+"""What is asked of a model and what comes back, in no provider's format."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from ..core.messages import Block, Json, Message, ToolResult
+
+
+class Setup(NamedTuple):
+    """The part of a request that stays the same from turn to turn."""
+
+    system: str
+    tools: tuple[Json, ...]
+    """Each has a `name`, a `description` and a `schema`."""
+    digest: str
+
+    @classmethod
+    def of(cls, system: str, tools: Sequence[Json] = ()) -> "Setup":
+        digest = hashlib.sha256(msgspec.json.encode([system, tools])).hexdigest()[:16]
+        return cls(system, tuple(tools), digest)
+
+
+@dataclass(slots=True)
+class Request:
+    setup: Setup
+    messages: Sequence[Message]
+    output: Json | None = None
+    """A schema for the provider to hold the answer to."""
+    may_call: bool = True
+    """False keeps the tools declared, and so the cache warm, but forbids their use."""
+
+    @property
+    def system(self) -> str:
+        return self.setup.system
+
+    @property
+    def tools(self) -> list[str]:
+        return [tool["name"] for tool in self.setup.tools]
+
+    @property
+    def results(self) -> list[ToolResult]:
+        """The results of the latest reply's calls."""
+        for message in reversed(self.messages):
+            if message.role == "assistant" or message.results:
+                return message.results
+        return []
+
+
+Stop = Literal["end", "length", "paused"]
+
+
+class Reply(NamedTuple):
+    blocks: tuple[Block, ...]
+    stop: Stop

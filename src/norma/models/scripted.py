@@ -1,0 +1,102 @@
+"""A model that follows a script, for tests and demonstrations."""
+
+import asyncio
+import inspect
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
+
+import msgspec
+
+from ..core.failures import SetupError
+from ..core.messages import Text, Thinking, ToolCall, Usage
+from .draft import Draft
+from .model import Model
+from .request import Request, Stop
+from .settings import Options
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a scripted reply ends, where that is not the usual way."""
+
+    stop: Stop = "end"
+    usage: Usage | bool = True
+    """True is a token for each four characters; False is a provider that reports none."""
+
+
+Piece = str | Text | Thinking | ToolCall | Ending | BaseException | asyncio.Event
+Step = Piece | Sequence[Piece] | Callable[[Request], Any]
+
+
+def say(text: Any) -> Text:
+    """Text. Anything that is not a string is said as JSON."""
+    return Text(text if isinstance(text, str) else msgspec.json.encode(text).decode())
+
+
+def think(text: str) -> Thinking:
+    return Thinking(text)
+
+
+def call(tool: str, /, **input: Any) -> ToolCall:
+    return ToolCall("", tool, input)
+
+
+class Scripted(Model):
+    """Each ask takes the next step: one piece of a reply, a list of them, or a function of the
+    request that returns those. An `asyncio.Event` is waited for, and an exception is raised.
+    """
+
+    def __init__(self, *steps: Step, **options: Unpack[Options]) -> None:
+        super().__init__("llamacpp:scripted", **options)
+        self.name = "scripted"
+        self.steps = deque(steps)
+        self.requests: list[Request] = []
+
+    @property
+    def last_request(self) -> Request:
+        return self.requests[-1]
+
+    async def send(
+        self, request: Request, items: list[msgspec.Raw], max_tokens: int, draft: Draft
+    ) -> None:
+        request = replace(request, messages=list(request.messages))
+        self.requests.append(request)
+        if not self.steps:
+            raise SetupError(f"the script has no step for ask {len(self.requests)}: add one")
+        step: Any = self.steps.popleft()
+        if callable(step):
+            step = await made if inspect.isawaitable(made := step(request)) else made
+        ending = Ending()
+        for piece in step if isinstance(step, list | tuple) else [step]:
+            if isinstance(piece, BaseException):
+                raise piece
+            draft.sent = True
+            if isinstance(piece, Ending):
+                ending = piece
+            else:
+                await _play(piece, draft)
+        draft.stop = ending.stop
+        if isinstance(ending.usage, Usage):
+            draft.usage = ending.usage
+        elif ending.usage:
+            sent = len(msgspec.json.encode(self.body(request, items, max_tokens)))
+            draft.usage = Usage(input=sent // 4, output=min(max_tokens, draft.size // 4 + 1))
+
+
+async def _play(piece: object, draft: Draft) -> None:
+    match piece:
+        case str(text) | Text(text):
+            draft.text(text)
+        case Thinking(text, replay):
+            draft.thinking(text).replay = replay
+        case ToolCall(id, name, input):
+            part = draft.open("call", id, name)
+            draft.add(part, msgspec.json.encode(input).decode())
+            draft.close(part)
+        case asyncio.Event():
+            await piece.wait()
+        case _:
+            raise SetupError(f"{piece!r} is not part of a reply: use say(), think() or call()")
+    await asyncio.sleep(0)

@@ -1,0 +1,238 @@
+"""Sending a request and feeding its reply to a codec. All waiting on a provider is here."""
+
+import asyncio
+import codecs
+import errno
+import io
+import math
+from typing import Any
+
+import aiohttp
+import msgspec
+from aiohttp.abc import AbstractStreamWriter
+
+from ..core.failures import Category, ModelError
+from ..core.messages import Json
+from .codecs.base import Codec, Reader, malformed
+from .connections import session
+from .draft import Draft
+from .endpoint import Endpoint
+from .errors import http_error
+from .settings import Guards
+from .sse import MAX_EVENT_BYTES, is_json
+
+MAX_REPLY_BYTES = 256 * 1024 * 1024
+_ERROR_BYTES = 64 * 1024
+_LINGER = 0.25
+"""Seconds to wait, after a terminator, for the end that lets the connection be used again."""
+_TRAILER = 10
+"""Seconds to wait, after a finish reason, for the usage."""
+_MAYBE_BILLED = (408, 504, 524)
+"""A gateway gave up waiting, and the provider behind it may have gone on."""
+
+
+class _Body(aiohttp.Payload):
+    """Tells a request that never left, and so is free, from one that did."""
+
+    _autoclose = True
+
+    def __init__(self, data: bytes, draft: Draft) -> None:
+        super().__init__(data, content_type="application/json")
+        self._size, self._draft = len(data), draft
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return str(self._value, encoding, errors)
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        self._draft.sent = True
+        await writer.write(self._value)
+
+
+class _Watchdog:
+    """One timer for a whole reply. Setting one for each chunk would cost more than reading it."""
+
+    def __init__(self, timeout: asyncio.Timeout, guards: Guards) -> None:
+        self._timeout, self._loop = timeout, asyncio.get_running_loop()
+        self.allowed = guards.first_token or math.inf
+        self.since = self._loop.time()
+        self._step = min(self.allowed, guards.stall or math.inf, _TRAILER)
+        self._timer = self._loop.call_later(self._step, self._look)
+
+    def _look(self) -> None:
+        left = self.since + self.allowed - self._loop.time()
+        if left <= 0:
+            self._timeout.reschedule(0)
+        else:
+            self._timer = self._loop.call_later(min(left, self._step), self._look)
+
+    def cancel(self) -> None:
+        self._timer.cancel()
+
+
+async def stream(
+    endpoint: Endpoint, url: str, body: bytes, codec: Codec, guards: Guards, draft: Draft
+) -> None:
+    """Returns when the stream ends. Whether the reply is whole is for the draft to say."""
+    headers = await endpoint.headers(url, body)
+    http = await session()
+    try:
+        async with asyncio.timeout(None) as timeout:
+            watchdog = _Watchdog(timeout, guards)
+            try:
+                async with http.post(
+                    url, data=_Body(body, draft), headers=headers, **_options(endpoint)
+                ) as response:
+                    if response.status >= 300:
+                        draft.sent = response.status in _MAYBE_BILLED
+                        raise await _refusal(response)
+                    await _read(response.content, codec, draft, watchdog, guards, timeout)
+            finally:
+                watchdog.cancel()
+    except (aiohttp.ClientError, OSError) as error:
+        if draft.stop is not None:
+            return  # All that can be missing is the usage.
+        if timeout.expired():
+            waited = f"no output came for {watchdog.allowed:g} s"
+            raise ModelError(waited, "stall" if draft.size else "timeout") from None
+        raise _network_error(error) from error
+
+
+async def _read(
+    content: aiohttp.StreamReader,
+    codec: Codec,
+    draft: Draft,
+    watchdog: _Watchdog,
+    guards: Guards,
+    timeout: asyncio.Timeout,
+) -> None:
+    reader, frames = codec.reader(draft), codec.frames()
+    chunk = await _opening(content)
+    if _sniff(chunk) in (b"{", b"[", b"<"):
+        body = chunk + await _at_most(content, MAX_EVENT_BYTES + 1)
+        return _read_whole(reader, body.removeprefix(codecs.BOM_UTF8), codec)
+    now, stall = asyncio.get_running_loop().time, guards.stall or math.inf
+    size = total = 0
+    while chunk:
+        _feed(reader, frames.feed(chunk))
+        if reader.done:
+            if not content.is_eof():
+                timeout.reschedule(now() + _LINGER)
+                await _at_most(content, _ERROR_BYTES)
+            return None
+        if draft.size != size:
+            size, watchdog.since, watchdog.allowed = draft.size, now(), stall
+        if draft.stop is not None:
+            watchdog.allowed = min(stall, _TRAILER)
+        if (total := total + len(chunk)) > MAX_REPLY_BYTES:
+            raise ModelError(f"the reply is over {MAX_REPLY_BYTES >> 20} MB", "too_large")
+        chunk = await content.readany()
+    return _feed(reader, frames.close())
+
+
+def _feed(reader: Reader, events: list[bytes]) -> None:
+    try:
+        for data in events:
+            reader.event(data)
+            if reader.done:
+                return
+    except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
+        raise malformed(data, error) from error
+
+
+def _read_whole(reader: Reader, body: bytes, codec: Codec) -> None:
+    if len(body) > MAX_EVENT_BYTES:
+        raise ModelError(f"the reply is over {MAX_EVENT_BYTES >> 20} MB", "too_large")
+    if _sniff(body) == b"<":
+        raise ModelError("a web page came instead of a reply", "not_found")
+    if not is_json(body) and is_json(body.strip().partition(b"\n")[0]):
+        frames = codec.frames()  # One JSON value a line.
+        return _feed(reader, frames.feed(body) + frames.close())
+    try:
+        return reader.whole(body)
+    except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
+        raise malformed(body, error) from error
+
+
+async def _opening(content: aiohttp.StreamReader) -> bytes:
+    """Enough of a body to tell a stream from a document, whatever its headers claim."""
+    start = await content.readany()
+    while (len(start) < 3 or not _sniff(start)) and (more := await content.readany()):
+        start = start[:_ERROR_BYTES] + more
+    return start
+
+
+def _sniff(start: bytes) -> bytes:
+    return start.lstrip(codecs.BOM_UTF8 + b" \t\r\n")[:1]
+
+
+async def _at_most(content: aiohttp.StreamReader, limit: int) -> bytes:
+    try:
+        return await content.readexactly(limit)
+    except asyncio.IncompleteReadError as short:
+        return short.partial
+
+
+async def _refusal(response: aiohttp.ClientResponse) -> ModelError:
+    try:
+        async with asyncio.timeout(5):
+            body = await _at_most(response.content, _ERROR_BYTES)
+    except (aiohttp.ClientError, OSError):
+        body = b""
+    return http_error(response.status, body, response.headers)
+
+
+async def fetch(endpoint: Endpoint, url: str, body: Json | None, seconds: float) -> Any:
+    """A small JSON exchange that costs nothing, such as counting tokens. GET if there is no body."""
+    data = b"" if body is None else msgspec.json.encode(body)
+    headers = await endpoint.headers(url, data)
+    http = await session()
+    payload = aiohttp.BytesIOPayload(io.BytesIO(data)) if data else None
+    try:
+        async with (
+            asyncio.timeout(seconds),
+            http.request(
+                "POST" if data else "GET", url, data=payload, headers=headers, **_options(endpoint)
+            ) as response,
+        ):
+            if response.status >= 300:
+                raise await _refusal(response)
+            answer = await _at_most(response.content, MAX_EVENT_BYTES)
+    except (aiohttp.ClientError, OSError) as error:
+        raise _network_error(error) from error
+    try:
+        return msgspec.json.decode(answer)
+    except (ValueError, RecursionError) as error:
+        raise malformed(answer, error) from None
+
+
+def _options(endpoint: Endpoint) -> dict[str, Any]:
+    """A redirect is not followed, because it would take the key elsewhere."""
+    return {"proxy": endpoint.proxy, "ssl": endpoint.tls, "allow_redirects": False}
+
+
+def _network_error(error: Exception) -> ModelError:
+    category: Category
+    code = getattr(error, "errno", None)
+    if isinstance(error, aiohttp.ClientSSLError):
+        cause = getattr(error.__cause__, "verify_message", None) or error.__cause__
+        category, said = "tls", f"TLS failed ({cause})"
+    elif isinstance(error, aiohttp.ClientConnectorDNSError):
+        category, said = "dns", f"there is no host {error.host}"
+    elif isinstance(error, aiohttp.ClientHttpProxyError):
+        category, said = "refused", f"the proxy answered HTTP {error.status}"
+    elif isinstance(error, TimeoutError):
+        category, said = "timeout", "the connection timed out"
+    elif code in (errno.EHOSTUNREACH, errno.ENETUNREACH):
+        category, said = "unreachable", "the address is unreachable"
+    elif isinstance(error, aiohttp.ClientConnectorError) and code != errno.ECONNRESET:
+        to = " to the proxy" if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
+        category, said = "refused", f"the connection{to} was refused"
+    elif isinstance(error, aiohttp.ClientPayloadError):
+        category, said = "cut", "the reply broke off before its end"
+    elif isinstance(error, aiohttp.ServerDisconnectedError):
+        category, said = "closed", "the connection closed before a reply"
+    elif isinstance(error, aiohttp.ClientResponseError):
+        category, said = "malformed", "what answered does not speak HTTP"
+    else:
+        category, said = "reset", "the connection was reset"
+    return ModelError(said, category)
