@@ -10,6 +10,7 @@ import argparse
 import asyncio
 import os
 import re
+import shlex
 import statistics
 import subprocess
 import tempfile
@@ -47,6 +48,15 @@ def memory(field):
     return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
+def time_bare(line, root):
+    with tempfile.TemporaryFile() as output:  # Given /dev/null, a program may skip work.
+        start = time.perf_counter()
+        subprocess.run(
+            shlex.split(line), cwd=root, stdin=subprocess.DEVNULL, stdout=output, check=True
+        )
+        return time.perf_counter() - start
+
+
 async def measure(label, root, name, input, expect, bare=None, *, rounds=7, sandbox=False):
     async def unrecorded(change):
         pass
@@ -73,21 +83,15 @@ async def measure(label, root, name, input, expect, bare=None, *, rounds=7, sand
             await watcher
         assert expect in text, text[:500]
         if bare:
-            start = time.perf_counter()
-            # Not to /dev/null, which lets a program skip work.
-            subprocess.run(
-                f"{bare} | cat >/dev/null", shell=True, cwd=root, stdin=subprocess.DEVNULL
-            )
-            theirs.append(time.perf_counter() - start)
+            theirs.append(time_bare(bare, root))
     extra, took = memory("VmHWM") - before, statistics.median(ours)
     await kit.close()
-    versus = (
-        bare
-        and f"{statistics.median(theirs) * 1e3:.0f} ms, {took / statistics.median(theirs):.2f}x"
-    )
-    print(
-        f"{label:34}{took * 1e3:9.1f} ms{versus or '':>18}{extra:7.1f} MB{max(stalls) * 1e3:6.0f} ms"
-    )
+    versus = ""
+    if bare:
+        versus = (
+            f"{statistics.median(theirs) * 1e3:.0f} ms, {took / statistics.median(theirs):.2f}x"
+        )
+    print(f"{label:34}{took * 1e3:9.1f} ms{versus:>18}{extra:7.1f} MB{max(stalls) * 1e3:6.0f} ms")
 
 
 async def main(top, log_mb):
@@ -113,6 +117,13 @@ async def main(top, log_mb):
         ),
         ("Glob, 1 file in 1,000", "Glob", {"pattern": "**/*.md"}, "md", "rg --files -g '*.md'"),
         ("Glob, 1 file in 4", "Glob", {"pattern": "**/*.py"}, "py", "rg --files -g '*.py'"),
+        (
+            "  the same, rg sorting too",
+            "Glob",
+            {"pattern": "**/*.py"},
+            "py",
+            "rg --files -g '*.py' --sortr modified",
+        ),
     ]:
         await measure(label, tree, name, input, expect, bare)
     log, last = {"file_path": "big.log"}, log_mb * (10**6 // len(LINE))

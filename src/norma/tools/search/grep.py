@@ -127,7 +127,7 @@ class _Search:
 
     def files(self) -> list[str]:
         try:
-            names = self._tree.keep(self._ripgrep("--files-with-matches"))
+            names = list(self._tree.keep(self._ripgrep("--files-with-matches")))
         except Unsupported:
             names = [name for name, _ in self._scan(first_only=True)]
         return list(map(self._tree.show, sorted(names)))

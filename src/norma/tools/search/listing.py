@@ -71,10 +71,10 @@ async def glob(
             raise ToolError(f"{tree.start} is a file, and Glob searches a folder")
         tree.only(rest)
         try:
-            names = tree.keep(tree.ripgrep("--files"))
+            found = list(map(age, tree.keep(tree.ripgrep("--files"))))
         except Unsupported:
-            names = list(tree.walk())
-        newest = [tree.show(name) for _, name in heapq.nsmallest(_MAX_FILES, map(age, names))]
-        return page(newest, None, len(names)) if names else "No files match."
+            found = list(map(age, tree.walk()))
+        newest = [tree.show(name) for _, name in heapq.nsmallest(_MAX_FILES, found)]
+        return page(newest, None, len(found)) if found else "No files match."
 
     return await tree.search(work)

@@ -114,13 +114,16 @@ class Tree:
         if self._abandoned:
             raise Abandoned
 
-    def keep(self, listing: Iterator[bytes]) -> list[str]:
-        """The wanted files among those that ripgrep lists."""
-        names = os.fsdecode(b"".join(listing)).split("\0")[:-1]
-        for check in self._filters:
-            names = list(filter(check, names))
-        self.vet(names)
-        return names
+    def keep(self, listing: Iterator[bytes]) -> Iterator[str]:
+        """The wanted files among those that ripgrep lists, while it goes on listing."""
+        rest = b""
+        for data in listing:
+            whole, _, rest = (rest + data).rpartition(b"\0")
+            names = os.fsdecode(whole).split("\0") if whole else []
+            for check in self._filters:
+                names = list(filter(check, names))
+            self.vet(names)
+            yield from names
 
     def vet(self, names: Iterable[str]) -> None:
         """Distrust ripgrep if it read a first rule behind a BOM, as older versions misread that."""
@@ -183,7 +186,7 @@ class Tree:
             assert child.stdout and child.stderr
             try:
                 self.check()
-                while data := child.stdout.read(1 << 18):
+                while data := child.stdout.read(1 << 14):
                     yield data
                 complaint = child.stderr.read()
                 self.check()
