@@ -104,6 +104,12 @@ async def test_a_nested_gitignore_may_start_with_a_bom(use, engine, mode):
     assert "src/main.py" in found and "src/gen" not in found
 
 
+async def test_no_rule_brings_back_the_git_folder(use, engine):
+    use.make({".gitignore": "*\n!*/\n!config\n!*.js\n!*.go\n"})
+    assert await use("Grep", pattern="needle", glob="!src") == "vendor/v.go"
+    assert await use("Grep", pattern="needle", path="node_modules") == "node_modules/x/i.js"
+
+
 async def test_glob_puts_the_newest_first(use, engine, root):
     for older, newer in ("src/main.py", "src/build/b.py"), ("src/build/b.py", "src/main.py"):
         os.utime(root / older, (1, 1))

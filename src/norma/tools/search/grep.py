@@ -195,6 +195,7 @@ class _Search:
             arguments += [f"--before-context={query.before}", f"--after-context={query.after}"]
 
         def split(data: bytes) -> Iterator[tuple[str, bytes]]:
+            names = []
             for whole in data.split(b"\n\n"):
                 path, _, block = whole.partition(b"\0")
                 if block and wants(name := os.fsdecode(path)):
@@ -203,8 +204,9 @@ class _Search:
                         and b"WARNING: stopped searching binary" in block[-200:]
                     ):
                         block = block.rpartition(b"\n")[0]
-                    self._tree.vet([name])
+                    names.append(name)
                     yield name, block
+            self._tree.vet(names)
 
         for data in self._ripgrep(*arguments):
             done, _, rest = (rest + data).replace(b"\r\n", b"\n").rpartition(b"\n\n")

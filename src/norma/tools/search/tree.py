@@ -144,7 +144,9 @@ class Tree:
             self.check()
             folder, ignored = pending.pop()
             try:
-                entries = list(os.scandir(self.absolute + folder))
+                entries = [
+                    e for e in os.scandir(self.absolute + folder) if e.name not in self._skip
+                ]
             except OSError:
                 continue
             if any(entry.name == ".gitignore" for entry in entries):
@@ -166,6 +168,7 @@ class Tree:
         if sys.platform == "win32" or not program or self._is_the_projects(program):
             raise Unsupported
         argv = [program, *_RIPGREP.split(), *arguments]
+        argv += [f"--glob=!{name}" for name in self._skip]
         for glob in self._names:
             argv += ["--type-add", f"wanted:{glob}", "--type", "wanted"]
         target = self.prefix if self.is_folder else self.prefix + self.start.name
@@ -186,7 +189,7 @@ class Tree:
             assert child.stdout and child.stderr
             try:
                 self.check()
-                while data := child.stdout.read(1 << 14):
+                while data := child.stdout.read(1 << 15):
                     yield data
                 complaint = child.stderr.read()
                 self.check()
@@ -205,7 +208,7 @@ class Tree:
 
     def _rules_above(self) -> list[str]:
         """All rules down to the start. ripgrep's own reading of those varies with its version."""
-        rules = [f"**/{name}" for name in self._skip] + self._rules("", ".git/info/exclude")
+        rules = self._rules("", ".git/info/exclude")
         parts = self.prefix.split("/")
         for depth in range(len(parts)):
             rules += self._rules("".join(f"{part}/" for part in parts[:depth]))
