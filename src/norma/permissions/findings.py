@@ -1,7 +1,9 @@
 """Holding each thing that a call touches against the rules."""
 
+# Every call is judged, and pathlib is several times slower on these strings.
+# ruff: noqa: PTH111, PTH112
+
 import os
-import shlex
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -22,12 +24,12 @@ class Rules(NamedTuple):
     ask: tuple[Rule, ...]
 
 
-def _quote(text: str) -> str:
+def quote(text: str) -> str:
     return f"`{printable(one_line(text, 120))}`"
 
 
 class Findings:
-    """What the rules say of one call, before the mode has its say."""
+    """What the rules say of a call's tool, files and address, before the mode has its say."""
 
     def __init__(
         self, action: Action, rules: Rules, project: Project, mode: str, boxed: Callable[[], bool]
@@ -54,8 +56,6 @@ class Findings:
             self._file("write", path)
         if touches.url is not None:
             self._url(touches.url)
-        if touches.command is not None:
-            self._shell(touches.command)
 
     @property
     def grounds(self) -> str:
@@ -66,8 +66,8 @@ class Findings:
         """The narrowest allow rules that would leave nothing lacking."""
         if None not in self._wanted:
             return tuple(filter(None, self._wanted))
-        line = self._touches.command
-        return () if line is None else (f"Bash(exactly:{line.strip()})",)
+        line = (self._touches.command or "").strip()
+        return (f"Bash(exactly:{line})",) if line else ()
 
     def _of(self, rules: Iterable[Rule], kind: Kind) -> list[Rule]:
         tool = self._action.tool
@@ -136,21 +136,21 @@ class Findings:
 
     def _file(self, kind: Kind, path: str) -> None:
         if not self._usable(path):
-            self.refusal = f"{_quote(ascii(path[:200]))} cannot be the name of a file"
+            self.refusal = f"{quote(ascii(path[:200]))} cannot be the name of a file"
             return
         # A tool may or may not expand `~`, so both readings must pass.
         for each in {path, os.path.expanduser(path)}:
             paths = self._project.locate(each)
-            self._restrict(kind, paths, deep=not self._action.read_only)
+            self._restrict(kind, paths, deep=kind == "write" or not self._action.read_only)
             self._permit(kind, paths[-1], self._vouched)
 
     def _restrict(self, kind: Kind, paths: Sequence[str], deep: bool) -> None:
-        """Apply deny rules, ask rules and protection to a path and, if `deep`, to what is in it."""
+        """Apply deny rules, ask rules and protection to a path and, if `deep`, to what it holds."""
         rules = self._restricting(kind)
         if kind == "write":
-            shown = _quote(self._project.show(paths[0]))
+            shown = quote(self._project.show(paths[0]))
             self.change = self.change or f"this writes to {shown}"
-            if any(map(self._project.protects, paths)):
+            if any(self._project.protects(path, deep) for path in paths):
                 self.refusal = self.refusal or (
                     f"{shown} is or holds a protected path: .norma, .git/hooks and .git/config "
                     "are read-only to the agent"
@@ -160,24 +160,24 @@ class Findings:
         for rule in rules:
             if self._matches(rule, paths, True):
                 verb = "reading" if kind == "read" else "changing"
-                self._caught(rule, f"{verb} {_quote(self._project.show(paths[-1]))}")
+                self._caught(rule, f"{verb} {quote(self._project.show(paths[-1]))}")
             elif deep and rule.path and os.path.isdir(paths[-1]):
                 self._look_into(paths[-1], rule, rule.path, kind)
 
     def _look_into(self, folder: str, rule: Rule, glob: str, kind: Kind) -> None:
-        if kind == rule.kind == "read" and rule in self._rules.deny and self._boxed():
-            if self._project.holds(folder):
-                return  # The sandbox hides those files from the command.
         project = self._project
+        is_hidden = kind == rule.kind == "read" and rule in self._rules.deny
+        if is_hidden and project.holds(folder) and self._boxed():
+            return  # The sandbox keeps those files from the command.
         try:
             found = next(project.find(project.pattern(glob, True), folder, MAX_FOLDERS), None)
         except TooMany:
-            self._suspect(rule, f"{_quote(project.show(folder))} is too large to search")
+            self._suspect(rule, f"{quote(project.show(folder))} is too large to search")
             return
         if found and kind == "write":
-            self._caught(rule, f"changing {_quote(project.show(found))}")
+            self._caught(rule, f"changing {quote(project.show(found))}")
         elif found:
-            self._suspect(rule, f"the folder holds {_quote(project.show(found))}")
+            self._suspect(rule, f"the folder holds {quote(project.show(found))}")
 
     def _permit(self, kind: Kind, path: str, vouched: bool) -> None:
         """Look for what allows this use of a real path."""
@@ -194,35 +194,21 @@ class Findings:
         if not self._granted(rule for rule in allowing if self._matches(rule, [path], False)):
             verb, name = ("reading", "Read") if kind == "read" else ("changing", "Edit")
             shown = project.show(path)
-            what = f"{verb} {_quote(shown)}{'' if inside else ' outside the project'}"
+            what = f"{verb} {quote(shown)}{'' if inside else ' outside the project'}"
             self._want(what, f"{name}({literal(shown)})")
 
     def _url(self, url: str) -> None:
         host = host_of(url)
         for rule in self._restricting("url"):
             if rule.covers(host or "", True):
-                self._caught(rule, f"fetching from {host or _quote(url)}")
+                self._caught(rule, f"fetching from {host or quote(url)}")
             elif host is None and rule.host:
-                self._suspect(rule, f"the host of {_quote(url)} is unclear")
+                self._suspect(rule, f"the host of {quote(url)} is unclear")
         allowing = self._of(self._rules.allow, "url")
         if self._vouched or self._granted(r for r in allowing if r.covers(host or "", False)):
             return
         domain = f"[{host}]" if host and ":" in host else host
-        self._want(f"fetching from {host or _quote(url)}", host and f"WebFetch(domain:{domain})")
-
-    def _shell(self, line: str) -> None:
-        from .words import Word
-
-        words = shlex.split(line) if line.replace(" ", "").replace("-", "").isalnum() else None
-        self.change = "this runs a command"
-        for rule in self._restricting("command"):
-            if words is None:
-                self._suspect(rule, "the line cannot be read")
-            elif rule.catches([Word(w) for w in words]) == "yes":
-                self._caught(rule, _quote(line))
-        allowing = self._of(self._rules.allow, "command")
-        if not self._vouched and not self._granted(r for r in allowing if r.allows(words or [])):
-            self._want(_quote(line), None)
+        self._want(f"fetching from {host or quote(url)}", host and f"WebFetch(domain:{domain})")
 
 
 def _encodes(path: str) -> bool:

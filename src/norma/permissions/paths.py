@@ -1,17 +1,22 @@
 """Where a path really leads, and which paths a rule's pattern covers."""
 
+# Every call is judged, and pathlib is several times slower on these strings.
+# ruff: noqa: PTH111, PTH114, PTH116, PTH117, PTH118
+
 import os
 import re
 import stat
 import time
 from collections.abc import Iterable, Iterator
-from itertools import product
+from itertools import islice, product
 from typing import NamedTuple
 
 PROTECTED = (".norma", ".git/hooks", ".git/config", ".git/config.worktree", ".git/commondir")
 """What decides the agent's rights, or which programs git runs. Relative to the root."""
 
 _GLOB = re.compile(r"\\.|/\*\*(?=/|$)|\*+|\?|\[[!^]?\]?[^\]/]*\]|.", re.S)
+_MAX_STARS = 4
+"""In one name of a shell pattern. Each multiplies the time that a failing match can take."""
 _SETTLED_NS = 2 * 10**9
 """A folder can change again within one tick of its clock, so a newer listing is not kept."""
 
@@ -83,6 +88,45 @@ def _split(glob: str) -> tuple[str, str]:
     return re.sub(r"\\(.)", r"\1", glob[:cut], flags=re.S) or "/", glob[cut:]
 
 
+class Globber:
+    """Matches the shell's file patterns. Raises `TooMany` once it has seen `limit` names."""
+
+    def __init__(self, limit: int) -> None:
+        self._left = limit
+
+    def expand(self, glob: str, folder: str) -> list[str]:
+        """Every path that bash could make of the pattern in `folder`, and perhaps a few more."""
+        if "[:" in glob or "[=" in glob or "[." in glob:
+            raise TooMany
+        found = [""]
+        for index, part in enumerate(glob.split("/")):
+            starts = [each + "/" for each in found] if index else found
+            if _split(f"/{part}")[1]:
+                found = [
+                    start + name for start in starts for name in self._names(folder, start, part)
+                ]
+            else:
+                found = [start + re.sub(r"\\(.)", r"\1", part, flags=re.S) for start in starts]
+        return [path for path in found if os.path.lexists(os.path.join(folder, path))]
+
+    def _names(self, folder: str, start: str, part: str) -> list[str]:
+        # Which letters a range holds depends on the locale, so it is taken to hold them all.
+        tokens = ["?" if t[0] == "[" and t[1:] and "-" in t else t for t in _GLOB.findall(part)]
+        if sum(token[0] == "*" for token in tokens) > _MAX_STARS:
+            raise TooMany
+        matches = re.compile(translate("".join(tokens)), re.S).fullmatch
+        try:
+            with os.scandir(os.path.join(folder, start)) as entries:
+                names = [entry.name for entry in islice(entries, self._left)]
+        except (OSError, ValueError):
+            names = []
+        self._left -= len(names) + 1
+        if self._left <= 0:
+            self._left = 0
+            raise TooMany
+        return sorted(n for n in names if (n[0] != "." or part[0] == ".") and matches(n))
+
+
 class Project:
     """A root and the further folders that the agent may work in."""
 
@@ -118,11 +162,12 @@ class Project:
     def holds(self, path: str) -> bool:
         return any(within(path, folder) for folder in self.folders)
 
-    def protects(self, path: str) -> bool:
-        """Whether a write to this path could change a protected one."""
+    def protects(self, path: str, deep: bool) -> bool:
+        """Whether a write to this path, and if `deep` to what it holds, changes a protected one."""
         path = path.lower()  # The usual disks of macOS and Windows ignore case.
         return any(
-            within(path, kept) or (within(kept, path) and os.path.lexists(self._cased(path)))
+            within(path, kept)
+            or (deep and within(kept, path) and os.path.lexists(self._cased(path)))
             for kept in self._protected
         )
 
@@ -144,7 +189,8 @@ class Project:
         return self._patterns[glob, wide]
 
     def _compile(self, whole: str, wide: bool) -> Pattern:
-        regexes, starts = [], {}
+        regexes = []
+        starts: dict[tuple[str, float], None] = {}
         for glob in alternatives(whole):
             glob = glob.rstrip("/") or "/"
             if glob[0] == "~":

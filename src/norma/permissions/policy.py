@@ -177,10 +177,15 @@ class Permissions:
         rules = self._rules
         if also_allow:
             rules = rules._replace(allow=rules.allow + parse_all(also_allow))
-        return Findings(action, rules, self._project(root), self._mode, lambda: self._boxed(action))
+        kind = Findings
+        if action.touches is not None and action.touches.command is not None:
+            from .commands import ShellFindings
+
+            kind = ShellFindings
+        return kind(action, rules, self._project(root), self._mode, lambda: self._boxed(action))
 
     def _boxed(self, action: Action) -> bool:
-        if action.touches is None or getattr(action.touches, "unsandboxed", False):
+        if action.touches is None or action.touches.unsandboxed:
             return False
         return action.tool in _CONFINED_TOOLS and self._working_sandbox() is not None
 
@@ -195,7 +200,7 @@ class Permissions:
             return Decision("deny", refusal)
         if found.question:
             return self._ask(found.question, ())
-        leaves = action.touches is not None and getattr(action.touches, "unsandboxed", False)
+        leaves = action.touches is not None and action.touches.unsandboxed
         if leaves and mode != "bypassPermissions" and self._working_sandbox():
             return self._ask("running outside the sandbox needs approval", ())
         if found.doubt:

@@ -4,7 +4,7 @@ import difflib
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Literal
@@ -59,6 +59,18 @@ class Rule:
         text, pattern = "\0".join(words), "\0".join(self.words)
         return fnmatchcase(text, pattern) or (self.more and fnmatchcase(text, pattern + "[\0:]*"))
 
+    @property
+    def exact(self) -> bool:
+        """Whether it spells out every word of a command."""
+        words = self.words or ("*",)
+        return not self.more and not any("*" in word.replace("[*]", "") for word in words)
+
+    def reaches(self, inner: Sequence[str]) -> bool:
+        """Whether a rule for a wrapper spells out the command in it: `sudo:*` does not."""
+        words = self.words or ()
+        tails = (words[at:] for at in range(1, len(words)) if "*" not in words[at])
+        return self.exact or any(replace(self, words=tail).allows(inner) for tail in tails)
+
     def catches(self, words: Sequence[Word]) -> Match:
         """Whether the command does what this rule names, in any spelling or order of options."""
         if self.words is None:
@@ -112,6 +124,12 @@ def _has_option(args: Sequence[Word], wanted: str) -> bool:
         return any(len(each) > 3 and wanted.startswith(each) for each in given)
     letters = "".join(each[1:] if each[1:2] != "-" else each[2:3] for each in given)
     return set(wanted[1:]) <= set(letters)
+
+
+def command_rule(words: Sequence[Word]) -> str | None:
+    """The rule for just this command, if its words are known."""
+    text = shlex.join(word.text for word in words)
+    return None if UNKNOWN in text or text.startswith("exactly:") else f"Bash({text})"
 
 
 def host_of(url: str) -> str | None:

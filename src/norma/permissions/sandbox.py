@@ -1,5 +1,8 @@
 """Running a command where the operating system holds it to the project."""
 
+# Paths stay the strings that `Project` gives and the sandbox's program takes.
+# ruff: noqa: PTH110, PTH111, PTH112, PTH113, PTH123
+
 import json
 import os
 import shutil
@@ -179,9 +182,10 @@ def _mounts(walls: Walls) -> list[str]:
     for path in sorted(read_only):
         if os.path.exists(path):
             arguments += ["--ro-bind", path, path]
-        elif path.endswith(("/.norma", "/hooks")) and os.access(os.path.dirname(path), os.W_OK):
-            if os.path.isdir(os.path.dirname(path)):
-                arguments += ["--tmpfs", path, "--remount-ro", path]
+        elif path.endswith(("/.norma", "/hooks")) and os.access(
+            f"{path.rpartition('/')[0]}/", os.W_OK
+        ):
+            arguments += ["--tmpfs", path, "--remount-ro", path]
     for path in sorted(hidden):
         if os.path.isdir(path):
             arguments += ["--perms", "0000", "--tmpfs", path, "--remount-ro", path]

@@ -1,0 +1,81 @@
+"""`norma permissions`."""
+
+import re
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from ..permissions import Action
+
+_READING = ("Read", "LS", "Glob", "Grep")
+_WRITING = ("Edit", "MultiEdit", "Write", "Delete", "Mkdir")
+_RUNNING = ("Bash", "Monitor", "shell_open")
+
+
+@click.group()
+def permissions() -> None:
+    """See what the rules allow."""
+
+
+@permissions.command()
+@click.argument("call")
+@click.option("--dir", "root", default=".", metavar="FOLDER", help="The project. [default: .]")
+@click.option("--profile", metavar="NAME", help="A profile from the config.")
+@click.option("--mode", metavar="MODE", help="Judge in this mode, not the configured one.")
+@click.option("--trust", is_flag=True, help="Trust the project's config this once.")
+def explain(call: str, root: str, profile: str | None, mode: str | None, trust: bool) -> None:
+    """Say what would happen to CALL, and which rule decides. Nothing is run.
+
+    CALL is, for example, 'Bash(cd app && git push)', 'Read(.env)' or
+    'WebFetch(https://example.com)'.
+    """
+    from ..config import load_config
+    from ..core.text import printable
+    from ..permissions import Permissions
+
+    action = _action(call)
+    config = load_config(root, profile=profile, trust=trust)
+    given = config.permissions
+    policy = Permissions(
+        mode or given.mode or "default",
+        allow=given.allow,
+        deny=given.deny,
+        ask=given.ask,
+        roots=given.roots,
+        sandbox=given.sandbox is not False,
+    )
+    problem = policy.sandbox_problem() if action.tool in _RUNNING else None
+    for notice in filter(None, (*config.ignored, problem)):
+        click.echo(printable(notice), err=True)
+    decision = policy.judge(action, config.root)
+    click.echo(printable(f"{decision.verdict}: {decision.why}"))
+    for rule in decision.rules if decision.verdict != "allow" else ():
+        click.echo(printable(f"  to always allow it: {rule}"))
+
+
+def _action(call: str) -> "Action":
+    from ..core.text import choices
+    from ..permissions import Action, Touches
+
+    found = re.fullmatch(r"\s*([\w-]+)\s*(?:\((.*\S.*)\))?\s*", call, re.S)
+    if not found:
+        raise click.UsageError(f"{call[:200]!r} is not a call: write one as 'Bash(git status)'")
+    name, subject = found[1], (found[2] or "").strip()
+    known = (*_READING, *_WRITING, *_RUNNING, "WebFetch")
+    if name not in known:
+        if subject or name.lower() in map(str.lower, known):
+            raise click.UsageError(f"what {name} touches is not known: {choices(name, known)}")
+        return Action(tool=name, read_only=False)
+    if not subject:
+        raise click.UsageError(f"say what {name} is given: '{name}(...)'")
+    if name in _READING:
+        return Action(tool=name, read_only=True, touches=Touches(reads=(subject,)))
+    if name in _WRITING:
+        touches = Touches(writes=(subject,))
+    elif name in _RUNNING:
+        touches = Touches(command=subject)
+    else:
+        address = subject.removeprefix("domain:")
+        touches = Touches(url=address if "://" in address else f"https://{address}")
+    return Action(tool=name, read_only=False, touches=touches)

@@ -1,0 +1,212 @@
+"""Holding each command in a line of shell against the rules."""
+
+# Every call is judged, and pathlib is several times slower on these strings.
+# ruff: noqa: PTH111, PTH118
+
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Literal
+
+from .actions import Action
+from .findings import Findings, Rules, quote
+from .floor import is_disk, ruin
+from .paths import Globber, Project, TooMany, literal, within
+from .programs import Effects, How, effects, mentioned
+from .rules import Kind, Rule, command_rule
+from .scanner import MAX_DEPTH, PIPE, TooDeep
+from .shell import MAX_LINE, MAX_WORDS, Command, Script
+from .words import UNKNOWN, Word
+
+MAX_NAMES = 10_000
+"""How many files a line's patterns are matched against, before they count as unknown."""
+_SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr", PIPE)
+_SOURCES = ("-", "/dev/null", "/dev/stdin", "/dev/zero", "/dev/urandom", PIPE)
+
+Needs = Literal["none", "outside", "all"]
+"""Which paths need an allowance of their own: `outside` is for those outside the project."""
+
+
+def _shown(words: Sequence[Word]) -> str:
+    return quote(" ".join(word.text for word in words[:60]).replace(UNKNOWN, "…"))
+
+
+class ShellFindings(Findings):
+    """Adds the call's line of shell: all of it must be allowed, and any of it can be denied."""
+
+    _spelled = False
+    """Whether an allow rule holds this very line, which settles any doubt about it."""
+
+    def __init__(
+        self, action: Action, rules: Rules, project: Project, mode: str, boxed: Callable[[], bool]
+    ) -> None:
+        super().__init__(action, rules, project, mode, boxed)
+        line = self._touches.command or ""
+        self._allowing = self._of(rules.allow, "command")
+        self._command_rules = self._restricting("command")
+        guards = self._restricting("read") + self._restricting("write")
+        self._path_rules = [rule for rule in guards if rule.path or rule.bare]
+        self._globber = Globber(MAX_NAMES)
+        self._settled: set[int] = set()
+        """The wrappers whose own rule, given or wanted, spells out all that they run."""
+        for rule in self._command_rules:
+            if rule.bare or rule.line == line.strip():
+                self._caught(rule, quote(line))
+        self._spelled = self._granted(r for r in self._allowing if r.line == line.strip())
+        self._vouched = self._vouched or self._spelled
+        self._vouched = self._vouched or self._granted(r for r in self._allowing if r.bare)
+        try:
+            self._script = Script(line)
+        except TooDeep:
+            self.refusal = (
+                f"the line is past {MAX_LINE:,} characters, {MAX_WORDS:,} words or {MAX_DEPTH} "
+                "levels of nesting: put it in a file, or run it in parts"
+            )
+        else:
+            self._judge(self._script, line)
+
+    def _judge(self, script: Script, line: str) -> None:
+        if script.multiplies:
+            self.refusal = "a function that starts copies of itself is never allowed"
+        for command in script.commands:
+            self._command(command)
+        needs: Needs = "none" if self._vouched else "all"
+        for writes, word, folders in script.redirections:
+            for folder in folders:
+                for path in self._expanded([word], folder):
+                    how: How = "writes" if writes else "lists"
+                    self._path(how, "./-" if path == "-" else path, folder, needs)
+        if why := script.notes.unclear:
+            for rule in self._command_rules + self._path_rules:
+                self._guess(rule, why)
+        if why or (self._action.approval and not script.commands):
+            self.change = self.change or f"{quote(line)} may change something"
+            if not self._vouched:
+                self._want(f"{quote(line)} ({why})" if why else quote(line), None)
+
+    def _guess(self, rule: Rule, because: str) -> None:
+        """A rule may apply to what cannot be known. Only auto mode leaves that to the sandbox."""
+        is_walled = self._mode == "auto" and rule.path and rule in self._rules.deny
+        if not (is_walled and self._boxed()):
+            self._suspect(rule, because)
+
+    def _suspect(self, rule: Rule, because: str) -> None:
+        if not self._spelled:
+            super()._suspect(rule, because)
+
+    def _command(self, command: Command) -> None:
+        words = command.words
+        for rule in self._command_rules:
+            if (match := rule.catches(words)) == "yes":
+                self._caught(rule, _shown(words))
+            elif match == "maybe":
+                self._guess(rule, f"part of {_shown(words)} cannot be known")
+        if command.neutral:
+            return
+        found = [(folder, self._effects(command, folder)) for folder in command.folders]
+        harmless = all(self._is_harmless(words, folder, each) for folder, each in found)
+        if not harmless:
+            self.change = self.change or f"{_shown(words)} is not known to be read-only"
+        needs = self._allow(command, harmless)
+        for folder, each in found:
+            if ruined := ruin(words, partial(self._located, folder=folder)):
+                self.refusal = f"{_shown(words)} would destroy {ruined}, which is never allowed"
+                return
+            for how, path in each.paths:
+                self._path(how, path, folder, needs)
+
+    def _effects(self, command: Command, folder: str) -> Effects:
+        words = self._expanded(command.words[: command.own], folder)
+        return effects(words) if command.own is None else Effects(paths=mentioned(words))
+
+    def _is_harmless(self, words: Sequence[Word], folder: str, found: Effects) -> bool:
+        if not found.harmless or self._action.approval:
+            return False
+        if self._script.notes.private and any(UNKNOWN in word.text for word in words):
+            return False
+        if found.repository is None:
+            return True
+        # Git takes any folder with a HEAD for a repository, and runs what its config names.
+        root = self._project.root
+        for path in self._located(found.repository, folder):
+            while within(path, root):
+                if os.path.lexists(f"{path}/HEAD"):
+                    return False
+                path = path.rpartition("/")[0] if path != root else "."
+        return True
+
+    def _allow(self, command: Command, harmless: bool) -> Needs:
+        """Look for what allows a command, and say which of its paths that leaves open."""
+        is_settled = any(id(outer) in self._settled for outer in command.within)
+        if self._vouched or command.guessed or is_settled:
+            return "none"
+        texts = [word.text for word in command.words]
+        rules = [rule for rule in self._allowing if rule.words and rule.allows(texts)]
+        for outer in command.within:
+            whole = [word.text for word in outer.words]
+            rules += [r for r in self._allowing if r.allows(whole) and r.reaches(texts)]
+        is_known = all(UNKNOWN not in word.text for word in command.words)
+        if not self._granted(rules):
+            if harmless:
+                self._grounds[f"{_shown(command.words[:2])} is read-only"] = None
+                return "outside"
+            self._want(_shown(command.words), command_rule(command.words))
+        elif not (is_known and any(rule.exact for rule in rules)):
+            return "outside"
+        self._settled.add(id(command))
+        return "none"
+
+    def _expanded(self, words: Sequence[Word], folder: str) -> list[str]:
+        texts = []
+        for word in words:
+            if word.glob is None:
+                texts.append(word.text)
+                continue
+            first, slash, rest = word.glob.partition("/")
+            glob = literal(os.path.expanduser(first)) + slash + rest if first == "~" else word.glob
+            # Before bash 5.2, `.*` matches the folder above.
+            unclear = UNKNOWN in folder or glob[0] == "~" or _may_climb(glob)
+            try:
+                matches = self._globber.expand(glob, os.path.join(self._project.root, folder))
+            except TooMany:
+                unclear, matches = True, []
+            texts += (matches or [word.text]) + [UNKNOWN] * unclear
+        return texts
+
+    def _located(self, path: str, folder: str) -> tuple[str, ...]:
+        """Its absolute spellings, or none if it cannot be known or can name no file."""
+        path = os.path.join(folder, os.path.expanduser(path) if path[:1] == "~" else path)
+        return self._project.locate(path) if UNKNOWN not in path and self._usable(path) else ()
+
+    def _path(self, how: How, path: str, folder: str, needs: Needs) -> None:
+        kind: Kind = "write" if how in ("writes", "makes") else "read"
+        if path in (_SINKS if kind == "write" else _SOURCES):
+            return
+        if how == "mentions" and not self._path_rules:
+            return
+        if paths := self._located(path, folder):
+            if kind == "write" and any(map(is_disk, paths)):
+                self.refusal = f"writing to the disk {quote(paths[-1])} is never allowed"
+            self._restrict(kind, paths, deep=how not in ("lists", "makes"))
+            if how == "mentions":
+                self._may_write(paths)
+            elif needs != "none":
+                self._permit(kind, paths[-1], vouched=needs == "outside")
+        elif how != "mentions" or UNKNOWN in path + folder:
+            if kind == "write":
+                self.change = self.change or "this writes to a file"
+            for rule in self._path_rules:
+                if how not in ("lists", "reads") or rule.kind != "write":
+                    self._guess(rule, "a path in the line cannot be known")
+            if needs != "none" and how != "mentions":
+                self._want("a path that cannot be known", None)
+
+    def _may_write(self, paths: Sequence[str]) -> None:
+        for rule in self._path_rules:
+            is_named = rule.kind == "write" and rule.path and self._matches(rule, paths, True)
+            if is_named and not (rule in self._rules.deny and self._boxed()):
+                self._suspect(rule, f"the command names {quote(self._project.show(paths[-1]))}")
+
+
+def _may_climb(glob: str) -> bool:
+    return any(part.startswith((".*", ".?", ".[")) for part in glob.split("/")[:-1])

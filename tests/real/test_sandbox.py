@@ -1,0 +1,123 @@
+"""Commands under real bubblewrap, on scratch folders and servers that these tests start."""
+
+import os
+import shlex
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from norma.permissions import Action, Permissions, Sandbox, Touches
+
+pytestmark = pytest.mark.real
+
+PYTHON = shlex.quote(sys.executable)
+GIT = "git -c user.name=Test -c user.email=test@example.com"
+
+
+@pytest.fixture
+def root(tmp_path):
+    root = tmp_path / "project"
+    (root / "app").mkdir(parents=True)
+    (tmp_path / "scratch").mkdir()
+    (root / "app/.env").write_text("KEY=dummy\n")
+    subprocess.run(["git", "init", "-q", root], check=True)
+    return root
+
+
+@pytest.fixture
+def run(root, tmp_path):
+    def run(line, at=root, **settings):
+        argv = Permissions(**settings).confine(["bash", "-c", line], at, tmp_path / "scratch")
+        assert argv, Sandbox.problem()
+        return subprocess.run(argv, cwd=at, input="", capture_output=True, text=True)
+
+    return run
+
+
+def test_writes_land_only_in_the_root_and_the_scratch_folder(run, root, tmp_path):
+    assert run('echo a > made && echo b > "$TMPDIR/made"').returncode == 0
+    assert (root / "made").exists() and (tmp_path / "scratch/made").exists()
+    for line in "echo x > ../beside", "ln -s .. up && echo x > up/beside":
+        assert "Read-only file system" in run(line).stderr
+    assert not (tmp_path / "beside").exists()
+    assert run("echo x > ../beside", sandbox=Sandbox(writable=[tmp_path])).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "line", ['f=app/.env; cat "$f"', "grep -r KEY app", "mv app moved && cat moved/.env"]
+)
+def test_a_denied_file_cannot_be_read(run, line):
+    denied = run(line, deny=["Read(.env)"])
+    assert denied.returncode and "dummy" not in denied.stdout
+    assert "dummy" in run(line).stdout
+
+
+def test_a_denied_file_is_hidden_even_if_it_is_new(root, tmp_path):
+    permissions = Permissions(deny=["Read(.env)"])
+    for _ in range(2):
+        argv = permissions.confine(["cat", ".env"], root, tmp_path / "scratch")
+        done = subprocess.run(argv, cwd=root, capture_output=True, text=True)
+        (root / ".env").write_text("KEY=dummy\n")
+    assert "Permission denied" in done.stderr
+
+
+def test_credential_folders_are_unreadable_unless_granted(run, scratch_home):
+    (scratch_home / ".ssh").mkdir()
+    (scratch_home / ".ssh/key").write_text("dummy")
+    assert run("cat ~/.ssh/key").returncode
+    assert run("cat ~/.ssh/key", sandbox=Sandbox(readable=["~/.ssh"])).stdout == "dummy"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("echo x > .git/hooks/pre-commit", "echo x >> .git/config", "mv .git other"),
+        *("mkdir -p .norma && echo x > .norma/config.yaml", "echo x > app/new"),
+    ],
+)
+def test_protected_and_denied_paths_are_read_only(run, line):
+    stderr = run(line, deny=["Edit(app)"]).stderr
+    assert "Read-only file system" in stderr or "busy" in stderr
+
+
+def test_the_network_is_off_unless_granted(run):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        line = f"echo hello > /dev/tcp/127.0.0.1/{server.getsockname()[1]}"
+        assert "refused" in run(line).stderr
+        assert run(line, sandbox=Sandbox(network=True)).returncode == 0
+
+
+def test_a_socket_outside_the_project_cannot_be_reached(run, tmp_path_factory):
+    path = str(tmp_path_factory.mktemp("s") / "s")
+    line = f"{PYTHON} -c \"import socket; socket.socket(socket.AF_UNIX).connect('{path}')\""
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(path)
+        server.listen()
+        assert "ConnectionRefusedError" in run(line).stderr
+        assert run(line, roots=[os.path.split(path)[0]]).returncode == 0
+
+
+def test_pytest_and_git_work_inside(run, root, tmp_path):
+    (root / "test_it.py").write_text("def test_it(tmp_path):\n    (tmp_path / 'a').touch()\n")
+    assert "1 passed" in run(f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {PYTHON} -m pytest -q").stdout
+    assert "first" in run(f"git add test_it.py && {GIT} commit -qm first && git log").stdout
+    tree = tmp_path / "tree"
+    subprocess.run(["git", "-C", root, "worktree", "add", "-q", tree], check=True)
+    assert "second" in run(f"{GIT} commit --allow-empty -qm second && git log", at=tree).stdout
+
+
+def test_only_auto_mode_takes_the_sandbox_for_an_approval(root):
+    def verdict(mode, line="make", tool="Bash", unsandboxed=False, **rules):
+        action = Action(tool, False, touches=Touches(command=line, unsandboxed=unsandboxed))
+        return Permissions(mode, **rules).judge(action, root).verdict
+
+    assert [verdict(mode) for mode in ("auto", "default", "dontAsk")] == ["allow", "ask", "deny"]
+    assert verdict("auto", deny=["Bash(make:*)"]) == "deny"
+    assert verdict("auto", tool="remote") == "deny"
+    assert verdict("auto", unsandboxed=True) == "deny"
+    assert verdict("default", unsandboxed=True, allow=["Bash"]) == "ask"
+    assert verdict("auto", 'cat "$f"', deny=["Read(.env)"]) == "allow"
+    assert verdict("default", 'cat "$f"', deny=["Read(.env)"]) == "ask"
+    assert verdict("default", "grep -r KEY .", deny=["Read(.env)"]) == "allow"
