@@ -1,0 +1,1 @@
+"""µNorman: a small language for agents, checked before it runs."""

@@ -1,0 +1,327 @@
+"""Expressions to Python generators, which the machine runs.
+
+No text of the program reaches the generated code: names are numbers, and every constant but an
+integer or a Boolean is looked up in a table. Each lambda becomes a function of its own that takes
+what it captured as its first arguments.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from traceback import walk_tb
+from typing import Any, assert_never
+
+from . import runtime
+from . import syntax as s
+from .parser import next_id
+from .primitives import PRIMITIVES
+from .problems import Place, Problem, checked_error
+from .tasks import Plan
+from .values import Data, Frame, Function, Value
+
+_MAX_INDENT = 14
+"""Python limits how deep blocks nest, so what lies deeper becomes a function."""
+_BATCH = 2000
+"""Lines compiled at once. Python's compiler slows down on huge modules."""
+
+_Lines = list[tuple[str, Place]]
+
+
+class Code:
+    """The compiled definitions of one program."""
+
+    def __init__(self, *, checked: bool) -> None:
+        self.checked = checked
+        self.namespace: dict[str, Any] = {"__builtins__": {}, **runtime.HELPERS}
+        self.namespace["namespace"] = self.namespace
+        self._places: dict[str, list[Place]] = {}
+        self._globals: dict[str, s.Global] = {}
+        self._pending: _Lines = []
+
+    def bind(self, target: s.Global, value: Value) -> None:
+        self.namespace[f"g{target.id}"] = value
+
+    def value(self, target: s.Global) -> Value:
+        return self.namespace.get(f"g{target.id}")
+
+    def define(self, target: s.Global) -> None:
+        """Bind a function, a primitive or a grant."""
+        name = f"f{target.id}"
+        if isinstance(function := target.body, s.Lambda):
+            _Body(self, function.parameters).function(name, function.body)
+            self._flush()
+            arity = len(function.parameters)
+            self.bind(target, Function(self.namespace[name], arity, (), target.needs))
+        elif target.kind == "primitive":
+            primitive = PRIMITIVES[target.name]
+            code = self.namespace[name] = (
+                primitive.code if self.checked else runtime.guarded(primitive)
+            )
+            self.bind(target, Function(runtime.framed(code), primitive.arity))
+        else:
+            self.bind(target, target.grant)
+
+    def frame(self, expression: s.Expression) -> Frame:
+        _Body(self, []).function(name := f"f{next_id()}", expression)
+        self._flush()
+        frame: Frame = self.namespace.pop(name)()
+        return frame
+
+    def constant(self, value: object) -> str:
+        if isinstance(value, int) or value is None:
+            return repr(value)
+        self.namespace[name := f"k{next_id()}"] = value
+        return name
+
+    def name(self, prefix: str, target: s.Global) -> str:
+        self._globals[name := f"{prefix}{target.id}"] = target
+        return name
+
+    def add(self, lines: _Lines) -> None:
+        self._pending += lines
+        if len(self._pending) > _BATCH:
+            self._flush()
+
+    def _flush(self) -> None:
+        lines, self._pending = self._pending, []
+        self._places[file := f"<µNorman {next_id()}>"] = [place for _, place in lines]
+        exec(compile("\n".join([text for text, _ in lines]), file, "exec"), self.namespace)
+
+    def locate(self, error: BaseException, callers: Iterable[Frame]) -> Place | None:
+        """Where in the user's own source an error arose."""
+        for frame, line in reversed(list(walk_tb(error.__traceback__))):
+            if place := self._place(frame.f_code.co_filename, line):
+                return place
+        for caller in callers:
+            frame = caller.gi_frame  # type: ignore[attr-defined]
+            if place := self._place(frame.f_code.co_filename, frame.f_lineno):
+                return place
+        return None
+
+    def _place(self, file: str, line: int) -> Place | None:
+        places = self._places.get(file)
+        return places[line - 1] if places and not places[line - 1].source.builtin else None
+
+    def unbound(self, error: NameError) -> Problem:
+        name = self._globals[error.name or ""].name
+        return checked_error(
+            f"{name} has no value: its definition comes later, or failed", self.locate(error, ())
+        )
+
+
+class _Body:
+    """Writes one generator function."""
+
+    def __init__(self, code: Code, parameters: list[s.Local]) -> None:
+        self._code, self._parameters = code, parameters
+        self._own = set(parameters)
+        self._captured: dict[s.Local, None] = {}
+        self._lines: _Lines = []
+        self._indent = 1
+        self._yields = False
+
+    def function(self, name: str, body: s.Expression) -> list[s.Local]:
+        """Gives the variables that it captures."""
+        self._into(body, "return ")
+        if not self._yields:
+            self._line(body, "yield")
+        parameters = ",".join([f"v{local.id}" for local in (*self._captured, *self._parameters)])
+        self._code.add([(f"def {name}({parameters}):", body.at), *self._lines])
+        return list(self._captured)
+
+    def _line(self, node: s.Node, text: str) -> None:
+        self._lines.append((" " * self._indent + text, node.at))
+
+    def _local(self, local: s.Local) -> str:
+        if local not in self._own:
+            self._captured[local] = None
+        return f"v{local.id}"
+
+    def _declare(self, local: s.Local) -> str:
+        self._own.add(local)
+        return f"v{local.id}"
+
+    def _lifted(self, parameters: list[s.Local], body: s.Expression) -> tuple[str, str]:
+        captured = _Body(self._code, parameters).function(name := f"f{next_id()}", body)
+        return name, "".join([f"{self._local(local)}," for local in captured])
+
+    def _closure(self, node: s.Lambda) -> str:
+        name, captured = self._lifted(node.parameters, node.body)
+        mentions = "()"
+        if not self._code.checked:
+            mentions = self._code.constant(tuple(b for b in node.free if isinstance(b, s.Global)))
+        return f"Function({name},{len(node.parameters)},({captured}),{mentions})"
+
+    def _atom(self, node: s.Expression, kind: str = "") -> str:
+        """Evaluate now, and give a name or literal for the result."""
+        if type(node) is s.Constant:
+            atom = self._code.constant(node.value)
+        elif type(node) is s.Variable and isinstance(node.binding, s.Local):
+            atom = self._local(node.binding)
+        else:
+            self._into(node, (atom := f"t{next_id()}") + "=")
+        return self._guard(node, atom, kind)
+
+    def _guard(self, node: s.Node, atom: str, kind: str) -> str:
+        if kind and not self._code.checked:
+            self._line(node, f"guard({atom},{kind!r})")
+        return atom
+
+    def _atoms(self, nodes: Iterable[s.Expression]) -> str:
+        return ",".join(map(self._atom, nodes))
+
+    def _block(self, node: s.Node, opening: str, body: s.Expression, to: str, *first: str) -> None:
+        self._line(node, opening)
+        self._indent += 1
+        for text in first:
+            self._line(node, text)
+        if self._indent > _MAX_INDENT:
+            self._enter(body, to, "{}({})".format(*self._lifted([], body)))
+        else:
+            self._into(body, to)
+        self._indent -= 1
+
+    def _enter(self, node: s.Node, to: str, frame: str) -> None:
+        if to == "return ":
+            self._line(node, to + frame)
+        else:
+            self._wait(node, to, frame)
+
+    def _wait(self, node: s.Node, to: str, action: str) -> None:
+        self._yields = True
+        self._line(node, f"{to}(yield {action})")
+
+    def _into(self, node: s.Expression, to: str) -> None:
+        """Write statements that evaluate `node`. `to` is an assignment's left side, or `return`."""
+        match node:
+            case s.Apply():
+                self._apply(node, to)
+            case s.Variable(binding=s.Global() as target):
+                self._line(node, to + self._code.name("g", target))
+            case s.Constant() | s.Variable():
+                self._line(node, to + self._atom(node))
+            case s.If():
+                self._block(node, f"if {self._atom(node.test, 'Bool')}:", node.then, to)
+                self._block(node, "else:", node.otherwise, to)
+            case s.Let():
+                for binder, value in node.bindings:
+                    self._into(value, self._declare(binder) + "=")
+                self._into(node.body, to)
+            case s.Logic():
+                self._logic(node, to)
+            case s.Lambda():
+                self._line(node, to + self._closure(node))
+            case s.Construct():
+                self._construct(node, to)
+            case s.Select():
+                field = self._code.constant(node.name)
+                self._line(node, f"{to}select({self._atom(node.record)},{field})")
+            case s.Case():
+                self._case(node, to)
+            case s.Ask() | s.Call() | s.Consult():
+                self._wait(node, to, self._request(node))
+            case s.FromJson():
+                shape = self._code.constant(node.shape)
+                self._line(node, f"{to}validate({self._atom(node.text, 'Text')},{shape})")
+            case s.Fail():
+                self._line(node, f"raise Failed({self._atom(node.failure, 'Failure')})")
+            case s.Catch():
+                self._catch(node, to)
+            case s.Limit():
+                self._limit(node, to)
+            case s.Workflow():
+                self._workflow(node, to)
+            case s.IllTyped():
+                self._line(node, f"{to}ill_typed({self._code.constant(node.message)})")
+            case _:
+                assert_never(node)
+
+    def _apply(self, node: s.Apply, to: str) -> None:
+        count = len(node.arguments)
+        target = node.function.binding if type(node.function) is s.Variable else None
+        if type(target) is s.Global and target.kind == "primitive":
+            primitive = PRIMITIVES[target.name]
+            if primitive.arity in (count, None):
+                call = f"f{target.id}({','.join(map(self._atom, node.arguments))})"
+                if primitive.waits:
+                    self._enter(node, to, call)
+                else:
+                    self._line(node, to + call)
+                return
+        elif type(target) is s.Global and target.kind == "define":
+            assert isinstance(target.body, s.Lambda)
+            if len(target.body.parameters) == count:
+                arguments = ",".join(map(self._atom, node.arguments))
+                self._enter(node, to, f"{self._code.name('f', target)}({arguments})")
+                return
+        operands = ",".join(map(self._atom, [node.function, *node.arguments]))
+        self._enter(node, to, f"enter({operands})")
+
+    def _logic(self, node: s.Logic, to: str) -> None:
+        decided = s.Constant(node.at, node.deciding)
+        then, otherwise = (decided, node.right) if node.deciding else (node.right, decided)
+        self._block(node, f"if {self._atom(node.left, 'Bool')}:", then, to)
+        self._block(node, "else:", otherwise, to)
+
+    def _construct(self, node: s.Construct, to: str) -> None:
+        if not node.fields:
+            self._line(node, to + self._code.constant(Data(node.constructor)))
+            return
+        atoms = dict(zip(node.fields, map(self._atom, node.fields.values()), strict=True))
+        for name, shape in node.constructor.fields.items():
+            self._guard(node.fields[name], atoms[name], shape.name * shape.name[0].isupper())
+        fields = ",".join([atoms[name] for name in node.constructor.fields])
+        self._line(node, f"{to}Data({self._code.constant(node.constructor)},{fields})")
+
+    def _case(self, node: s.Case, to: str) -> None:
+        subject, taken = self._atom(node.subject), f"t{next_id()}"
+        table: dict[object, int] = {}
+        self._line(node, f"{taken}=branch({subject},{self._code.constant(table)})")
+        for position, (pattern, body) in enumerate(node.branches):
+            if "_" in table or table.setdefault(pattern.head, position) != position:
+                continue
+            names = "".join([f"{self._declare(binder)}," for binder in pattern.binders])
+            parts = f"({subject})" if pattern.head == "cons" else f"({subject}).fields"
+            unpack = [f"{names}={parts}"] if names else []
+            self._block(pattern, f"if {taken}=={position}:", body, to, *unpack)
+
+    def _catch(self, node: s.Catch, to: str) -> None:
+        """The handler runs outside `except`, where its calls can be tail calls."""
+        value, failure = f"t{next_id()}", self._declare(node.binder)
+        self._block(node, "try:", node.body, f"{value}=", f"{failure}=None")
+        self._line(node, f"except Failed as caught: {failure}=caught.value")
+        self._line(node, f"if {failure} is None: {to}{value}")
+        self._block(node, "else:", node.handler, to)
+
+    def _request(self, node: s.Ask | s.Call | s.Consult) -> str:
+        this = self._code.constant(node)
+        if isinstance(node, s.Ask):
+            return (
+                f"ask({this},{self._atom(node.model, 'model')},{self._atom(node.context, 'List')})"
+            )
+        if isinstance(node, s.Call):
+            return f"call({this},{self._atom(node.tool, 'tool')},{self._atoms(node.arguments)})"
+        person, prompt = self._atom(node.person, "person"), self._atom(node.prompt, "Text")
+        proposal = self._atoms([node.proposal] if node.proposal else [])
+        return f"consult({this},{person},{prompt},{proposal})"
+
+    def _limit(self, node: s.Limit, to: str) -> None:
+        cost, time = [
+            f"({self._atom(limit, kind)}).units" if limit else self._code.constant(math.inf)
+            for limit, kind in ((node.cost, "Money"), (node.time, "Dur"))
+        ]
+        name, captured = self._lifted([], node.body)
+        self._wait(node, to, f"Enter({cost},{time},{name}({captured}))")
+
+    def _workflow(self, node: s.Workflow, to: str) -> None:
+        plan = self._code.constant(Plan([step.after for step in node.steps]))
+        steps = ",".join(map(self._closure, [step.code for step in node.steps]))
+        flow = f"Flow({plan},{steps})"
+        names = ",".join([self._declare(step.binder) for step in node.steps])
+        self._wait(
+            node,
+            f"[{names}]=",
+            flow if self._code.checked else f"check_ownership({flow},namespace)",
+        )
+        self._into(node.body, to)

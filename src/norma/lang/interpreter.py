@@ -1,0 +1,113 @@
+"""A loaded program: checked, compiled, and ready to evaluate in any world."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Protocol
+
+from msgspec import Struct
+
+from . import syntax as s
+from .checker import Checker
+from .compiler import Code
+from .loader import Loaded, Namespace
+from .machine import MAX_STEPS, Machine
+from .notation import brief
+from .problems import Place, Problem, Source
+from .requests import Event, World
+from .scopes import Budget
+from .values import Failed, Value
+
+
+class Driver(World, Protocol):
+    budget: Budget
+    trace: list[Event]
+
+    def drive(self, machine: Machine) -> None:
+        """Answer the machine until its evaluation ends."""
+
+
+Worlds = Callable[[s.Setting], Driver]
+"""Makes a fresh world for each evaluation."""
+
+
+class Outcome(Struct):
+    result: Value
+    """A value, a `Failed` or a `Problem`."""
+    spent: int
+    elapsed: int
+    trace: list[Event]
+
+    @property
+    def problem(self) -> Problem | None:
+        """For an evaluation whose failure nothing expects."""
+        return uncaught(self.result) if isinstance(self.result, Failed | Problem) else None
+
+
+def uncaught(ending: Failed | Problem) -> Problem:
+    if isinstance(ending, Problem):
+        return ending
+    detail = f": {ending.detail}" if ending.detail else ""
+    return Problem("failure", brief(ending.value) + detail, ending.at)
+
+
+class Rejected(Problem):
+    """A program that does not start. It reads as all its errors, and has the first one's parts."""
+
+    def __init__(self, problems: list[Problem]) -> None:
+        first = problems[0]
+        super().__init__(
+            first.kind, first.message, first.at, expected=first.expected, found=first.found
+        )
+        self.problems = problems
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+class Interpreter:
+    def __init__(self, *, check: bool = True, steps: int = MAX_STEPS) -> None:
+        self.namespace, self.checker = Namespace(), Checker()
+        self.code = Code(checked=check)
+        self._steps = steps
+
+    def load(self, source: Source) -> Loaded:
+        """Parse and check a source. Raises `Rejected`, and then nothing of it is kept."""
+        with self.namespace.all_or_nothing():
+            try:
+                loaded = self.namespace.load(source)
+            except Problem as problem:
+                raise Rejected([problem]) from None
+            if self.code.checked and (problems := self.checker.definitions(loaded.forms)):
+                raise Rejected(sorted(problems, key=lambda p: p.at.offset if p.at else 0))
+        for builtin in self.namespace.newly_linked():
+            self.code.define(builtin)
+        return loaded
+
+    def run(self, form: s.Global, worlds: Worlds) -> Outcome | None:
+        """Run one top-level form. Only a `val` or a bare expression has an outcome."""
+        if form.kind != "val" or form.body is None:
+            self.code.define(form)
+            return None
+        outcome = self.evaluate(form.body, worlds(s.Setting()))
+        if outcome.problem is None:
+            self.code.bind(form, outcome.result)
+        return outcome
+
+    def machine(self, expression: s.Expression, world: World, budget: Budget) -> Machine:
+        return Machine(world, self.code, self.code.frame(expression), budget, self._steps)
+
+    def evaluate(self, expression: s.Expression, world: Driver) -> Outcome:
+        try:
+            world.drive(machine := self.machine(expression, world, world.budget))
+            result = machine.result
+        except Problem as problem:
+            result = problem
+        return outcome_of(result, world.now(), world.trace, expression.at)
+
+
+def outcome_of(result: Value, elapsed: int, trace: list[Event], at: Place) -> Outcome:
+    if isinstance(result, Failed | Problem):
+        result.at = result.at or at
+        result.__traceback__ = None
+    return Outcome(result, sum(event.charge for event in trace), elapsed, trace)

@@ -1,0 +1,224 @@
+"""Files to definitions and tests, in one namespace with the basis and the library."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from msgspec import Struct, field
+
+from ..core.text import choices
+from . import declarations
+from .forms import TESTS, exactly, head, labelled, literal_of, parts, token_of, variable_name
+from .parser import Parser, next_id
+from .primitives import PRIMITIVES
+from .problems import Place, Source, syntax_error
+from .reader import Form, read, read_file
+from .shapes import Declared
+from .syntax import Global, Script, Setting, Test
+from .values import Dur, Money, Sym
+
+MAX_USES = 50
+_GRADES = ("value", "resource", "exact")
+_USAGE = {"val": "(val name exp)", "define": "(define name parameters body)"}
+_USAGE["grant"] = "(grant name host)"
+
+
+class Loaded(Struct):
+    """What one source and the files that it uses add to a program, in the order that it runs."""
+
+    forms: list[Global] = field(default_factory=list)
+    tests: list[Test] = field(default_factory=list)
+
+
+@cache
+def _builtin(file: str) -> dict[str, Form]:
+    text = Path(__file__).with_name(file).read_text(encoding="utf-8")
+    return {form.value[1].text: form for form in read(Source(file, text, builtin=True))}
+
+
+class _Library:
+    """The built-in names. Each is parsed only once a program needs it."""
+
+    def __init__(self, types: declarations.Types) -> None:
+        self._types = types
+        self._forms = _builtin("basis.nrm") | _builtin("library.nrm")
+        self._found: dict[str, Global] = {}
+        self.fresh: list[Global] = []
+
+    def find(self, name: str) -> Global | None:
+        if name in self._found:
+            return self._found[name]
+        if name in PRIMITIVES:
+            found = Global(name, next_id(), "primitive", Place(Source(name, "", builtin=True), 0))
+            self._found[name] = found
+        elif form := self._forms.get(name):
+            found = self._found[name] = Global(name, next_id(), "define", form.at)
+            _parse_body(found, form, Parser(self, self._types))
+        else:
+            return None
+        self.fresh.append(found)
+        return found
+
+    def known(self) -> Iterable[str]:
+        return [name for name in (*PRIMITIVES, *self._forms) if not name.startswith("%")]
+
+    def comes_later(self, declared: Declared) -> bool:
+        return False
+
+
+def _parse_body(target: Global, form: Form, parser: Parser) -> None:
+    if target.kind == "define":
+        _, _, parameters, body = form.value
+        target.body = parser.function(form.at, parts(parameters, "(parameter...)"), body)
+    else:
+        target.body = parser.expression(form.value[2] if target.name else form)
+    target.needs = parser.needs
+
+
+class Namespace:
+    def __init__(self) -> None:
+        self.redefinable = False
+        """At the prompt, a new definition may hide an old one."""
+        self.types = declarations.Types()
+        self.globals: dict[str, Global] = {}
+        self.scripts: dict[str, Script] = {}
+        self.sources: list[Source] = []
+        self._library = _Library(self.types)
+        self._files: set[str] = set()
+        self._declared_at: dict[Declared, int] = {}
+        self._parsing: float = math.inf
+
+    def find(self, name: str) -> Global | None:
+        return self.globals.get(name) or (None if name[0] == "%" else self._library.find(name))
+
+    def known(self) -> Iterable[str]:
+        return [*self._library.known(), *self.globals]
+
+    def comes_later(self, declared: Declared) -> bool:
+        return self._declared_at.get(declared, 0) > self._parsing
+
+    def load(self, source: Source) -> Loaded:
+        loaded = Loaded()
+        self._files.add(os.path.realpath(source.name))
+        self._load(source, loaded, 0)
+        loaded.forms.sort(key=lambda form: form.id)
+        return loaded
+
+    def newly_linked(self) -> list[Global]:
+        """The built-in names first needed since this was last asked."""
+        fresh, self._library.fresh = self._library.fresh, []
+        return fresh
+
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """Forget what was loaded inside, if it ends in an error."""
+        types = self.types
+        before = (dict(self.globals), dict(self.scripts), set(self._files), list(self.sources))
+        declared = (dict(types.declared), dict(types.constructors))
+        try:
+            yield
+        except BaseException:
+            self.globals, self.scripts, self._files, self.sources = before
+            types.declared, types.constructors = declared
+            raise
+
+    def _load(self, source: Source, loaded: Loaded, depth: int) -> None:
+        """Declare everything first, so that a function can name what is further down."""
+        self.sources.append(source)
+        scripts: dict[str, Script] = {}
+        definitions: list[tuple[Global, Form]] = []
+        tests: list[Form] = []
+        for form in read(source):
+            match word := head(form):
+                case "use":
+                    self._use(form, loaded, depth)
+                case "datatype" | "record":
+                    self._declared_at[self.types.declare(form)] = next_id()
+                case "script":
+                    _, title, *queues = parts(form, "(script name [site entry...]...)", 2)
+                    if (name := token_of(title, "the script's name")) in scripts:
+                        raise syntax_error(title.at, f"the script {name} is already defined")
+                    scripts[name] = declarations.script(queues)
+                case "val" | "define" | "grant":
+                    name = self._new_name(exactly(form, _USAGE[word])[1])
+                    self.globals[name] = Global(name, next_id(), word, form.at)
+                    definitions.append((self.globals[name], form))
+                case _ if word == "under" or word in TESTS:
+                    tests.append(form)
+                case _:
+                    definitions.append((Global("", next_id(), "val", form.at), form))
+        self.scripts.update(scripts)
+        for target, form in definitions:
+            self._parsing = target.id
+            if target.kind == "grant":
+                target.grant = declarations.grant(target.name, form.value[2], self.types)
+            else:
+                _parse_body(target, form, Parser(self, self.types))
+            loaded.forms.append(target)
+        self._parsing = math.inf
+        for form in tests:
+            loaded.tests += self._tests(form)
+
+    def _new_name(self, form: Form) -> str:
+        name = variable_name(form)
+        if name in _builtin("basis.nrm") or (name in PRIMITIVES and PRIMITIVES[name].basis):
+            raise syntax_error(form.at, f"{name} is already defined, by the basis")
+        if (earlier := self.globals.get(name)) and not self.redefinable:
+            raise syntax_error(form.at, f"{name} is already defined, at {earlier.at}")
+        return name
+
+    def _use(self, form: Form, loaded: Loaded, depth: int) -> None:
+        name = token_of(exactly(form, "(use file)")[1], "a file's name")
+        path = Path(form.at.source.name).parent / name
+        source = read_file(path, form.at)
+        if depth == MAX_USES:
+            raise syntax_error(form.at, f"files use one another over {MAX_USES} deep")
+        if (real := os.path.realpath(path)) not in self._files:
+            self._files.add(real)
+            self._load(source, loaded, depth + 1)
+
+    def _tests(self, form: Form) -> list[Test]:
+        if head(form) != "under":
+            return [self._test(form, Setting())]
+        _, settings, *tests = parts(form, "(under (setting...) test...)", 2)
+        setting = self._setting(settings, ("script", "cost", "time"))
+        return [self._test(test, setting) for test in tests]
+
+    def _setting(self, form: Form, known: tuple[str, ...]) -> Setting:
+        setting = Setting()
+        for label, given in labelled(
+            parts(form, "([cost $1] [time 1min])"), "setting", known
+        ).items():
+            if label == "cost":
+                setting.cost = literal_of(given, Money).units
+            elif label == "time":
+                setting.time = literal_of(given, Dur).units
+            elif (name := token_of(given, "a script's name")) in self.scripts:
+                setting.script = self.scripts[name]
+            else:
+                raise syntax_error(
+                    given.at, f"unknown script {name}: {choices(name, self.scripts)}"
+                )
+        return setting
+
+    def _test(self, form: Form, setting: Setting) -> Test:
+        if (word := head(form)) not in TESTS:
+            raise syntax_error(form.at, f"expected a test: {choices(word, TESTS)}")
+        _, *operands = exactly(form, TESTS[word])
+        parser = Parser(self, self.types)
+        subjects = [parser.expression(item) for item in operands[: TESTS[word].count(" exp")]]
+        test = Test(form.at, word, subjects, setting, parser.needs)
+        if word == "check-fail":
+            test.pattern = parser.pattern(operands[1])
+        elif word == "check-within":
+            test.within = self._setting(operands[1], ("cost", "time"))
+        elif word == "check-equiv":
+            test.grade = literal_of(operands[2], Sym).name
+            if test.grade not in _GRADES:
+                raise syntax_error(operands[2].at, "a grade is 'value, 'resource or 'exact")
+        return test

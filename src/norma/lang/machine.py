@@ -1,0 +1,195 @@
+"""The evaluator. It runs tasks until all wait for the world, and does no I/O of its own.
+
+A compiled function is a generator: it yields a frame to call it, returns one to call it in tail
+position, and yields anything else to have the machine act on it.
+"""
+
+from __future__ import annotations
+
+from bisect import insort
+from collections.abc import Iterable
+from types import GeneratorType
+from typing import NamedTuple, Protocol
+
+from .problems import Place, Problem, checked_error
+from .requests import PENDING, Request, World
+from .scopes import Budget
+from .shapes import RESOURCES, failed
+from .tasks import Flow, Task
+from .values import Data, Dur, Failed, Frame, Money, Value
+
+MAX_STEPS = 20_000_000
+STEPS_A_CALL = 2
+MAX_DEPTH = 3_000_000
+
+
+class Observe:
+    pass
+
+
+class Print(NamedTuple):
+    text: str
+
+
+class Enter(NamedTuple):
+    cost: float
+    time: float
+    body: Frame
+
+
+class SourceMap(Protocol):
+    def locate(self, error: BaseException, callers: Iterable[Frame]) -> Place | None: ...
+    def unbound(self, error: NameError) -> Problem: ...
+
+
+class Machine:
+    def __init__(
+        self, world: World, code: SourceMap, frame: Frame, budget: Budget, steps: int
+    ) -> None:
+        self.result: Value = PENDING
+        """In the end a value or a `Failed`."""
+        self._world, self._code, self._steps = world, code, steps
+        self._calls_left = steps // STEPS_A_CALL
+        self._ready = [Task(frame, budget, None, 0)]
+        """The task to run next is last."""
+
+    def wake(self, task: Task, result: Value) -> None:
+        task.incoming = result
+        self._ready.append(task)
+
+    def advance(self) -> bool:
+        """Run every task that can run. True once the evaluation has ended."""
+        ready = self._ready
+        ready.sort()
+        while ready:
+            if (task := ready.pop()).stack:
+                try:
+                    self._run(task)
+                except Problem as problem:
+                    problem.at = problem.at or self._code.locate(problem, reversed(task.stack))
+                    raise
+                except NameError as error:
+                    raise self._code.unbound(error) from None
+        return self.result is not PENDING
+
+    def _run(self, task: Task) -> None:
+        stack, value, calls_left = task.stack, task.incoming, self._calls_left
+        push, pop = stack.append, stack.pop
+        frame, failure = pop(), value if type(value) is Failed else None
+        while True:
+            try:
+                if failure is None:
+                    value = frame.send(value)
+                else:
+                    thrown, failure = failure, None
+                    value = frame.throw(thrown.with_traceback(None))
+            except StopIteration as stop:
+                if type(value := stop.value) is not GeneratorType:
+                    if not stack:
+                        self._finish(task, value)
+                        break
+                    frame = pop()
+                    continue
+            except Failed as raised:
+                raised.at = raised.at or self._code.locate(raised, stack[:-50:-1])
+                if not stack:
+                    self._fail(task, raised)
+                    break
+                frame, failure = pop(), raised
+                continue
+            else:
+                push(frame)
+                if type(value) is not GeneratorType:
+                    if (value := self._act(task, value)) is PENDING:
+                        break
+                    if type(value) is not GeneratorType:
+                        frame, failure = pop(), value if type(value) is Failed else None
+                        continue
+                if len(stack) > MAX_DEPTH:
+                    raise checked_error(f"calls nest over {MAX_DEPTH:,} deep")
+            frame, value = value, None
+            if (calls_left := calls_left - 1) < 0:
+                raise checked_error(f"the run took over {self._steps:,} steps")
+        self._calls_left = calls_left
+
+    def _act(self, task: Task, action: Value) -> Value:
+        """Gives a value, a `Failed`, a frame to call, or `PENDING`."""
+        if isinstance(action, Request):
+            task.sent += 1
+            try:
+                return self._world.send(task, action)  # type: ignore[arg-type]
+            except Failed as failure:
+                return failure
+        if type(action) is Flow:
+            if not action.steps:
+                return []
+            task.sent += 1
+            task.waits_on = action
+            free = [n for n in reversed(range(len(action.steps))) if not action.blocked[n]]
+            self._ready += [_start(task, action, position) for position in free]
+            return PENDING
+        if type(action) is Enter:
+            budget = task.budget.within(action.cost, action.time, self._world.now())
+            return _within(task, budget, action.body)
+        if type(action) is Print:
+            self._world.print(action.text)
+            return None
+        task.sent += 1
+        cost, time = self._world.remaining(task)
+        return Data(RESOURCES.constructors["Resources"], Money(cost), Dur(time))
+
+    def _finish(self, task: Task, value: Value) -> None:
+        if (parent := task.parent) is None or (flow := parent.waits_on) is None:
+            self.result = value
+            return
+        flow.results[task.position] = value
+        del flow.running[task.position]
+        for position in flow.plan.unblocks[task.position]:
+            flow.blocked[position] -= 1
+            if not flow.blocked[position]:
+                step = _start(parent, flow, position)
+                if not self._ready or self._ready[-1] < step:
+                    self._ready.append(step)
+                else:
+                    insort(self._ready, step)
+        if not flow.running:
+            parent.waits_on = None
+            self.wake(parent, flow.results)
+
+    def _fail(self, task: Task, failure: Failed) -> None:
+        if (parent := task.parent) is None:
+            self.result = failure
+            return
+        cancelled, pending = list[Task](), [parent]
+        while pending:
+            if (flow := (above := pending.pop()).waits_on) is not None:
+                above.waits_on = None
+                pending += flow.running.values()
+                cancelled += flow.running.values()
+        for step in cancelled:
+            step.stack.clear()
+        # Those that were ready sort before all others, so the parent takes their place.
+        while self._ready and not self._ready[-1].stack:
+            self._ready.pop()
+        self._world.cancel(cancelled)
+        self.wake(parent, failure)
+
+
+def _start(parent: Task, flow: Flow, position: int) -> Task:
+    step = flow.steps[position]
+    frame = step.code(*step.captured, *[flow.results[n] for n in flow.plan.after[position]])
+    task = flow.running[position] = Task(frame, parent.budget, parent, position)
+    return task
+
+
+def _within(task: Task, budget: Budget, body: Frame) -> Frame:
+    outer, task.budget = task.budget, budget
+    try:
+        return (yield body)
+    finally:
+        task.budget = outer
+
+
+def check_deadline(task: Task, now: int) -> None:
+    if now >= task.budget.deadline:
+        raise failed("PastDeadline", detail="time was up before the request could be sent")

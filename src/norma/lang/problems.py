@@ -1,0 +1,101 @@
+"""Places in a program, and what can be wrong at one."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from ..core.failures import Failure
+from ..core.text import printable
+
+Kind = Literal[
+    "syntax error", "type error", "checked error", "failure", "failed test", "unreadable file",
+    "warning",
+]  # fmt: skip
+
+_WIDTH = 120
+
+
+class Source:
+    def __init__(self, name: str, text: str, *, builtin: bool = False) -> None:
+        self.name, self.text, self.builtin = name, text, builtin
+
+    @cached_property
+    def starts(self) -> list[int]:
+        return [0, *(newline.end() for newline in re.finditer("\n", self.text))]
+
+
+class Place(NamedTuple):
+    source: Source
+    offset: int
+
+    @property
+    def line(self) -> int:
+        return bisect_right(self.source.starts, self.offset)
+
+    @property
+    def column(self) -> int:
+        """From 1, in bytes, like every offset in the language."""
+        return len(self._before().encode()) + 1
+
+    def __str__(self) -> str:
+        return f"{self.source.name}:{self.line}:{self.column}"
+
+    def _before(self) -> str:
+        return self.source.text[self.source.starts[self.line - 1] : self.offset]
+
+    def excerpt(self) -> str:
+        """The line, with a caret under this place."""
+        before = printable(self._before()[-_WIDTH:]).expandtabs(4)
+        after = self.source.text[self.offset : self.offset + _WIDTH].partition("\n")[0]
+        margin = " " * len(str(self.line))
+        return f"  {self.line} | {before}{printable(after)}\n  {margin} | {' ' * len(before)}^"
+
+
+class Problem(Failure):
+    """A mistake in a program or its script. No `catch` in the program sees it."""
+
+    reason = "bad_program"
+
+    def __init__(
+        self,
+        kind: Kind,
+        message: str,
+        at: Place | None = None,
+        *,
+        expected: str | None = None,
+        found: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.kind, self.message, self.at = kind, message, at
+        self.expected, self.found = expected, found
+
+    def __str__(self) -> str:
+        lines = [f"{self.kind}: {self.message}"]
+        if self.at is not None:
+            lines[0] = f"{self.at}: {lines[0]}"
+            lines += [self.at.excerpt()] if self.at.source.text else []
+        if self.expected is not None:
+            lines += [f"  expected: {self.expected}", f"  found:    {self.found}"]
+        return printable("\n".join(lines))
+
+    def to_json(self) -> dict[str, Any]:
+        at = self.at
+        place = {"file": at.source.name, "line": at.line, "column": at.column} if at else {}
+        mismatch = {} if self.expected is None else {"expected": self.expected, "found": self.found}
+        return {"kind": self.kind, **place, "message": self.message, **mismatch}
+
+
+def syntax_error(at: Place, message: str) -> Problem:
+    return Problem("syntax error", message, at)
+
+
+def checked_error(message: str, at: Place | None = None) -> Problem:
+    """Without a place, the evaluator adds that of the expression which was running."""
+    return Problem("checked error", message, at)
+
+
+def counted(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'' if number == 1 else 's'}"

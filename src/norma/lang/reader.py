@@ -1,0 +1,147 @@
+"""Text to forms: tokens, and the brackets around them."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from .problems import Place, Problem, Source, syntax_error
+from .values import MAX_INT, MIN_INT, Dur, Money, Sym
+
+MAX_NESTING = 200
+MAX_SOURCE = 16 * 2**20
+
+_TOKEN = re.compile(
+    r"""(?:\s+|;[^\n]*)*+
+    (?: (?P<open>[(\[]) | (?P<close>[)\]]) | (?P<empty>'(?:\(\s*\)|\[\s*\]))
+      | (?P<token>[^\s()\[\];"]+) | (?P<string>"(?:[^"\\]+|\\.)*+") | (?P<unclosed>") | \Z )""",
+    re.VERBOSE | re.DOTALL,
+)
+_AMOUNT = re.compile(r"\$(\d+)(?:\.(\d{0,6}))?|([+-]?\d+)|(\d+)(ms|s|min|h)", re.ASCII)
+_MILLISECONDS = {"ms": 1, "s": 1000, "min": 60_000, "h": 3_600_000}
+_ESCAPE = re.compile(r"\\(.)", re.DOTALL)
+_ESCAPES = {'"': '"', "\\": "\\", "n": "\n", "t": "\t"}
+_CLOSERS = {"(": ")", "[": "]"}
+
+
+class Form(Struct, eq=False):
+    """`text` is a token as it was written; `value` is a literal's value or a list's forms."""
+
+    kind: Literal["list", "literal", "upper", "name"]
+    text: str
+    value: Any
+    at: Place
+
+
+class Unfinished(Problem):
+    """The text ends inside a form, so more text could mend it."""
+
+
+def source_of(name: str, text: str) -> Source:
+    return Source(name, text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def read_file(path: Path, at: Place | None = None) -> Source:
+    """`at` is the `use` that names the file."""
+    at = at or Place(Source(str(path), ""), 0)
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_SOURCE + 1)
+    except (OSError, ValueError) as error:
+        why = getattr(error, "strerror", error)
+        raise Problem("unreadable file", f"cannot read {path}: {why}", at) from None
+    if len(data) > MAX_SOURCE:
+        raise Problem("unreadable file", f"{path} is over {MAX_SOURCE >> 20} MiB: split it", at)
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    encoding = "utf-16" if wide else "utf-8"
+    try:
+        return source_of(str(path), data.decode(encoding))
+    except UnicodeDecodeError as error:
+        good = source_of(str(path), data[: error.start].decode(encoding))
+        raise syntax_error(
+            Place(good, len(good.text)), "the next byte is not UTF-8: save the file as UTF-8"
+        ) from None
+
+
+def read(source: Source) -> list[Form]:
+    forms: list[Form] = []
+    opened: list[tuple[Form, list[Form]]] = []
+    for match in _TOKEN.finditer(source.text):
+        if (kind := match.lastgroup) is None:
+            break
+        text, at = match[kind], Place(source, match.start(kind))
+        if kind == "token":
+            forms.append(_token(text, at))
+        elif kind == "open":
+            if len(opened) == MAX_NESTING:
+                raise syntax_error(at, f"brackets nest over {MAX_NESTING} deep: name some parts")
+            forms.append(form := Form("list", text, [], at))
+            opened.append((form, forms))
+            forms = form.value
+        elif kind == "close":
+            if not opened:
+                raise syntax_error(at, f"this {text} closes nothing")
+            form, forms = opened.pop()
+            if _CLOSERS[form.text] != text:
+                raise syntax_error(
+                    at, f"the {form.text} on line {form.at.line} needs {_CLOSERS[form.text]} here"
+                )
+        elif kind == "unclosed":
+            raise Unfinished("syntax error", "this string is never closed", at)
+        else:
+            forms.append(Form("literal", text, () if kind == "empty" else _string(text, at), at))
+    if opened:
+        form = opened[-1][0]
+        raise Unfinished("syntax error", f"this {form.text} is never closed", form.at)
+    return forms
+
+
+def _token(text: str, at: Place) -> Form:
+    first = text[0]
+    if "A" <= first <= "Z":
+        return Form("upper", text, None, at)
+    if first == "'":
+        if text == "'":
+            raise syntax_error(at, "only a token or () can be quoted: build lists with (list ...)")
+        return Form("literal", text, Sym(text[1:]), at)
+    if text in ("#t", "#f"):
+        return Form("literal", text, text == "#t", at)
+    if first in "$+-0123456789" and (match := _AMOUNT.fullmatch(text)):
+        dollars, fraction, integer, count, unit = match.groups()
+        if dollars:
+            micros = _whole(dollars + (fraction or "").ljust(6, "0"), 1, at)
+            return Form("literal", text, Money(micros), at)
+        if count:
+            return Form("literal", text, Dur(_whole(count, _MILLISECONDS[unit], at)), at)
+        return Form("literal", text, _whole(integer, 1, at), at)
+    return Form("name", text, None, at)
+
+
+def whole_number(numeral: str) -> int | None:
+    """Digits with an optional sign, if they fit 64 bits."""
+    digits = numeral.lstrip("+-").lstrip("0")[:20] or "0"
+    number = -int(digits) if numeral[0] == "-" else int(digits)
+    return number if MIN_INT <= number <= MAX_INT else None
+
+
+def _whole(numeral: str, unit: int, at: Place) -> int:
+    number = whole_number(numeral)
+    if number is None or number * unit > MAX_INT:
+        raise syntax_error(at, "this number does not fit in 64 bits")
+    return number * unit
+
+
+def _string(text: str, at: Place) -> str:
+    def unescape(match: re.Match[str]) -> str:
+        if match[1] not in _ESCAPES:
+            raise syntax_error(
+                Place(at.source, at.offset + 1 + match.start()),
+                f'unknown escape {match[0]}: a string knows \\" \\\\ \\n and \\t',
+            )
+        return _ESCAPES[match[1]]
+
+    return _ESCAPE.sub(unescape, text[1:-1])

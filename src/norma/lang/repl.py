@@ -1,0 +1,44 @@
+"""The interactive prompt."""
+
+from collections.abc import Callable
+
+from .checks import Report, run_loaded
+from .interpreter import Interpreter, Worlds
+from .problems import Problem, Source
+from .reader import Unfinished, read, source_of
+from .summary import Summary
+
+
+def converse(
+    interpreter: Interpreter, worlds: Worlds, report: Report, line: Callable[[bool], str]
+) -> None:
+    """`line` reads one line, and is told whether a form is open. It ends with `EOFError`."""
+    interpreter.namespace.redefinable = True
+    while True:
+        try:
+            if (source := _entry(line)) is None:
+                return
+            loaded = interpreter.load(source)
+            run_loaded(interpreter, loaded, worlds, report)
+            for form in loaded.forms:
+                bound = form.name and interpreter.code.value(form) is not None
+                if bound and form.kind != "grant" and interpreter.code.checked:
+                    report.say(str(Summary.of(form, interpreter.checker)))
+        except Problem as problem:
+            report.problem(problem)
+        except KeyboardInterrupt:
+            report.say("interrupted")
+
+
+def _entry(line: Callable[[bool], str]) -> Source | None:
+    text = ""
+    while True:
+        try:
+            text += line(bool(text)) + "\n"
+        except EOFError:
+            return source_of("input", text) if text else None
+        try:
+            read(source := source_of("input", text))
+        except Unfinished:
+            continue
+        return source

@@ -1,0 +1,161 @@
+"""What compiled code calls. The guards stand in for the checker when it is off."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from . import syntax as s
+from .machine import Enter
+from .notation import brief, to_json, validate
+from .primitives import Primitive
+from .problems import checked_error, counted
+from .requests import Asking, Calling, Consulting
+from .shapes import failed
+from .tasks import Flow
+from .values import (
+    Data,
+    Dur,
+    Failed,
+    Frame,
+    Function,
+    HumanGrant,
+    ModelGrant,
+    Money,
+    Sym,
+    ToolGrant,
+    Value,
+    each,
+)
+
+_KINDS = {
+    "Num": int, "Bool": bool, "Text": str, "Sym": Sym, "Money": Money, "Dur": Dur, "List": tuple,
+    "model": ModelGrant, "person": HumanGrant, "tool": ToolGrant, "function": Function,
+}  # fmt: skip
+
+
+def guard(value: Value, kind: str) -> Value:
+    if type(value) is not _KINDS.get(kind) and not (
+        type(value) is Data and value.constructor.of.name == kind
+    ):
+        raise checked_error(f"expected a {kind}, found {brief(value)}")
+    return value
+
+
+def guarded(primitive: Primitive) -> Callable[..., Value]:
+    """Checks the outermost type of each argument."""
+    parameters = primitive.signature[1:].partition("->")[0].replace("...", "")
+    kinds = [found[0] or found[1] for found in re.findall(r"\((\w+)[^)]*\)+|(\w+)", parameters)]
+
+    def code(*arguments: Value) -> Value:
+        for position, argument in enumerate(arguments):
+            if (kind := kinds[min(position, len(kinds) - 1)])[0].isupper():
+                guard(argument, kind)
+        try:
+            return primitive.code(*arguments)
+        except (TypeError, AttributeError, IndexError, ValueError):
+            raise checked_error("an item of this list has the wrong type") from None
+
+    return code
+
+
+def framed(code: Callable[..., Value]) -> Callable[..., Frame]:
+    def call(*arguments: Value) -> Frame:
+        return code(*arguments)
+        yield
+
+    return call
+
+
+def enter(function: Value, *arguments: Value) -> Frame:
+    if type(function) is not Function:
+        guard(function, "function")
+    if function.arity != len(arguments) and function.arity is not None:
+        wanted = counted(function.arity, "argument")
+        raise checked_error(f"this function takes {wanted}, not {len(arguments)}")
+    frame: Frame = function.code(*function.captured, *arguments)
+    return frame
+
+
+def ill_typed(message: str) -> None:
+    raise checked_error(message)
+
+
+def select(record: Value, name: str) -> Value:
+    is_record = type(record) is Data and record.constructor.of.record
+    if not is_record or name not in record.constructor.positions:
+        raise checked_error(f"{brief(record)} is not a record with a field {name}")
+    return record.fields[record.constructor.positions[name]]
+
+
+def head_of(value: Value) -> object:
+    """The `Pattern.head` that fits a value."""
+    if type(value) is Data:
+        return value.constructor
+    return ("cons" if value else "'()") if type(value) is tuple else "_"
+
+
+def branch(value: Value, branches: dict[object, int]) -> int:
+    if (found := branches.get(head_of(value), branches.get("_"))) is None:
+        raise checked_error(f"no branch of this case fits {brief(value)}")
+    return found
+
+
+def ask(node: s.Ask, model: ModelGrant, context: Value) -> Asking:
+    messages = []
+    for message in each(context):
+        role, content = guard(message, "Message").fields
+        messages.append((guard(role, "Role").constructor.name, guard(content, "Text")))
+    return Asking(node.at, node.site, model, node.answer, messages)
+
+
+def call(node: s.Call, tool: ToolGrant, *arguments: Value) -> Calling:
+    if not offers(tool, node.operation):
+        raise checked_error(f"{tool.name} does not offer {node.operation}")
+    site = f"{tool.name}/{node.operation}"
+    return Calling(node.at, site, tool, node.operation, list(map(to_json, arguments)))
+
+
+def offers(tool: ToolGrant, operation: str) -> bool:
+    if operation == "fork":
+        return tool.kind == "kernel"
+    return not tool.operations or operation in tool.operations
+
+
+def consult(node: s.Consult, person: HumanGrant, prompt: str, value: Value = None) -> Consulting:
+    proposal = None if value is None else to_json(value)
+    try:
+        if proposal is not None:
+            validate(proposal, node.shape)
+    except Failed as failure:
+        raise checked_error(f"the proposal does not fit: {failure.detail}") from None
+    return Consulting(node.at, node.site, person, node.shape, prompt, proposal)
+
+
+def check_ownership(flow: Flow, namespace: dict[str, Any]) -> Flow:
+    owners: dict[int, int] = {}
+    for position, step in enumerate(flow.steps):
+        seen: set[int] = set()
+        pending: list[Value] = [step]
+        while pending:
+            if id(value := pending.pop()) in seen:
+                continue
+            seen.add(id(value))
+            if type(value) is ToolGrant and value.stateful:
+                if owners.setdefault(id(value), position) != position:
+                    raise failed("Raised", Sym("shared-stateful-capability"))
+            elif type(value) is Function:
+                pending += (*value.captured, *(namespace.get(f"g{g.id}") for g in value.mentions))
+            elif type(value) in (tuple, Data):
+                pending += value.fields if type(value) is Data else value
+    return flow
+
+
+HELPERS: dict[str, Any] = {
+    helper.__name__: helper
+    for helper in (
+        guard, enter, ill_typed, select, branch, ask, call, consult, check_ownership, validate,
+        Data, Enter, Failed, Flow, Function,
+    )
+}  # fmt: skip

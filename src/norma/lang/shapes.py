@@ -1,0 +1,218 @@
+"""Types as they are written, bounds included, and what a model is told of one."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from .problems import checked_error
+from .values import Data, Failed, Value
+
+SCALARS = ("Text", "Num", "Bool", "Sym", "Money", "Dur")
+MAX_PARTS = 50_000
+
+Json = dict[str, Any]
+
+
+class Shape(Struct, eq=False):
+    """A scalar, a list, a declared type, or a parameter (whose name is not capitalised)."""
+
+    name: str
+    args: tuple[Shape, ...] = ()
+    bound: int | None = None
+    declared: Declared | None = None
+
+    def __str__(self) -> str:
+        parts = [self.name, *map(str, self.args), *([] if self.bound is None else [self.bound])]
+        return self.name if len(parts) == 1 else f"({' '.join(map(str, parts))})"
+
+    def filled(self, arguments: dict[str, Shape]) -> Shape:
+        if not self.args:
+            return arguments.get(self.name, self)
+        args = tuple(arg.filled(arguments) for arg in self.args)
+        return Shape(self.name, args, self.bound, self.declared)
+
+    def fields(self, constructor: Constructor) -> dict[str, Shape]:
+        if not self.args:
+            return constructor.fields
+        arguments = dict(zip(constructor.of.parameters, self.args, strict=True))
+        return {name: shape.filled(arguments) for name, shape in constructor.fields.items()}
+
+    def contents(self) -> set[str]:
+        """The scalars and parameters that a value of this type can hold."""
+        if self.declared is None:
+            return self.args[0].contents() if self.args else {self.name}
+        arguments = dict(zip(self.declared.parameters, self.args, strict=True))
+        found: set[str] = set()
+        for name in self.declared.contents:
+            found |= arguments[name].contents() if name in arguments else {name}
+        return found
+
+    @property
+    def askable(self) -> bool:
+        return not self.contents() & {"Money", "Dur"}
+
+    def parts(self) -> Iterator[Shape]:
+        yield self
+        for arg in self.args:
+            yield from arg.parts()
+
+
+class Constructor:
+    """One case of a datatype, or a record's only one."""
+
+    def __init__(self, name: str, of: Declared, fields: dict[str, Shape]) -> None:
+        self.name, self.of, self.fields = name, of, fields
+        self.positions = {field: position for position, field in enumerate(fields)}
+
+
+class Declared:
+    def __init__(self, name: str, parameters: tuple[str, ...] = (), *, record: bool) -> None:
+        self.name, self.parameters, self.record = name, parameters, record
+        self.constructors: dict[str, Constructor] = {}
+        self.contents: set[str] = set()
+        self.recursive = False
+
+    def define(self, constructors: dict[str, dict[str, Shape]]) -> Declared:
+        self.constructors = {k: Constructor(k, self, fields) for k, fields in constructors.items()}
+        shapes = [shape for fields in constructors.values() for shape in fields.values()]
+        self.recursive = any(part.declared is self for shape in shapes for part in shape.parts())
+        while (found := {name for shape in shapes for name in shape.contents()}) != self.contents:
+            self.contents = found
+        return self
+
+
+def _builtin(head: str, **constructors: dict[str, Shape]) -> Declared:
+    name, *parameters = head.split()
+    return Declared(name, tuple(parameters), record=name in constructors).define(constructors)
+
+
+TEXT, SYM = Shape("Text"), Shape("Sym")
+ROLE = _builtin("Role", System={}, User={}, Assistant={}, Tool={})
+MESSAGE = _builtin("Message", Message={"role": Shape("Role", declared=ROLE), "content": TEXT})
+OPTION = _builtin("Option a", **{"None": {}, "Some": {"value": Shape("a")}})
+PAIR = _builtin("Pair a b", Pair={"fst": Shape("a"), "snd": Shape("b")})
+RESOURCES = _builtin("Resources", Resources={"cost": Shape("Money"), "time": Shape("Dur")})
+FAILURE = _builtin(
+    "Failure",
+    Invalid={"raw": TEXT},
+    ToolError={"message": TEXT},
+    Refused={"category": SYM},
+    Declined={"reason": TEXT},
+    OverBudget={},
+    PastDeadline={},
+    Raised={"reason": SYM},
+)
+BASIS = (ROLE, MESSAGE, OPTION, PAIR, RESOURCES, FAILURE)
+
+
+def failed(name: str, *fields: Value, detail: str = "") -> Failed:
+    return Failed(Data(FAILURE.constructors[name], *fields), detail)
+
+
+def optional(value: Value) -> Data:
+    some, none = OPTION.constructors["Some"], OPTION.constructors["None"]
+    return Data(none) if value is None else Data(some, value)
+
+
+class _Described(NamedTuple):
+    schema: Json
+    longest: float
+
+
+class Answer:
+    """The type of an `ask`, with the figures that its price rests on."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+        self.wrapped = shape.declared is None or len(shape.declared.constructors) != 1
+
+    @cached_property
+    def _plain(self) -> _Described | None:
+        return self._described(bounds=False)
+
+    @cached_property
+    def schema_text(self) -> str:
+        """Without bounds or whitespace. A recursive type has none."""
+        if self._plain is None:
+            return ""
+        return json.dumps(self._plain.schema, separators=(",", ":"), ensure_ascii=False)
+
+    @property
+    def longest(self) -> float:
+        """The bytes of JSON that an answer is assumed to need; infinite if it has no bound."""
+        return math.inf if self._plain is None else self._plain.longest + 10 * self.wrapped
+
+    @cached_property
+    def live_schema(self) -> Json:
+        """With its bounds in words, since providers differ in the keywords that they accept."""
+        if (described := self._described(bounds=True)) is None:
+            raise checked_error(
+                f"{self.shape} is recursive, so a live model cannot be asked for it"
+            )
+        return described.schema
+
+    def _described(self, *, bounds: bool) -> _Described | None:
+        describer = _Describer(bounds)
+        try:
+            schema, longest = describer.describe(self.shape)
+        except RecursionError:
+            raise checked_error(f"{self.shape} nests too deeply to ask for") from None
+        if describer.recursive:
+            return None
+        return _Described(_object({"value": schema}) if self.wrapped else schema, longest)
+
+
+class _Describer:
+    def __init__(self, bounds: bool) -> None:
+        self.bounds, self.parts, self.recursive = bounds, 0, False
+
+    def describe(self, shape: Shape) -> _Described:
+        self.parts += 1
+        if self.parts > MAX_PARTS:
+            raise checked_error(f"this type has over {MAX_PARTS:,} parts: ask for a smaller one")
+        bound = math.inf if shape.bound is None else shape.bound
+        if shape.declared is not None:
+            return self._declared(shape, shape.declared)
+        if shape.name == "List":
+            items, longest = self.describe(shape.args[0])
+            schema = {"type": "array", "items": items, **self._limit(shape, "items")}
+            return _Described(schema, longest if longest == math.inf else 2 + bound * (longest + 1))
+        if shape.name == "Num":
+            return _Described({"type": "integer"}, 20)
+        if shape.name == "Bool":
+            return _Described({"type": "boolean"}, 5)
+        return _Described({"type": "string", **self._limit(shape, "bytes")}, bound + 2)
+
+    def _limit(self, shape: Shape, unit: str) -> Json:
+        stated = self.bounds and shape.bound is not None
+        return {"description": f"At most {shape.bound} {unit}."} if stated else {}
+
+    def _declared(self, shape: Shape, declared: Declared) -> _Described:
+        if declared.recursive:
+            self.recursive = True
+            return _Described({}, math.inf)
+        schemas, longest = [], 0.0
+        for name, constructor in declared.constructors.items():
+            properties: Json = {} if declared.record else {"tag": {"const": name}}
+            length: float = 2 if declared.record else 10 + len(name.encode())
+            for field, part in shape.fields(constructor).items():
+                properties[field], most = self.describe(part)
+                length += len(field.encode()) + 4 + most
+            schemas.append(_object(properties))
+            longest = max(longest, length)
+        return _Described(schemas[0] if len(schemas) == 1 else {"anyOf": schemas}, longest)
+
+
+def _object(properties: Json) -> Json:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }

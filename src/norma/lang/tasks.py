@@ -1,0 +1,80 @@
+"""Tasks, and the order in which they run."""
+
+from __future__ import annotations
+
+from .scopes import Budget
+from .values import Frame, Function, Value
+
+
+class Task:
+    """The whole evaluation, or one step of a workflow."""
+
+    __slots__ = (
+        "budget", "depth", "incoming", "jump", "key", "parent", "position", "sent", "stack",
+        "waits_on",
+    )  # fmt: skip
+
+    def __init__(self, frame: Frame, budget: Budget, parent: Task | None, position: int) -> None:
+        self.stack = [frame]
+        """Empty once the task has ended or was cancelled."""
+        self.incoming: Value = None
+        """The value or `Failed` that the task goes on with."""
+        self.budget, self.parent, self.position = budget, parent, position
+        self.waits_on: Flow | None = None
+        self.sent = 0
+        """Counts its requests and workflows, so that each has the same number in a replay."""
+        self.key = ""
+        self.depth: int = 0 if parent is None else parent.depth + 1
+        self.jump: Task = parent or self
+        """An ancestor, so chosen that any ancestor is a logarithmic number of hops away."""
+        if parent is not None:
+            far = parent.jump
+            if parent.depth - far.depth == far.depth - far.jump.depth:
+                self.jump = far.jump
+
+    @property
+    def path(self) -> list[int]:
+        positions, task = [], self
+        while task.parent is not None:
+            positions.append(task.position)
+            task = task.parent
+        return positions[::-1]
+
+    def __lt__(self, other: Task) -> bool:
+        """Whether this task runs after the other: its path sorts later."""
+        mine, theirs = self._at_depth(other.depth), other._at_depth(self.depth)
+        while mine.parent is not theirs.parent:
+            if mine.jump is not theirs.jump:
+                mine, theirs = mine.jump, theirs.jump
+            else:
+                mine, theirs = mine.parent or mine, theirs.parent or theirs
+        return mine.position > theirs.position
+
+    def _at_depth(self, depth: int) -> Task:
+        task = self
+        while task.depth > depth and task.parent is not None:
+            task = task.jump if task.jump.depth >= depth else task.parent
+        return task
+
+
+class Plan:
+    """Which steps of a workflow wait for which."""
+
+    def __init__(self, after: list[tuple[int, ...]]) -> None:
+        self.after = after
+        self.unblocks: list[list[int]] = [[] for _ in after]
+        for position in reversed(range(len(after))):
+            for earlier in after[position]:
+                self.unblocks[earlier].append(position)
+
+
+class Flow:
+    """A workflow in progress."""
+
+    __slots__ = ("blocked", "plan", "results", "running", "steps")
+
+    def __init__(self, plan: Plan, *steps: Function) -> None:
+        self.plan, self.steps = plan, steps
+        self.blocked = [len(earlier) for earlier in plan.after]
+        self.results: list[Value] = [None] * len(steps)
+        self.running: dict[int, Task] = {}

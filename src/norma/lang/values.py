@@ -1,0 +1,140 @@
+"""What programs compute with.
+
+A Num is an `int`, a Bool a `bool` and a Text a `str`. A list is `()` or `(first, rest)`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator, Reversible
+from typing import TYPE_CHECKING, Any, Literal
+
+from msgspec import Struct
+
+if TYPE_CHECKING:
+    from .problems import Place
+    from .shapes import Constructor, Shape
+    from .syntax import Global
+
+MIN_INT, MAX_INT = -(2**63), 2**63 - 1
+DEFAULT_MODEL = "claude-sonnet-5"
+
+Value = Any
+Frame = Generator[Any, Any, Any]
+"""One call in progress. It yields the calls and requests that it waits for."""
+
+
+class Sym(Struct, frozen=True):
+    name: str
+
+
+class Amount(Struct, frozen=True):
+    units: Any
+    """A whole number, or `math.inf` where nothing sets a limit."""
+
+
+class Money(Amount, frozen=True):
+    """In micro-dollars."""
+
+
+class Dur(Amount, frozen=True):
+    """In milliseconds."""
+
+
+class Data:
+    """A record, or a value of a datatype. Fields are in the order declared."""
+
+    __slots__ = ("constructor", "fields")
+
+    def __init__(self, constructor: Constructor, *fields: Value) -> None:
+        self.constructor, self.fields = constructor, fields
+
+
+class Function:
+    """`code` takes `captured` and then the arguments. An arity of None takes any number."""
+
+    __slots__ = ("arity", "captured", "code", "mentions")
+
+    def __init__(
+        self,
+        code: Callable[..., Frame],
+        arity: int | None,
+        captured: tuple[Value, ...] = (),
+        mentions: tuple[Global, ...] = (),
+    ) -> None:
+        self.code, self.arity, self.captured, self.mentions = code, arity, captured, mentions
+
+
+class Grant(Struct, eq=False):
+    name: str
+
+
+class ModelGrant(Grant, eq=False):
+    """Prices are in thousandths of a micro-dollar a token."""
+
+    id: str = DEFAULT_MODEL
+    input: int = 2000
+    output: int = 10_000
+    ceiling: int = 128_000
+    think: int = 0
+    cache: int | None = None
+    """How long a cached prompt lives, in milliseconds."""
+    cache_read: int = 0
+
+
+class HumanGrant(Grant, eq=False):
+    price: int = 0
+
+
+class ToolGrant(Grant, eq=False):
+    kind: Literal["kernel", "filesystem", "http"]
+    operations: dict[str, Shape]
+    """Empty if any operation is accepted."""
+    fork: str = ""
+    """Which copy of a kernel this is; empty for the one that was granted."""
+
+    @property
+    def stateful(self) -> bool:
+        return self.kind != "http"
+
+
+class Failed(Exception):
+    """Carries a `Failure` value up to the nearest `catch`."""
+
+    def __init__(self, value: Data, detail: str = "") -> None:
+        self.value, self.detail = value, detail
+        self.at: Place | None = None
+
+
+def linked(items: Reversible[Value], rest: Value = ()) -> Value:
+    for item in reversed(items):
+        rest = (item, rest)
+    return rest
+
+
+def each(items: Value) -> Iterator[Value]:
+    while items:
+        item, items = items
+        yield item
+
+
+def size(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode())
+
+
+def equal(left: Value, right: Value) -> bool:
+    pending = [(left, right)]
+    while pending:
+        left, right = pending.pop()
+        if left is right:
+            continue
+        if type(left) is not type(right):
+            return False
+        if type(left) is Data:
+            if left.constructor is not right.constructor:
+                return False
+            pending += zip(left.fields, right.fields, strict=True)
+        elif type(left) is tuple and left and right:
+            pending += ((left[1], right[1]), (left[0], right[0]))
+        elif left != right:
+            return False
+    return True
