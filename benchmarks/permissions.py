@@ -65,9 +65,7 @@ def sandbox(root, scratch, label):
     for name, permissions in ("no rules", Permissions()), ("deny rules", Permissions(**RULES)):
         work = partial(sandboxed, permissions, root, scratch)
         first, later = median(work, 1) - bare, median(work, 60) - bare
-        print(
-            f"{later * 1e3:8.1f} ms  extra in the sandbox (first {first * 1e3:.0f}): {label}, {name}"
-        )
+        print(f"{later * 1e3:8.1f} ms  more, sandboxed (first {first * 1e3:.0f}): {label}, {name}")
 
 
 def main(folders):

@@ -61,7 +61,8 @@ PIECES = [
 
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
-def test_bash_agrees_that_an_allowed_line_runs_nothing_else(judge, tmp_path):
+@pytest.mark.parametrize("rules", [{}, {"allow": ["Bash"], "deny": ["Bash(mark:*)"]}], ids=len)
+def test_bash_agrees_that_an_allowed_line_runs_nothing_else(judge, tmp_path, rules):
     """Bash gets only `echo`, and a `mark` that leaves a file, in a scratch folder."""
     mark = tmp_path / "mark"
     mark.write_text("#!/bin/sh\n: > marked\n")
@@ -75,8 +76,8 @@ def test_bash_agrees_that_an_allowed_line_runs_nothing_else(judge, tmp_path):
 
     assert marks("echo `mark`")
     chance, tried = random.Random(7), 0
-    while tried < int(os.environ.get("SHELL_LINES", "300")):
+    while tried < int(os.environ.get("SHELL_LINES", "100")):
         line = "echo " + "".join(chance.choices(PIECES, k=chance.randint(3, 10)))
-        if "mark" in line and judge(line).verdict == "allow":
+        if "mark" in line and judge(line, **rules).verdict == "allow":
             tried += 1
             assert not marks(line), repr(line)

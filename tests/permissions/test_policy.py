@@ -203,6 +203,13 @@ def test_a_line_past_the_limits_is_refused(judge, line):
     assert "put it in a file" in judge(line, "bypassPermissions").why
 
 
+@pytest.mark.parametrize(
+    "line", ["npx " + "-a x " * 9000, "find " + "-exec a \\; " * 9000], ids=len
+)
+def test_a_wrapper_with_very_many_commands_is_refused(judge, line):
+    assert "put it in a file" in judge(line).why
+
+
 def test_a_long_list_and_odd_characters_are_judged(judge):
     assert judge(" && ".join(["ls"] * 2000)).verdict == "allow"
     assert judge("cat a\0b \ud800 'é'").verdict == "ask"

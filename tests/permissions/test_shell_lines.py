@@ -120,6 +120,7 @@ git $verb
 $tool status
 $(echo git) status
 g?t status
+cat <( ).env
 eval "$line"
 bash -c "$line"
 echo ls | sh

@@ -46,6 +46,7 @@ class ShellFindings(Findings):
         self._command_rules = self._restricting("command")
         guards = self._restricting("read") + self._restricting("write")
         self._path_rules = [rule for rule in guards if rule.path or rule.bare]
+        self._seen: set[tuple[How, str, str, Needs]] = set()
         self._globber = Globber(MAX_NAMES)
         self._settled: set[int] = set()
         """The wrappers whose own rule, given or wanted, spells out all that they run."""
@@ -103,10 +104,12 @@ class ShellFindings(Findings):
                 self._guess(rule, f"part of {_shown(words)} cannot be known")
         if command.neutral:
             return
-        found = [(folder, self._effects(command, folder)) for folder in command.folders]
-        harmless = all(self._is_harmless(words, folder, each) for folder, each in found)
-        if not harmless:
-            self.change = self.change or f"{_shown(words)} is not known to be read-only"
+        found, harmless = [], True
+        for folder in command.folders:
+            found.append((folder, each := self._effects(command, folder)))
+            harmless = harmless and self._is_harmless(words, folder, each)
+        if not harmless and not self.change:
+            self.change = f"{quote(words[0].text)} is not known to be read-only"
         needs = self._allow(command, harmless)
         for folder, each in found:
             if ruined := ruin(words, partial(self._located, folder=folder)):
@@ -130,7 +133,7 @@ class ShellFindings(Findings):
         root = self._project.root
         for path in self._located(found.repository, folder):
             while within(path, root):
-                if os.path.lexists(f"{path}/HEAD"):
+                if os.access(f"{path}/HEAD", os.F_OK, follow_symlinks=False):
                     return False
                 path = path.rpartition("/")[0] if path != root else "."
         return True
@@ -148,7 +151,8 @@ class ShellFindings(Findings):
         is_known = all(UNKNOWN not in word.text for word in command.words)
         if not self._granted(rules):
             if harmless:
-                self._grounds[f"{_shown(command.words[:2])} is read-only"] = None
+                name = " ".join(texts[:2]) if texts[0] == "git" else texts[0]
+                self._grounds[f"{quote(name)} is read-only"] = None
                 return "outside"
             self._want(_shown(command.words), command_rule(command.words))
         elif not (is_known and any(rule.exact for rule in rules)):
@@ -170,7 +174,7 @@ class ShellFindings(Findings):
                 matches = self._globber.expand(glob, os.path.join(self._project.root, folder))
             except TooMany:
                 unclear, matches = True, []
-            texts += (matches or [word.text]) + [UNKNOWN] * unclear
+            texts += matches + [word.text] * (not matches or "[" in glob) + [UNKNOWN] * unclear
         return texts
 
     def _located(self, path: str, folder: str) -> tuple[str, ...]:
@@ -182,8 +186,9 @@ class ShellFindings(Findings):
         kind: Kind = "write" if how in ("writes", "makes") else "read"
         if path in (_SINKS if kind == "write" else _SOURCES):
             return
-        if how == "mentions" and not self._path_rules:
+        if (how == "mentions" and not self._path_rules) or (how, path, folder, needs) in self._seen:
             return
+        self._seen.add((how, path, folder, needs))
         if paths := self._located(path, folder):
             if kind == "write" and any(map(is_disk, paths)):
                 self.refusal = f"writing to the disk {quote(paths[-1])} is never allowed"

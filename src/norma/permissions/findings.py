@@ -45,6 +45,7 @@ class Findings:
         self.lack: str | None = None
         """The first thing that nothing allows."""
         self._wanted: dict[str | None, None] = {}
+        self._restrictions: dict[Kind, list[Rule]] = {}
         self._grounds: dict[str, None] = {}
         self._action, self._rules, self._project, self._boxed = action, rules, project, boxed
         self._mode = mode
@@ -74,7 +75,9 @@ class Findings:
         return [r for r in rules if r.kind == kind or (not r.kind and not r.bare and r.names(tool))]
 
     def _restricting(self, kind: Kind) -> list[Rule]:
-        return self._of(self._rules.deny + self._rules.ask, kind)
+        if kind not in self._restrictions:
+            self._restrictions[kind] = self._of(self._rules.deny + self._rules.ask, kind)
+        return self._restrictions[kind]
 
     def _caught(self, rule: Rule, what: str) -> None:
         if rule in self._rules.deny:
@@ -156,12 +159,13 @@ class Findings:
                     "are read-only to the agent"
                 )
             # To edit or move a file is a way to read it.
-            rules += [rule for rule in self._of(self._rules.deny, "read") if not rule.bare]
+            rules = rules + [rule for rule in self._of(self._rules.deny, "read") if not rule.bare]
+        deep = deep and bool(rules) and os.path.isdir(paths[-1])
         for rule in rules:
             if self._matches(rule, paths, True):
                 verb = "reading" if kind == "read" else "changing"
                 self._caught(rule, f"{verb} {quote(self._project.show(paths[-1]))}")
-            elif deep and rule.path and os.path.isdir(paths[-1]):
+            elif deep and rule.path:
                 self._look_into(paths[-1], rule, rule.path, kind)
 
     def _look_into(self, folder: str, rule: Rule, glob: str, kind: Kind) -> None:

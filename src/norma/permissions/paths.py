@@ -3,6 +3,7 @@
 # Every call is judged, and pathlib is several times slower on these strings.
 # ruff: noqa: PTH111, PTH114, PTH116, PTH117, PTH118
 
+import fnmatch
 import os
 import re
 import stat
@@ -15,8 +16,8 @@ PROTECTED = (".norma", ".git/hooks", ".git/config", ".git/config.worktree", ".gi
 """What decides the agent's rights, or which programs git runs. Relative to the root."""
 
 _GLOB = re.compile(r"\\.|/\*\*(?=/|$)|\*+|\?|\[[!^]?\]?[^\]/]*\]|.", re.S)
-_MAX_STARS = 4
-"""In one name of a shell pattern. Each multiplies the time that a failing match can take."""
+_SHELL_GLOB = re.compile(r"\\(.)|\[[!^]?\]?(?:\\.|[^\]\\])*+\]", re.S)
+_MAX_GLOB = 1024
 _SETTLED_NS = 2 * 10**9
 """A folder can change again within one tick of its clock, so a newer listing is not kept."""
 
@@ -88,6 +89,11 @@ def _split(glob: str) -> tuple[str, str]:
     return re.sub(r"\\(.)", r"\1", glob[:cut], flags=re.S) or "/", glob[cut:]
 
 
+def _for_fnmatch(found: re.Match[str]) -> str:
+    """What a bracket holds can depend on the locale, so it is taken to hold every letter."""
+    return "?" if found[1] is None else f"[{found[1]}]"
+
+
 class Globber:
     """Matches the shell's file patterns. Raises `TooMany` once it has seen `limit` names."""
 
@@ -96,7 +102,7 @@ class Globber:
 
     def expand(self, glob: str, folder: str) -> list[str]:
         """Every path that bash could make of the pattern in `folder`, and perhaps a few more."""
-        if "[:" in glob or "[=" in glob or "[." in glob:
+        if len(glob) > _MAX_GLOB or "[:" in glob or "[=" in glob or "[." in glob:
             raise TooMany
         found = [""]
         for index, part in enumerate(glob.split("/")):
@@ -110,11 +116,7 @@ class Globber:
         return [path for path in found if os.path.lexists(os.path.join(folder, path))]
 
     def _names(self, folder: str, start: str, part: str) -> list[str]:
-        # Which letters a range holds depends on the locale, so it is taken to hold them all.
-        tokens = ["?" if t[0] == "[" and t[1:] and "-" in t else t for t in _GLOB.findall(part)]
-        if sum(token[0] == "*" for token in tokens) > _MAX_STARS:
-            raise TooMany
-        matches = re.compile(translate("".join(tokens)), re.S).fullmatch
+        matches = re.compile(fnmatch.translate(_SHELL_GLOB.sub(_for_fnmatch, part))).match
         try:
             with os.scandir(os.path.join(folder, start)) as entries:
                 names = [entry.name for entry in islice(entries, self._left)]
@@ -133,8 +135,9 @@ class Project:
     def __init__(self, root: str, roots: Iterable[str | os.PathLike[str]]) -> None:
         self.root = real(root)
         self.folders = (self.root, *(self.locate(os.path.expanduser(r))[-1] for r in roots))
+        self._prefixes = tuple(folder.rstrip("/") + "/" for folder in self.folders)
         self._patterns: dict[tuple[str, bool], Pattern] = {}
-        self._listings: dict[tuple[str, Pattern], tuple[int, list[str], list[str]]] = {}
+        self._listings: dict[tuple[str, str], tuple[int, list[str], list[str]]] = {}
         self._protected = [os.path.join(self.root, name) for name in PROTECTED]
         self._protected = [
             slashed(path).lower() for path in {*self._protected, *map(real, self._protected)}
@@ -160,7 +163,7 @@ class Project:
         return False
 
     def holds(self, path: str) -> bool:
-        return any(within(path, folder) for folder in self.folders)
+        return f"{path}/".startswith(self._prefixes)
 
     def protects(self, path: str, deep: bool) -> bool:
         """Whether a write to this path, and if `deep` to what it holds, changes a protected one."""
@@ -187,6 +190,13 @@ class Project:
         if (glob, wide) not in self._patterns:
             self._patterns[glob, wide] = self._compile(glob, wide)
         return self._patterns[glob, wide]
+
+    def find_any(self, globs: Iterable[str]) -> Iterator[str]:
+        """The matches of restricting patterns, in one pass over the folders that they share."""
+        patterns = [self.pattern(glob, True) for glob in globs]
+        regex = re.compile("|".join(each.regex.pattern for each in patterns), re.S | re.I)
+        starts = dict.fromkeys(start for each in patterns for start in each.starts)
+        return self.find(Pattern(regex, tuple(starts)))
 
     def _compile(self, whole: str, wide: bool) -> Pattern:
         regexes = []
@@ -233,15 +243,16 @@ class Project:
                     raise TooMany
                 matches, folders = self._list(folder, pattern)
                 yield from matches
-                todo += [(below, depth - 1) for below in folders if depth > 1]
+                if folders and depth > 1:
+                    todo += [(below, depth - 1) for below in folders]
 
     def _list(self, folder: str, pattern: Pattern) -> tuple[list[str], list[str]]:
         """A folder's matches and its other subfolders, listed again only after it changes."""
         try:
             status = os.stat(folder)
-            known = self._listings.get((folder, pattern))
+            known = self._listings.get((folder, pattern.regex.pattern))
             if known and known[0] == status.st_ctime_ns:
-                return known[1:]
+                return known[1], known[2]
             settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
             matches, folders = [], []
             if stat.S_ISDIR(status.st_mode):
@@ -254,5 +265,5 @@ class Project:
         except OSError:
             return [], []
         if settled:
-            self._listings[folder, pattern] = status.st_ctime_ns, matches, folders
+            self._listings[folder, pattern.regex.pattern] = status.st_ctime_ns, matches, folders
         return matches, folders

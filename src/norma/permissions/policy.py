@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,14 @@ def _listed(name: str, given: Any) -> tuple[Any, ...]:
     if isinstance(given, Mapping) or not isinstance(given, Iterable):
         raise SetupError(f"{name}={given!r} is not a list: write {name}=[...]")
     return tuple(given)
+
+
+@cache
+def _shell_findings() -> type[Findings]:
+    """Loaded on first use, as an agent without a shell has no need to compile its patterns."""
+    from .commands import ShellFindings
+
+    return ShellFindings
 
 
 class Permissions:
@@ -177,11 +185,8 @@ class Permissions:
         rules = self._rules
         if also_allow:
             rules = rules._replace(allow=rules.allow + parse_all(also_allow))
-        kind = Findings
-        if action.touches is not None and action.touches.command is not None:
-            from .commands import ShellFindings
-
-            kind = ShellFindings
+        runs = action.touches is not None and action.touches.command is not None
+        kind = _shell_findings() if runs else Findings
         return kind(action, rules, self._project(root), self._mode, lambda: self._boxed(action))
 
     def _boxed(self, action: Action) -> bool:

@@ -42,7 +42,7 @@ class Arguments(NamedTuple):
 
     def has(self, names: str) -> bool:
         """Most programs take any unambiguous start of a long option."""
-        return any(
+        return bool(self.options) and any(
             given == name or (given[:2] == "--" and name.startswith(given))
             for given in self.options
             for name in names.split()
@@ -128,6 +128,9 @@ def mentioned(args: Sequence[str]) -> list[tuple[How, str]]:
     """Whatever could be a path: `f`, and the ends of `-xf`, `--in=f`, `@f` and `HEAD:f`."""
     found: dict[str, None] = {}
     for arg in args:
+        if arg.isalnum():
+            found[arg] = None
+            continue
         is_short = arg[:1] == "-" and arg[:2] != "--"
         for each in arg, arg[2:] * is_short, arg.partition("=")[2], arg.partition(":")[2]:
             found[each] = found[each.removeprefix("@")] = None

@@ -45,6 +45,8 @@ class Rule:
     """A whole line of shell, to the letter."""
     host: str | None = None
     bare: bool = False
+    program: str = ""
+    """The name of the command, unless that has a wildcard. It rules out most commands at once."""
 
     def names(self, tool: str) -> bool:
         if "*" in self.name:
@@ -56,6 +58,8 @@ class Rule:
         """Whether the command is surely one that this rule spells out."""
         if self.words is None:
             return self.bare
+        if self.program and self.program not in words[0].lower():
+            return False
         text, pattern = "\0".join(words), "\0".join(self.words)
         return fnmatchcase(text, pattern) or (self.more and fnmatchcase(text, pattern + "[\0:]*"))
 
@@ -69,16 +73,20 @@ class Rule:
         """Whether a rule for a wrapper spells out the command in it: `sudo:*` does not."""
         words = self.words or ()
         tails = (words[at:] for at in range(1, len(words)) if "*" not in words[at])
-        return self.exact or any(replace(self, words=tail).allows(inner) for tail in tails)
+        return self.exact or any(
+            replace(self, words=tail, program="").allows(inner) for tail in tails
+        )
 
     def catches(self, words: Sequence[Word]) -> Match:
         """Whether the command does what this rule names, in any spelling or order of options."""
         if self.words is None:
             return "yes" if self.bare else "no"
-        program, *wanted = self.words
         if not words[0].known:
             return "maybe"
         name = words[0].program
+        if self.program and self.program != name:
+            return "no"
+        program, *wanted = self.words
         if self.allows([name, *(word.text for word in words[1:])]):
             return "yes"
         if "*" not in program and name != program.rpartition("/")[2].lower():
@@ -172,7 +180,8 @@ def parse(text: str) -> Rule:
                 "name one command, with its quotes closed, as in Bash(git diff:*); "
                 "for a whole line write Bash(exactly:LINE)",
             )
-        return Rule(text, name, kind, words=words, more=more)
+        program = "" if re.search(r"[*\[]", words[0]) else Word(words[0]).program
+        return Rule(text, name, kind, words=words, more=more, program=program)
     _check_path(text, specifier, strict=kind is not None)
     return Rule(text, name, kind, path=specifier, words=None if kind else words, more=more)
 

@@ -89,7 +89,7 @@ class Sandbox:
             return [project.locate(os.path.expanduser(path))[-1] for path in paths]
 
         def matches(globs: list[str]) -> list[str]:
-            return [real(p) for glob in globs for p in project.find(project.pattern(glob, True))]
+            return [real(path) for path in project.find_any(globs)]
 
         writable = [*project.folders, scratch, *resolve(self.writable)]
         read_only = [real(f"{project.root}/{name}") for name in PROTECTED] + matches(unwritable)

@@ -216,7 +216,7 @@ class Scanner:
                 piece = self._backticks(token, quoted=False)
             elif piece in ("<(", ">("):
                 self._substitution(token)
-                piece = PIPE
+                piece = PIPE if token.scripts[-1] else UNKNOWN  # An empty one leaves nothing.
             elif piece == "'":
                 self._notes.doubt("a quote is not closed")
             elif piece[0] == "'":

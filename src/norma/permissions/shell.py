@@ -85,9 +85,7 @@ class Script:
                 continue
             if part.kind != "command" and not part.parts:
                 here = ever
-                self._simple(
-                    tokens[part.start : part.end], place._replace(folders=here), runs=False
-                )
+                self._simple(tokens[part.start : part.end], place._replace(folders=here), False)
                 continue
             here = ever if part.kind == "file_redirect" else here
             there = place if here is place.folders else place._replace(folders=here)
@@ -172,7 +170,7 @@ class Script:
         command = command._replace(neutral=wrapping.neutral and is_system, own=wrapping.own)
         self.commands.append(command)
         after = command.folders
-        self._descend(1, 0)
+        self._descend(1, len(command.words) * len(wrapping.inner))
         for inner in wrapping.inner:
             place = Command(
                 (),

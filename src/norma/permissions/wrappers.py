@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from .scanner import ASSIGNMENT, KEYWORDS
 from .words import UNKNOWN, Word
 
+_MAX_GUESSES = 32
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "ash")
 _INERT = re.compile(
     r"LANG|LC_[A-Z]+|TZ|TERM|COLUMNS|LINES|CI|NO_COLOR|FORCE_COLOR|NODE_ENV|RUST_BACKTRACE|RUST_LOG"
@@ -124,7 +125,7 @@ def _prefix(words: Sequence[Word], name: str) -> Wrapping | None:
     if name == "watch" or unclear:  # `env -S` too takes a line.
         inner.append(Inner(script=" ".join(word.text for word in rest)))
     if unclear:
-        inner += _guesses(words, 1)
+        inner += islice(_guesses(words, 1), _MAX_GUESSES)
     return Wrapping(inner, syntax.neutral, at, unclear)
 
 
@@ -186,7 +187,7 @@ def _runner(words: Sequence[Word], between: Sequence[str]) -> Wrapping | None:
     at = 1 + options if between else 1
     if between and (at == len(words) or between[0] not in ("*", words[at].text)):
         return None
-    return Wrapping(list(_guesses(words, at + len(between))))
+    return Wrapping(list(islice(_guesses(words, at + len(between)), _MAX_GUESSES)))
 
 
 def _guesses(words: Sequence[Word], start: int) -> Iterator[Inner]:
