@@ -20,3 +20,11 @@ def scratch_home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("NO_GCE_CHECK", "true")
     return home
+
+
+@pytest.fixture
+def provider():
+    from provider import Provider
+
+    with Provider() as started:
+        yield started

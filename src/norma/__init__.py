@@ -1,1 +1,23 @@
-"""Norma"""
+"""A runtime for AI agents whose limits hold: money, time, permissions and an answer's shape."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .api import *  # noqa: F403
+else:
+
+    def __getattr__(name):
+        """The library loads on first use, so that commands which do not need it start quickly."""
+        import importlib.util
+
+        if name.isidentifier() and importlib.util.find_spec(f"norma.{name}"):
+            return importlib.import_module(f"norma.{name}")
+        if name == "__all__" or not name.startswith("_"):
+            api = importlib.import_module("norma.api")
+            globals().update({each: getattr(api, each) for each in ("__all__", *api.__all__)})
+        if name not in globals():
+            raise AttributeError(f"module 'norma' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__():
+        return __getattr__("__all__")

@@ -35,6 +35,13 @@ def enter_scope(scope: Scope) -> Scope:
     return scope
 
 
+def leave_scope() -> None:
+    """Close the innermost scope."""
+    if (innermost := _open.get()) is not None:
+        innermost.scope.close()
+        _open.set(innermost.outer)
+
+
 class Budget:
     """Limits on money, time and turns. Each run that is given it gets a fresh scope.
 
@@ -68,9 +75,7 @@ class Budget:
         return enter_scope(self.open())
 
     def __exit__(self, *exc_info: object) -> None:
-        if (innermost := _open.get()) is not None:
-            innermost.scope.close()
-            _open.set(innermost.outer)
+        leave_scope()
 
 
 def _micros(cost: Money | str | float | Decimal) -> int:

@@ -2,25 +2,28 @@
 
 from typing import Literal, NamedTuple
 
+from ..core.changes import Change
 from ..core.limits import Limits
 from ..core.messages import Json, Message, ToolCall, ToolResult, Usage, Value
 
 
 class Began(Value, frozen=True, tag="began"):
-    """A run started, or was resumed if there is no prompt."""
+    """A run started or was resumed. A new one's prompt follows, once its hooks have passed it."""
 
-    prompt: Message | None
     limits: Limits
     outer: Limits
     """What the scopes around it had left. It stands in for them if they are gone at a resume."""
     output: Json | None = None
     """The schema of the answer."""
+    resumed: bool = False
 
 
 class Said(Value, frozen=True, tag="said"):
-    """A message other than a prompt, a reply or results: history, steering, or a nudge."""
+    """A message other than a reply or results: history, a prompt, steering, or a nudge."""
 
     message: Message
+    new_turn: bool = False
+    """Whether the ask that follows counts as a turn, although Norma wrote the message."""
 
 
 class Prepared(Value, frozen=True, tag="prepared"):
@@ -40,7 +43,7 @@ class Asked(Value, frozen=True, tag="asked"):
     """Micro-dollars; None if the price is unknown."""
     max_tokens: int
     by: str | None = None
-    """The session that asked, if it was another one, run by a tool of this one."""
+    """Set for an ask outside the conversation: what it was for, or the session that made it."""
 
 
 Ending = Literal["end", "length", "paused", "interrupted"]
@@ -94,8 +97,60 @@ class Started(Value, frozen=True, tag="started"):
     """The call as it ran, where the reply does not show that: rewritten, or started early."""
 
 
+class Changed(Value, frozen=True, tag="changed"):
+    """A file tool is about to change a path."""
+
+    call_id: str
+    change: Change
+
+
+class Switched(Value, frozen=True, tag="switched"):
+    """The session goes on in another permission mode than its agent's."""
+
+    mode: str
+
+
 class Finished(Value, frozen=True, tag="finished"):
     result: ToolResult
+
+
+class Rewritten(Value, frozen=True, tag="rewritten"):
+    """From here on the model sees shorter forms of some messages, given by their place."""
+
+    messages: dict[int, Message]
+
+
+class Carried(Value, frozen=True):
+    """What the entries before a compaction come to, so that they need not be read."""
+
+    began: Began
+    prompts: tuple[Message, ...]
+    reason: str | None
+    text: str
+    turns: int
+    turn_due: bool
+    seconds: float
+    settled: int
+    unconfirmed: int
+    overrun: int
+    unpriced: bool
+    usage: Usage
+    open: tuple[Asked, ...]
+    asks: int
+    rules: tuple[str, ...]
+    mode: str | None
+    setup: str | None
+
+
+class Compacted(Value, frozen=True, tag="compacted"):
+    """From here on the model sees `messages` in place of all that came before."""
+
+    messages: tuple[Message, ...]
+    carried: Carried
+    trigger: Literal["auto", "reactive", "manual"]
+    tokens_before: int
+    summary: str = ""
+    """What stands for the messages left out. It is among `messages` too."""
 
 
 class Ended(Value, frozen=True, tag="ended"):
@@ -104,8 +159,8 @@ class Ended(Value, frozen=True, tag="ended"):
 
 
 Fact = (
-    Began | Said | Prepared | Asked | Settled | Dropped
-    | Paused | Answered | Remembered | Started | Finished | Ended
+    Began | Said | Prepared | Asked | Settled | Dropped | Rewritten | Compacted
+    | Paused | Answered | Remembered | Switched | Started | Changed | Finished | Ended
 )  # fmt: skip
 
 

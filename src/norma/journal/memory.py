@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..core.failures import SetupError
-from .facts import Entry, Note
+from .facts import Compacted, Entry, Note
 from .store import Claim, busy, unknown
 
 KEPT = 1000
@@ -18,6 +18,7 @@ KEPT = 1000
 class _Session:
     entries: list[Entry] = field(default_factory=list)
     notes: dict[int, Note] = field(default_factory=dict)
+    compacted: int = 0
     epoch: int = 0
     claimed: bool = False
 
@@ -39,8 +40,9 @@ class MemoryJournal:
             self._rest(session, finished=False)
         return session
 
-    async def read(self, session: str) -> Sequence[Entry]:
-        return found.entries.copy() if (found := self._find(session)) else []
+    async def read(self, session: str, *, whole: bool = False) -> Sequence[Entry]:
+        found = self._find(session)
+        return found.entries[0 if whole else found.compacted :] if found else []
 
     async def claim(self, session: str) -> Claim:
         with self._lock:
@@ -57,6 +59,8 @@ class MemoryJournal:
         found = self._sessions.get(claim.session)
         if found is None or found.epoch != claim.epoch:
             raise busy(claim.session)
+        if type(entry.fact) is Compacted:
+            found.compacted = len(found.entries)
         found.entries.append(entry)
         if note is not None:
             found.notes.pop(note, None)

@@ -31,11 +31,12 @@ _PAGE_BYTES = 8192
 _BUSY_SECONDS = 30
 
 _PATH_TO_LEAF = """
-    WITH RECURSIVE path(id, parent, at, fact) AS (
-        SELECT id, parent, at, fact FROM entries WHERE id = (SELECT leaf FROM sessions WHERE id = ?)
+    WITH RECURSIVE path(id, parent, at, kind, fact) AS (
+        SELECT id, parent, at, kind, fact FROM entries
+        WHERE id = (SELECT leaf FROM sessions WHERE id = ?)
         UNION ALL
-        SELECT e.id, e.parent, e.at, e.fact FROM entries e JOIN path ON e.id = path.parent
-        WHERE e.id < path.id
+        SELECT e.id, e.parent, e.at, e.kind, e.fact FROM entries e JOIN path ON e.id = path.parent
+        WHERE e.id < path.id AND path.kind != ?
     ) SELECT * FROM path
 """
 _CLAIM = """
@@ -43,8 +44,8 @@ _CLAIM = """
     ON CONFLICT (id) DO UPDATE SET epoch = epoch + 1, holder = ?2
 """
 _APPEND = """
-    INSERT INTO entries (session, parent, at, fact)
-    SELECT key, leaf, ?, ? FROM sessions WHERE id = ? AND epoch = ?
+    INSERT INTO entries (session, parent, at, kind, fact)
+    SELECT key, leaf, ?, ?, ? FROM sessions WHERE id = ? AND epoch = ?
 """
 _POST = "INSERT INTO inbox (session, note) SELECT key, ? FROM sessions WHERE id = ?"
 _INBOX = """
@@ -85,11 +86,12 @@ class SqliteJournal:
     def new_id(self) -> str:
         return os.urandom(16).hex()
 
-    async def read(self, session: str) -> Sequence[Entry]:
-        rows = await self._do(lambda db: db.execute(_PATH_TO_LEAF, (session,)).fetchall())
-        if rows and rows[-1][1] is not None:
+    async def read(self, session: str, *, whole: bool = False) -> Sequence[Entry]:
+        first = "" if whole else "compacted"
+        rows = await self._do(lambda db: db.execute(_PATH_TO_LEAF, (session, first)).fetchall())
+        if rows and rows[-1][1] is not None and rows[-1][3] != first:
             raise self._damaged(f"entry {rows[-1][1]} of session {session!r} is missing")
-        return [Entry(at, self._decode(_facts, id, fact)) for id, _, at, fact in reversed(rows)]
+        return [Entry(at, self._decode(_facts, id, fact)) for id, _, at, _, fact in reversed(rows)]
 
     async def claim(self, session: str) -> Claim:
         def take(db: sqlite3.Connection) -> Claim:
@@ -108,12 +110,12 @@ class SqliteJournal:
         return await self._do(take)
 
     async def append(self, claim: Claim, entry: Entry, note: int | None = None) -> None:
-        fact = _encode(entry.fact)
+        kind, fact = entry.fact.__struct_config__.tag, _encode(entry.fact)
 
         def add(db: sqlite3.Connection) -> None:
             with db:
                 db.execute("BEGIN IMMEDIATE")
-                added = db.execute(_APPEND, (entry.at, fact, *claim))
+                added = db.execute(_APPEND, (entry.at, kind, fact, *claim))
                 if not added.rowcount:
                     raise busy(claim.session)
                 db.execute(

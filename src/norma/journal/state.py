@@ -9,26 +9,29 @@ from typing import NamedTuple, assert_never
 
 from msgspec.structs import replace
 
-from ..core.limits import Limits
-from ..core.messages import Block, Json, Media, Message, Text, Thinking, ToolCall, ToolResult, Usage
-from ..core.money import Money
+from ..core.messages import Block, Media, Message, Text, Thinking, ToolCall, ToolResult
 from ..core.result import Call
 from .facts import (
     Answered,
     Asked,
     Began,
+    Carried,
+    Changed,
+    Compacted,
     Dropped,
     Ended,
-    Ending,
     Entry,
     Finished,
     Paused,
     Prepared,
     Remembered,
+    Rewritten,
     Said,
     Settled,
     Started,
+    Switched,
 )
+from .run_state import RunState, Spend
 
 _NO_MEDIA = "[An attachment was removed here, because the model's provider refused it.]"
 
@@ -42,61 +45,14 @@ class Anchor(NamedTuple):
     tokens: int
 
 
-@dataclass
-class Spend:
-    settled: int = 0
-    unconfirmed: int = 0
-    overrun: int = 0
-    unpriced: bool = False
-    usage: Usage = field(default_factory=Usage)
-    open: dict[str, Asked] = field(default_factory=dict)
+class CallIds(set[str]):
+    """The ids that a new call must not have."""
 
-    @property
-    def _held(self) -> int:
-        return sum([asked.held or 0 for asked in self.open.values()])
+    partial = False
+    """Whether some were left behind by a compaction. Only a long, random id is then trusted."""
 
-    @property
-    def cost(self) -> Money:
-        """A hold that was never settled counts in full."""
-        unknown = self.unpriced or any(asked.held is None for asked in self.open.values())
-        return Money(None if unknown else self.settled + self._held)
-
-    @property
-    def up_to(self) -> Money:
-        return Money(self.unconfirmed + self._held)
-
-    def settle(self, fact: Settled) -> Asked | None:
-        asked = self.open.pop(fact.ask, None)
-        if asked is not None:
-            cost = fact.cost or 0
-            self.settled += cost
-            self.unconfirmed += 0 if fact.confirmed else cost
-            self.overrun += 0 if asked.held is None else max(0, cost - asked.held)
-            self.unpriced |= fact.cost is None
-            if fact.usage is not None:
-                self.usage += fact.usage
-        return asked
-
-
-@dataclass
-class RunState:
-    """The session's latest run, across all its resumes."""
-
-    limits: Limits = field(default_factory=Limits)
-    outer: Limits = field(default_factory=Limits)
-    output: Json | None = None
-    spend: Spend = field(default_factory=Spend)
-    seconds: float = 0
-    """Time at work: not paused, and not dead."""
-    turns: int = 0
-    turn_due: bool = True
-    """Whether the next ask starts a turn. One that follows a nudge does not."""
-    calls: list[Call] = field(default_factory=list)
-    text: str = ""
-    """The latest reply's text, with the pieces before it if those were cut short."""
-    last_ending: Ending | None = None
-    reason: str | None = None
-    """None while it is under way, and after a crash."""
+    def __contains__(self, id: object) -> bool:
+        return super().__contains__(id) or (self.partial and len(str(id)) < 12)
 
 
 @dataclass
@@ -114,29 +70,39 @@ class Turn:
         return [call for call in self.calls if call.id not in self.results]
 
     @property
+    def finished(self) -> list[Call]:
+        """Each as it ran, with its outcome."""
+        done = []
+        for call in self.calls:
+            if (result := self.results.get(call.id)) is not None:
+                ran = ((started := self.started.get(call.id)) and started.call) or call
+                done.append(Call(call.id, ran.name, ran.input, result.status, result.text))
+        return done
+
+    @property
     def pending(self) -> list[ToolCall]:
         return [call for id, call in self.paused.items() if id not in self.answers]
 
 
 class State:
-    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+    def __init__(self, entries: Iterable[Entry] = (), *, keep_calls: bool = False) -> None:
+        self._keep_calls = keep_calls
         self.messages: list[Message] = []
         """The conversation as the model is to see it."""
-        self.call_ids: set[str] = set()
+        self.originals: dict[int, Message] = {}
+        """Those of the messages that have been shortened, as they were."""
+        self.summary = ""
+        self.call_ids = CallIds()
         self.rules: list[str] = []
+        self.mode: str | None = None
         self.setup: str | None = None
         self.anchor: Anchor | None = None
-        self.run = RunState()
-        self.has_run = False
+        self.run = RunState(reason="not_begun")
+        self.asks = 0
         self.turn = Turn()
         self._at = 0.0
         for entry in entries:
             self.apply(entry)
-
-    @property
-    def ending(self) -> Ending | None:
-        """How the last reply ended, if nothing has been said since."""
-        return self.run.last_ending if self.messages[-1].role == "assistant" else None
 
     def apply(self, entry: Entry) -> None:
         at, fact = entry
@@ -147,6 +113,7 @@ class State:
             case Asked():
                 self.run.spend.open[fact.ask] = fact
                 if fact.by is None:
+                    self.asks += 1
                     self.turn = Turn()  # What a void try started early belongs to no reply.
             case Settled():
                 asked = self.run.spend.settle(fact)
@@ -160,8 +127,11 @@ class State:
                 self._close_turn()
             case Began():
                 self._began(fact)
-            case Said(message):
+            case Said(message, new_turn):
                 self._add(message)
+                self.run.turn_due |= new_turn
+                if self.run.reason is None and not message.synthetic:
+                    self.run.prompts.append(message)
             case Prepared():
                 self.setup = fact.digest
             case Dropped(what):
@@ -174,15 +144,55 @@ class State:
                 self.turn.answers[fact.call.id] = fact
             case Remembered(rule):
                 self.rules.append(rule)
+            case Rewritten(messages):
+                self._rewrite(messages)
+            case Compacted():
+                self._start_over(fact)
+            case Switched(mode):
+                self.mode = mode
+            case Changed():
+                pass
             case Ended():
                 self.run.reason = fact.reason
             case _:
                 assert_never(fact)
 
+    def carried(self) -> Carried:
+        run, spend = self.run, self.run.spend
+        return Carried(
+            Began(run.limits, run.outer, run.output), tuple(run.prompts), run.reason, run.text,
+            run.turns, run.turn_due, run.seconds, spend.settled, spend.unconfirmed, spend.overrun,
+            spend.unpriced, spend.usage, tuple(spend.open.values()), self.asks, tuple(self.rules),
+            self.mode, self.setup,
+        )  # fmt: skip
+
+    def _start_over(self, fact: Compacted) -> None:
+        was, began = fact.carried, fact.carried.began
+        open = {asked.ask: asked for asked in was.open}
+        self.run = RunState(
+            began.limits, began.outer, began.output, list(was.prompts),
+            Spend(was.settled, was.unconfirmed, was.overrun, was.unpriced, was.usage, open),
+            was.seconds, was.turns, was.turn_due, self.run.calls if self._keep_calls else [],
+            self._keep_calls, was.text, self.run.last_ending, was.reason,
+        )  # fmt: skip
+        self.asks, self.rules, self.mode, self.setup = was.asks, [*was.rules], was.mode, was.setup
+        self.messages, self.originals, self.summary = list(fact.messages), {}, fact.summary
+        self.call_ids = CallIds(call.id for each in fact.messages for call in each.calls)
+        self.call_ids.partial = True
+        self.anchor, self.turn = None, Turn()
+
+    def _rewrite(self, shorter: dict[int, Message]) -> None:
+        """Signed thinking is tied to all before it, so it loses its claim to be replayed."""
+        first, messages = min(shorter, default=len(self.messages)), list(self.messages)
+        for index, message in shorter.items():
+            self.originals.setdefault(index, messages[index])
+            messages[index] = message
+        messages[first:] = map(unsigned, messages[first:])
+        self.messages, self.anchor = messages, None
+
     def _began(self, fact: Began) -> None:
-        if fact.prompt is not None:
-            self.run, self.has_run = RunState(), True
-            self._add(fact.prompt)
+        if not fact.resumed:
+            self.run = RunState()
         run = self.run
         run.limits, run.outer, run.output, run.reason = fact.limits, fact.outer, fact.output, None
 
@@ -212,13 +222,13 @@ class State:
         turn = self.turn
         if not turn.calls or len(turn.results) < len(turn.calls) or turn.open:
             return
-        results = tuple([turn.results[call.id] for call in turn.calls])
-        for call, result in zip(turn.calls, results, strict=True):
-            ran = (started := turn.started.get(call.id)) and started.call
-            input = (ran or call).input
-            self.run.calls.append(Call(call.id, call.name, input, result.status, result.text))
-        self._add(Message("user", results))
+        self.run.calls += turn.finished
+        self._add(Message("user", tuple([turn.results[call.id] for call in turn.calls])))
         self.turn = Turn()
+
+
+def unsigned(message: Message) -> Message:
+    return message if message.setup is None else replace(message, setup=None)
 
 
 def _without(what: str, message: Message) -> Message:

@@ -19,8 +19,11 @@ class Journal(Protocol):
     def new_id(self) -> str:
         """A name for a session that was given none."""
 
-    async def read(self, session: str) -> Sequence[Entry]:
-        """The entries from the session's root to its leaf; none if it does not exist."""
+    async def read(self, session: str, *, whole: bool = False) -> Sequence[Entry]:
+        """The entries down to the session's leaf; none if it does not exist.
+
+        They start at its latest compaction, or with `whole` at its root.
+        """
 
     async def claim(self, session: str) -> Claim:
         """Become the session's one writer, making it if needed. Raises `SessionBusy`."""
@@ -59,3 +62,8 @@ def busy(session: str) -> SessionBusy:
 
 def unknown(session: str) -> SetupError:
     return SetupError(f"this journal has no session {session!r}: check the id and the journal")
+
+
+def child_id(session: str, call_id: str) -> str:
+    """The session of the subagent that a call runs."""
+    return f"{session}/{call_id}"

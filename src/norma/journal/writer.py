@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 
+from ..core.failures import JournalError
+from ..core.result import Call
 from .facts import Entry, Fact
 from .state import State
 from .store import Claim, Journal
@@ -31,6 +34,14 @@ class Writer:
         entry = Entry(time.time(), fact)
         await self.journal.append(self._claim, entry, note)
         self.state.apply(entry)
+
+    async def all_calls(self) -> list[Call]:
+        """Those of the latest run. The ones from before a compaction are read back only now."""
+        run = self.state.run
+        if not run.all_calls:
+            with contextlib.suppress(JournalError):
+                run = State(await self.journal.read(self.session, whole=True), keep_calls=True).run
+        return run.calls + self.state.turn.finished
 
     async def close(self) -> None:
         await self.journal.release(self._claim, finished=self.state.run.reason == "completed")

@@ -43,8 +43,11 @@ class Draft:
         guards: Guards,
         emit: Emit,
         taken: Container[str] = (),
+        number: int = 0,
         on_call: Callable[[ToolCall], object] | None = None,
     ) -> None:
+        """`taken` holds the session's call ids, and `number` counts its asks."""
+        self._number = number
         self.sent = False
         """Whether the provider may be working on the request, and so may bill it."""
         self.size = 0
@@ -158,7 +161,7 @@ class Draft:
         id, number = clean(given), len(self._ids)
         while not id or id in self._ids or id in self._taken:
             number += 1
-            id = f"call_{len(self._request.messages)}_{number}"
+            id = f"call_{self._number:05}_{number}"
         return id
 
     def _show_carefully(self, piece: str) -> None:

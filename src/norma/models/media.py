@@ -11,7 +11,7 @@ UNBOUNDED = 1 << 40
 
 def pixels(media: Media) -> tuple[int, int]:
     """Width and height. What cannot be read counts as the largest that providers take."""
-    import imagesize
+    import imagesize  # type: ignore[import-untyped]
 
     try:
         width, height = imagesize.get(io.BytesIO(media.data or b""))

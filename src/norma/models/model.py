@@ -58,6 +58,8 @@ class Model:
         self.fallback = None if settings.fallback is None else Model.of(settings.fallback)
         self.learned_window: int | None = None
         """What an overflow has shown the window to be."""
+        self.learned_output: int | None = None
+        """The largest output limit that the server takes, once it has refused a larger one."""
         self.native_output = True
         """Whether the server takes a schema for the answer. False once it has refused one."""
 
@@ -107,7 +109,7 @@ class Model:
                 f"the price of {self.name} is unknown, so a cost limit cannot hold: give "
                 "price=Price(input=..., output=...) in dollars a million tokens, or --price"
             )
-        fees = [key for key in _FEE_FIELDS if self.settings.extra.get(key)]
+        fees = [key for key in _FEE_FIELDS if self.settings.extra.get(key) is not None]
         if fees or self.id.endswith(":online") or "-search" in self.id:
             raise SetupError(
                 f"{fees[0] if fees else self.name} brings fees with no bound, so a cost limit "

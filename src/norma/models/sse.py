@@ -65,9 +65,8 @@ class EventStream:
         line = line.removeprefix(codecs.BOM_UTF8)
         name, _, value = (b"data", b"", line) if line.startswith(b"{") else line.partition(b":")
         value = value.removeprefix(b" ")
-        if name in (b"data", b"error", b"event") and len(self._data) == 1:
-            if is_json(self._data[0]) and (name != b"event" or value[:5] != b"error"):
-                self._dispatch(events)
+        if name in (b"data", b"error") and len(self._data) == 1 and is_json(self._data[0]):
+            self._dispatch(events)
         if name == b"error" or (name, value.strip()) == (b"event", b"error"):
             self._is_error = True
         if name in (b"data", b"error"):

@@ -32,6 +32,7 @@ class Transcript:
         self._pieces: list[msgspec.Raw] = []
         self._exchanges: list[_Exchange] = []
         self._media: dict[Media, int] = {}
+        self.has_links = False
         self._open = 0
         """Where the last exchange starts. It is encoded again each time: it may have grown."""
 
@@ -42,7 +43,8 @@ class Transcript:
         if list(messages[: start + 1]) == self._seen[: start + 1]:
             del self._pieces[-1:], self._exchanges[-1:]
         else:
-            start, self._pieces, self._exchanges = 0, [], []
+            start, self._pieces, self._exchanges, self._media = 0, [], [], {}
+            self.has_links = False
         self._seen = list(messages)
         for end in range(start + 1, len(messages) + 1):
             last = end == len(messages)
@@ -80,6 +82,7 @@ class Transcript:
 
     def _beyond_its_bytes(self, media: Media) -> int:
         if media.data is None:
+            self.has_links = True
             return UNBOUNDED
         if media not in self._media:
             self._media[media] = self._codec.media_tokens(media) - len(media.data) * 4 // 3
@@ -98,7 +101,7 @@ class Transcript:
         results: dict[str, list[ToolResult]] = {}
         rest: list[Block] = []
         for message in messages:
-            for block in message.blocks:
+            for block in message.blocks if message.role == "user" else ():
                 if isinstance(block, ToolResult):
                     results.setdefault(block.call_id, []).append(block)
                 elif isinstance(block, Media) or (isinstance(block, Text) and block.text.strip()):

@@ -182,7 +182,7 @@ async def _refusal(response: aiohttp.ClientResponse) -> ModelError:
 
 
 async def fetch(endpoint: Endpoint, url: str, body: Json | None, seconds: float) -> Any:
-    """A small JSON exchange that costs nothing, such as counting tokens. GET if there is no body."""
+    """A JSON exchange that costs nothing, such as counting tokens. GET if there is no body."""
     data = b"" if body is None else msgspec.json.encode(body)
     headers = await endpoint.headers(url, data)
     http = await session()

@@ -35,6 +35,10 @@ class Kit:
                     stack.push_async_exit(thing)
 
 
+async def _unrecorded(change: Change) -> None:
+    """Outside a run there is no journal."""
+
+
 @dataclass(frozen=True, slots=True)
 class Context(Generic[T_co]):
     """Passed to a tool's parameter of this type, which the model never sees."""
@@ -48,7 +52,7 @@ class Context(Generic[T_co]):
     """The project folder: absolute, with links resolved."""
     permissions: Permissions = field(repr=False)
     kit: Kit = field(repr=False)
-    progress: Callable[[str], None] = field(repr=False)
+    progress: Callable[[str], None] = field(default=lambda text: None, repr=False)
     """Emit a `Progress` event. It may be called from any thread."""
-    changing: Callable[[Change], Awaitable[None]] = field(repr=False)
+    changing: Callable[[Change], Awaitable[None]] = field(default=_unrecorded, repr=False)
     """Record a change to a file before making it, so that a rewind can undo it."""

@@ -36,6 +36,10 @@ class Options(TypedDict, total=False):
     """From the arguments to the paths, command or URL that permission rules judge."""
     interruptible: bool
     max_output: int
+    deferred: bool
+    available: Callable[[Context[Any]], bool]
+    resumable: bool
+    keep: bool
 
 
 @overload
@@ -73,6 +77,10 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
         touches=options.get("touches"),
         interruptible=options.get("interruptible", read_only),
         max_output=options.get("max_output", MAX_OUTPUT),
+        deferred=options.get("deferred", False),
+        available=options.get("available"),
+        resumable=options.get("resumable", False),
+        keep=options.get("keep", False),
     )
 
 

@@ -36,6 +36,14 @@ class Tool:
     interruptible: bool = False
     """Whether a cancel may stop it part-way. If not, only a deadline does."""
     max_output: int = MAX_OUTPUT
+    deferred: bool = False
+    """Whether the model sees only its name until it searches for it."""
+    available: Callable[[Context[Any]], bool] | None = field(default=None, repr=False)
+    """Whether it may be found and called just now."""
+    resumable: bool = False
+    """Whether calling it again with the same call id carries on, rather than starts over."""
+    keep: bool = False
+    """Whether its latest results are repeated word for word after a compaction."""
 
     def __post_init__(self) -> None:
         if not _NAME.fullmatch(self.name):

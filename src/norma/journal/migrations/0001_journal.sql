@@ -13,7 +13,8 @@ CREATE TABLE entries (
     session INTEGER NOT NULL,
     parent  INTEGER,
     at      REAL NOT NULL,
-    fact    BLOB NOT NULL                -- JSON, tagged by "type"
+    kind    TEXT NOT NULL,               -- the fact's "type"
+    fact    BLOB NOT NULL                -- JSON
 );
 
 CREATE INDEX entries_by_session ON entries (session);

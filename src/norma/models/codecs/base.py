@@ -5,7 +5,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar, cast
 
 import msgspec
 
@@ -113,9 +113,8 @@ def decode(decoder: msgspec.json.Decoder[T], data: bytes) -> T:
     except (ValueError, RecursionError):
         pass
     try:  # msgspec refuses half an emoji, which comes when one is split between two events.
-        return msgspec.convert(
-            json.loads(data.decode(errors="replace"), strict=False), decoder.type
-        )
+        plain = json.loads(data.decode(errors="replace"), strict=False)
+        return cast(T, msgspec.convert(plain, decoder.type))
     except (ValueError, RecursionError) as error:
         raise malformed(data, error) from None
 
@@ -130,7 +129,7 @@ def stop_for(reason: str, known: Mapping[str, str], detail: str = "") -> Stop | 
     said = f"{reason}: {one_line(detail)}" if detail else reason
     match known.get(reason.lower()):
         case "end" | "length" | "paused" as stop:
-            return stop  # type: ignore[return-value]
+            return stop
         case "refused":
             return Refused(f"the model or its provider would not answer ({said}): reword the task")
         case "overflow":

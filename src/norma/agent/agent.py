@@ -1,0 +1,68 @@
+"""`Agent`: a model, with what it may use and what it may spend."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..budgets.budget import Budget
+from ..budgets.ledger import Scope
+from ..core.failures import SetupError
+from ..journal.store import open_journal
+from ..models.model import Model
+from ..permissions import Permissions
+from ..tools.context import Kit
+from .equipment import Equipment, System, Tools
+from .runner import Job
+from .runs import Runs
+from .scopes import check_budget
+from .session import Session
+
+
+class Agent(Runs):
+    """It holds settings only, so any number of runs may use it at once."""
+
+    def __init__(
+        self,
+        model: Model | str,
+        *,
+        system: System = "",
+        tools: Tools = (),
+        root: str | os.PathLike[str] = ".",
+        permissions: Permissions | None = None,
+        budget: Budget | Scope | None = None,
+        journal: str | os.PathLike[str] | None = None,
+        hooks: Mapping[str, Any] | None = None,
+        compaction: bool = True,
+        stop_when_stuck: bool = True,
+    ) -> None:
+        self.model = Model.of(model)
+        self.root = Path(root).expanduser().resolve()
+        if not self.root.is_dir():
+            raise SetupError(f"{root} is not a folder: give the project's root")
+        if not isinstance(permissions, Permissions | None):
+            raise SetupError(f"permissions= takes Permissions({permissions!r}), not a bare value")
+        check_budget(budget)
+        self.permissions = permissions or Permissions()
+        self.budget = budget
+        self.journal = open_journal(journal)
+        self.equipment = Equipment(system, tools, hooks or {}, self.permissions)
+        self.compaction, self.stop_when_stuck = compaction, stop_when_stuck
+        self._kits: weakref.WeakValueDictionary[str, Kit] = weakref.WeakValueDictionary()
+
+    def __repr__(self) -> str:
+        return f"<Agent {self.model.name} with {len(self.equipment.tools)} tools>"
+
+    def session(self, id: str | None = None) -> Session:
+        """A handle on a conversation, new or old. Nothing is read or written until it is used."""
+        id = self.journal.new_id() if id is None else id
+        session = Session(self, id, Kit())
+        session.kit = self._kits.setdefault(id, session.kit)
+        return session
+
+    def _session_for(self, job: Job) -> Session:
+        job.closes = True
+        return self.session()._session_for(job)

@@ -1,0 +1,70 @@
+"""An agent's tools, hooks and system prompt, as they are made ready for a run."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from ..core.answers import Answer
+from ..core.failures import SetupError
+from ..core.text import clean
+from ..gateway.gateway import Gateway
+from ..gateway.hooks import Hooks
+from ..models.request import Setup
+from ..permissions import Permissions
+from ..tools.context import Context
+from ..tools.functions import tool
+from ..tools.registry import Registry, Toolset
+from ..tools.tool import Tool
+
+System = str | Callable[[Context[Any]], Any]
+Tools = Iterable[Tool | Toolset | Callable[..., Any]]
+
+
+class Equipment:
+    def __init__(
+        self, system: System, tools: Tools, hooks: Mapping[str, Any], permissions: Permissions
+    ) -> None:
+        if not isinstance(system, str) and not callable(system):
+            raise SetupError(f"system= takes text or a function, not {type(system).__name__}")
+        if not isinstance(tools, Iterable) or isinstance(tools, str | Mapping):
+            raise SetupError("tools= takes a list, as in tools=[weather, *coding_tools()]")
+        given = [each for item in tools for each in (item if isinstance(item, list) else [item])]
+        self._system = system
+        self.toolsets = [each for each in given if isinstance(each, Toolset)]
+        self.tools = [
+            each if isinstance(each, Tool) else tool(each)
+            for each in given
+            if not isinstance(each, Toolset)
+        ]
+        self.hooks = Hooks(hooks, *(each.hooks for each in self.toolsets))
+        self._fixed = Registry(self.tools)
+        self._last: Setup | None = None
+        if not self.toolsets:
+            _check_rules(permissions, self._fixed)
+
+    async def prepare(self, gateway: Gateway, answer: Answer | None) -> tuple[Registry, Setup]:
+        context, registry = gateway.context(), self._fixed
+        system = self._system if isinstance(self._system, str) else self._system(context)
+        if not isinstance(system := await system if inspect.isawaitable(system) else system, str):
+            raise SetupError(f"the system= function returned {type(system).__name__}, not text")
+        parts = [system, *(each.text for each in gateway.state.messages if each.role == "system")]
+        if self.toolsets:
+            more = [each for toolset in self.toolsets for each in await toolset.tools(context)]
+            registry = Registry([*self.tools, *more])
+            _check_rules(gateway.permissions, registry)
+            parts += [await toolset.instructions(context) for toolset in self.toolsets]
+        parts.append(registry.instructions)
+        if answer is not None:
+            schema = msgspec.json.encode(answer.schema).decode()
+            parts.append(f"Your final reply must be only JSON that fits this schema: {schema}")
+        text = clean("\n\n".join(dict.fromkeys(part for part in parts if part.strip())))
+        last = self._last
+        if last is None or last.system != text or last.tools != registry.definitions:
+            last = self._last = Setup.of(text, registry.definitions)
+        return registry, last
+
+
+def _check_rules(permissions: Permissions, registry: Registry) -> None:
+    permissions.check({name: each.touches is not None for name, each in registry.tools.items()})

@@ -1,0 +1,144 @@
+"""The loop. Each step is chosen from the journal's state, so a resumed run needs no other code."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ..budgets.ledger import out_of_turns
+from ..core.answers import Answer
+from ..core.failures import Invalid, Overflow
+from ..core.messages import note
+from ..core.shapes import Misfit
+from ..core.text import one_line
+from ..gateway.asking import Ask, ask
+from ..gateway.gateway import Gateway
+from ..gateway.hooks import stopped
+from ..journal.facts import Said
+from ..models.request import Setup
+from .mailbox import Mailbox
+from .scheduler import Scheduler
+from .scopes import RUN
+from .stuck import StuckWatch
+
+MAX_REPAIRS = 2
+MAX_CONTINUATIONS = 3
+MAX_IDLE_BLOCKS = 3
+"""How often Stop hooks may send the model back without its using a tool in between."""
+
+_GO_ON = "Your reply was cut at the output limit. Carry on from exactly there, with no recap."
+_AGAIN = "Your reply was interrupted. Give it again, from the start."
+
+
+@dataclass
+class Loop:
+    gateway: Gateway
+    setup: Setup
+    answer: Answer | None
+    turns: int
+    mailbox: Mailbox
+    make_room: Callable[[Overflow | None], Awaitable[bool]]
+    continuations: int = MAX_CONTINUATIONS
+    stuck: StuckWatch | None = None
+    output: Any = None
+    using_tools: bool = False
+
+    def __post_init__(self) -> None:
+        self._state = self.gateway.state
+        self._scheduler = Scheduler(self.gateway)
+        self._cuts = self._repairs = self._blocks = 0
+        self._repairing = False
+
+    async def run(self) -> None:
+        state = self._state
+        try:
+            while True:
+                if state.turn.calls:
+                    await self._use_tools()
+                elif state.messages[-1].role == "assistant" and await self._is_final():
+                    return
+                await self.mailbox.deliver()
+                self._take_turn()
+                await self._ask()
+        finally:
+            await self._scheduler.stop()
+
+    def _take_turn(self) -> None:
+        if self._state.run.turn_due:
+            if self._state.run.turns >= self.turns:
+                raise out_of_turns(RUN, self.turns)
+            self.gateway.scope.take_turn()
+
+    async def _ask(self) -> None:
+        schema, scheduler = self.answer.schema if self.answer else None, self._scheduler
+        what = Ask(self.setup, schema, not self._repairing, None, scheduler.offer, scheduler.stop)
+        self._repairing = False
+        await self.make_room(None)
+        known = len(self._state.run.calls)
+        while True:
+            try:
+                reply, _ = await ask(self.gateway, what)
+                break
+            except Overflow as overflow:
+                if not await self.make_room(overflow):
+                    raise
+        if len(self._state.run.calls) > known and not self._state.turn.calls:
+            await self._use_tools(len(reply.calls))  # All of them ended while it streamed.
+
+    async def _use_tools(self, count: int = 0) -> None:
+        count = count or len(self._state.turn.calls)
+        self.using_tools = True
+        await self._scheduler.run()
+        self.using_tools = False
+        self._cuts = self._blocks = 0
+        if self.stuck is not None and (warning := self.stuck.check(self._state.run.calls, count)):
+            await self._say(warning)
+
+    async def _is_final(self) -> bool:
+        """Whether the last reply is the answer. If it is not, the model is told why."""
+        ending, text = self._state.run.last_ending, self._state.run.text
+        if ending == "interrupted":
+            return await self._say(_AGAIN)
+        if ending in ("length", "paused"):
+            self._cuts += 1
+            if self._cuts > (self.continuations if ending == "length" else 10):
+                raise Invalid("the reply was cut at the output limit: raise max_tokens", text)
+            return ending == "length" and await self._say(_GO_ON)
+        if await self.mailbox.deliver(last_call=True):
+            return False
+        try:
+            self.output = text if self.answer is None else self.answer.read(text)
+        except Misfit as misfit:
+            return await self._repair(misfit, text)
+        return await self._passes_stop_hooks() and not await self.mailbox.deliver(last_call=True)
+
+    async def _repair(self, misfit: Misfit, text: str) -> bool:
+        self._repairs += 1
+        if self._repairs > MAX_REPAIRS:
+            raise Invalid(
+                f"the answer did not fit its type in {self._repairs} tries "
+                f"({one_line(str(misfit), 200)}): simplify the type, or use a stronger model",
+                text,
+            )
+        self._repairing = True
+        problem = one_line(str(misfit), 1000)
+        return await self._say(
+            f"That does not fit the schema: {problem}. Give only the JSON again."
+        )
+
+    async def _passes_stop_hooks(self) -> bool:
+        gateway = self.gateway
+        if "Stop" not in gateway.hooks.at:
+            return True
+        verdict = await gateway.hooks.fire("Stop", gateway.context(), list(self._state.messages))
+        if verdict.end is not None:
+            raise stopped("Stop", verdict.end)
+        if not verdict.blocks:
+            return True
+        self._blocks += 1
+        if self._blocks > MAX_IDLE_BLOCKS:
+            raise stopped("Stop", f"the model did nothing about this: {verdict.blocks[0]}")
+        return await self._say("\n\n".join(verdict.blocks), new_turn=True)
+
+    async def _say(self, text: str, new_turn: bool = False) -> bool:
+        await self.gateway.record(Said(note(text), new_turn))
+        return False

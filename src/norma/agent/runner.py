@@ -1,0 +1,210 @@
+"""One run, from claiming its session to its result. Every way of ending comes through here."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ..budgets.budget import Budget, enter_scope, leave_scope
+from ..budgets.ledger import Scope
+from ..core.answers import Answer
+from ..core.events import Done, Emit
+from ..core.failures import Cancelled, Failure, Invalid, JournalError, SessionBusy, SetupError
+from ..core.messages import Message, note
+from ..core.money import Money
+from ..core.result import Result
+from ..core.shapes import Misfit
+from ..core.text import clean, one_line
+from ..gateway.gateway import Gateway, current, ignore
+from ..gateway.hooks import stopped
+from ..journal.facts import Began, Ended, Prepared, Said
+from ..journal.state import State
+from ..journal.writer import Writer
+from .compaction import Compactor
+from .loop import MAX_CONTINUATIONS, Loop
+from .mailbox import Mailbox
+from .scheduler import close_calls
+from .scopes import Opened, open_scope
+from .stuck import StuckWatch
+
+if TYPE_CHECKING:
+    from .session import Session
+
+
+@dataclass
+class Job:
+    prompt: Message | None
+    """None resumes the session's last run."""
+    answer: Answer | None = None
+    context: Any = None
+    budget: Budget | Scope | None = None
+    history: Sequence[Message] = ()
+    continuations: int = MAX_CONTINUATIONS
+    closes: bool = False
+    """Whether the session's processes end with this run."""
+
+
+class Runner:
+    def __init__(self, session: Session, job: Job, emit: Emit = ignore) -> None:
+        self._session, self._agent, self._job, self._emit = session, session.agent, job, emit
+        self.mailbox = Mailbox(self.cancel)
+        self.cancelled = False
+        self._timeout: asyncio.Timeout | None = None
+        self._loop: Loop | None = None
+
+    def cancel(self) -> None:
+        """A cancel is a deadline brought forward, so that both stop the work in the same way."""
+        if self._timeout is None or not self._timeout.expired():
+            self.cancelled = True
+            if self._timeout is not None:
+                self._timeout.reschedule(0)
+
+    async def run(self) -> Result[Any]:
+        session = self._session
+        writer = await Writer.open(self._agent.journal, session.id)
+        try:
+            if self._job.prompt is None and self._is_complete(writer.state):
+                return await self._conclude(writer, None, self._recorded_output(writer.state))
+            try:
+                failure = await self._work(writer)
+            finally:
+                if self._job.closes:
+                    await session.close()
+            return await self._conclude(writer, failure, self._loop and self._loop.output)
+        finally:
+            with contextlib.suppress(JournalError):  # The claim dies with this process anyway.
+                await writer.close()
+
+    def _is_complete(self, state: State) -> bool:
+        if not state.run.prompts:
+            raise SetupError(f"session {self._session.id!r} has no run to resume: check its id")
+        if self._job.answer is None and state.run.output is not None:
+            self._job.answer = Answer.of(state.run.output)
+        return state.run.reason == "completed"
+
+    def _recorded_output(self, state: State) -> Any:
+        answer, text = self._job.answer, state.run.text
+        try:
+            return text if answer is None else answer.read(text)
+        except Misfit as misfit:
+            raise Invalid(f"the recorded answer does not fit output=: {misfit}", text) from None
+
+    async def _work(self, writer: Writer) -> Failure | None:
+        agent, job = self._agent, self._job
+        opened = open_scope(job.budget, agent.budget, None if job.prompt else writer.state.run)
+        gateway = Gateway(
+            writer, opened.scope, agent.model, agent.permissions, agent.root,
+            self._emit, agent.equipment.hooks, self._session.kit, job.context,
+        )  # fmt: skip
+        await self._begin(gateway, opened)
+        enter_scope(opened.scope)
+        token = current.set(gateway)
+        watcher = asyncio.create_task(self.mailbox.watch())
+        try:
+            failure = await self._in_time(gateway, opened)
+        except BaseException as error:  # Ctrl-C, a cancel of the caller's task, or a user's bug.
+            reason = self._cancellation().reason if not isinstance(error, Exception) else "failed"
+            with contextlib.suppress(Failure):
+                await writer.record(Ended(reason, type(error).__name__))
+            raise
+        finally:
+            watcher.cancel()
+            current.reset(token)
+            leave_scope()
+        return await self._end(writer, failure)
+
+    async def _begin(self, gateway: Gateway, opened: Opened) -> None:
+        job = self._job
+        await self.mailbox.open(gateway)
+        if job.prompt is not None:
+            await close_calls(gateway)
+            if gateway.state.run.reason is None:
+                await gateway.record(Ended("crashed"))
+        if job.history and gateway.state.messages:
+            raise SetupError("this session has its own history: leave out history=")
+        for message in job.history:
+            await gateway.record(Said(message))
+        schema = job.answer.shape.schema if job.answer else None
+        await gateway.record(Began(opened.limits, opened.outer, schema, job.prompt is None))
+
+    async def _in_time(self, gateway: Gateway, opened: Opened) -> Failure | None:
+        left = opened.scope.deadline - time.monotonic()
+        timeout = asyncio.timeout(0 if self.cancelled else None if left == math.inf else left)
+        try:
+            async with timeout:
+                self._timeout = timeout
+                await self._converse(gateway, opened.turns)
+        except TimeoutError:
+            if not timeout.expired():
+                raise
+            return self._cancellation() if self.cancelled else opened.scope.late()
+        except Failure as failure:
+            return failure
+        finally:
+            self._timeout = None
+        return opened.scope.late() if time.monotonic() >= opened.scope.deadline else None
+
+    async def _converse(self, gateway: Gateway, turns: int) -> None:
+        agent, job, state = self._agent, self._job, gateway.state
+        if job.prompt is not None:
+            if "SessionStart" in gateway.hooks.at and state.setup is None:
+                await self._greet(gateway)
+            await self.mailbox.submit(job.prompt)
+        if self.cancelled:
+            await asyncio.Future()
+        gateway.tools, setup = await agent.equipment.prepare(gateway, job.answer)
+        if setup.digest != state.setup:
+            await gateway.record(Prepared(setup.digest, setup.system, setup.tools))
+        compactor = Compactor(gateway, setup, agent.compaction)
+        self._loop = Loop(
+            gateway, setup, job.answer, turns, self.mailbox, compactor.make_room,
+            job.continuations, StuckWatch() if agent.stop_when_stuck else None,
+        )  # fmt: skip
+        await self._loop.run()
+
+    async def _greet(self, gateway: Gateway) -> None:
+        verdict = await gateway.hooks.fire("SessionStart", gateway.context())
+        if verdict.end is not None:
+            raise stopped("SessionStart", verdict.end)
+        for text in verdict.notes:
+            await gateway.record(Said(note(text)))
+
+    def _cancellation(self) -> Cancelled:
+        tools = self._loop is not None and self._loop.using_tools
+        return Cancelled(
+            "the run was cancelled: resume it, or give a new prompt",
+            reason="aborted_tools" if tools else "aborted_streaming",
+        )
+
+    async def _end(self, writer: Writer, failure: Failure | None) -> Failure | None:
+        error = one_line(clean(str(failure)), 1000) if failure else None
+        try:
+            await writer.record(Ended(failure.reason if failure else "completed", error))
+        except (JournalError, SessionBusy) as unrecorded:
+            return failure or unrecorded
+        return failure
+
+    async def _conclude(self, writer: Writer, failure: Failure | None, output: Any) -> Result[Any]:
+        run = writer.state.run
+        spend = run.spend
+        result = Result(
+            failure.reason if failure else "completed", run.text, None if failure else output,
+            spend.cost, spend.up_to, Money(spend.overrun), spend.usage, run.turns, run.seconds,
+            writer.session, await writer.all_calls(), writer.state.messages,
+        )  # fmt: skip
+        error = clean(str(failure)) if failure else None
+        self._emit(
+            Done(
+                result.reason, error, result.text, result.usage,
+                result.cost, result.unconfirmed, result.turns, result.seconds, result.session_id,
+            )
+        )  # fmt: skip
+        if failure is not None:
+            failure.result = result
+            raise failure
+        return result

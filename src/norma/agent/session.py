@@ -1,0 +1,91 @@
+"""`Session`: a handle on one conversation in an agent's journal."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+from ..core.failures import SetupError
+from ..core.messages import Message, Prompt, ToolCall, user_message
+from ..core.result import Result
+from ..core.text import clean
+from ..journal import approvals
+from ..journal.facts import Cancel, Steer
+from ..journal.state import State
+from ..tools.context import Context, Kit
+from .runner import Job, Runner
+from .runs import RunOptions, Runs, make_job
+from .stream import Run
+
+if TYPE_CHECKING:
+    from .agent import Agent
+
+MAX_ID = 512
+
+
+class Session(Runs):
+    """Any process that opens the same journal can hold one, and one of them at a time may run."""
+
+    def __init__(self, agent: Agent, id: str, kit: Kit) -> None:
+        if not (isinstance(id, str) and 0 < len(id) <= MAX_ID and id.isprintable()):
+            raise SetupError(f"a session's id is one line of 1 to {MAX_ID} characters, not {id!r}")
+        self.agent, self.id, self.kit = agent, id, kit
+        self._context: Any = None
+        self._used = False
+
+    def __repr__(self) -> str:
+        return f"<Session {self.id!r}>"
+
+    def _session_for(self, job: Job) -> Session:
+        self._used, self._context = True, job.context
+        return self
+
+    async def resume(self, *, output: Any = None, **options: Unpack[RunOptions]) -> Result[Any]:
+        """Carry on the last run, after a pause, a limit or a crash. A completed one is returned."""
+        job = make_job(None, output, options)
+        return await Runner(self._session_for(job), job).run()
+
+    def stream_resume(self, *, output: Any = None, **options: Unpack[RunOptions]) -> Run[Any]:
+        """`resume`, with its events."""
+        job = make_job(None, output, options)
+        return Run(self._session_for(job), job)
+
+    async def messages(self) -> list[Message]:
+        """The conversation as the model would next see it."""
+        return State(await self.agent.journal.read(self.id)).messages
+
+    async def pending(self) -> list[ToolCall]:
+        """The calls that wait for approval, those of subagents included."""
+        return [each.call for each in await approvals.pending(self.agent.journal, self.id)]
+
+    async def approve(self, call_id: str) -> None:
+        """Let one waiting call run, with exactly its arguments, at the next `resume`."""
+        await approvals.answer(self.agent.journal, self.id, call_id, allow=True)
+
+    async def deny(self, call_id: str, why: str = "") -> None:
+        await approvals.answer(self.agent.journal, self.id, call_id, allow=False, why=clean(why))
+
+    async def steer(self, prompt: Prompt) -> None:
+        """Say something to the model before its next turn, wherever the session is running."""
+        await self.agent.journal.post(self.id, Steer(user_message(prompt)))
+
+    async def cancel(self) -> None:
+        """Stop the run that is under way, wherever that is."""
+        await self.agent.journal.post(self.id, Cancel())
+
+    async def close(self) -> None:
+        """End the session's processes. Its conversation stays, and can go on."""
+        agent, used, self._used = self.agent, self._used, False
+        try:
+            if used and "SessionEnd" in agent.equipment.hooks.at:
+                context = Context(
+                    self._context, "", self.id, agent.root, agent.permissions, self.kit
+                )
+                await agent.equipment.hooks.fire("SessionEnd", context)
+        finally:
+            await self.kit.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.close()

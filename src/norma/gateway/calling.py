@@ -1,0 +1,182 @@
+"""Running a call that was cleared: record the intent, run the tool, record the result."""
+
+import asyncio
+import logging
+import math
+import time
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from ..core.failures import JournalError, NeedsApproval, ToolError
+from ..core.messages import Media, Status, ToolCall, ToolResult
+from ..core.text import clean, keep_ends
+from ..journal.facts import Finished, Started
+from ..tools.tool import MAX_OUTPUT
+from .gateway import Gateway
+from .hooks import HookFailed, as_text, stopped
+from .screening import Cleared
+
+MAX_IMAGE_BYTES = 5 * 1024 * 1024 * 3 // 4
+"""Five megabytes once in base64, which is the most that Anthropic takes."""
+
+UNKNOWN = "This call was interrupted, so its outcome is unknown. Check before making it again."
+NOT_RUN = "This call did not run, because the run was stopped first."
+_CLEAN_UP = 0.05
+
+_log = logging.getLogger("norma")
+
+
+async def execute(gateway: Gateway, asked: ToolCall | None, ready: Cleared) -> None:
+    """`asked` is the call as the journal has it; None if its reply is still streaming."""
+    call, tool = ready.call, ready.tool
+    mutating = not (tool.read_only or tool.resumable)
+    await gateway.record(Started(call.id, mutating, None if call == asked else call))
+    if mutating:
+        await gateway.writer.journal.sync()
+    if tool.interruptible:
+        try:
+            result = await _outcome(gateway, ready)
+        except asyncio.CancelledError as cancel:
+            if not tool.resumable:
+                await _interrupted(gateway, ready, cancel)
+            raise
+        return await _report(gateway, ready, result)
+    work = asyncio.create_task(_outcome(gateway, ready))
+    try:
+        result = await asyncio.shield(work)
+    except asyncio.CancelledError:
+        await _see_through(gateway, ready, work)
+        raise
+    return await _report(gateway, ready, result)
+
+
+async def finish(gateway: Gateway, call: ToolCall, text: str, status: Status) -> None:
+    """Record the result of a call that did not run to its end."""
+    text = clean(keep_ends(text, MAX_OUTPUT))
+    await _record(gateway, ToolResult(call.id, call.name, text, status))
+
+
+async def _see_through(gateway: Gateway, ready: Cleared, work: asyncio.Task[ToolResult]) -> None:
+    """Half a change is worse than a late one. Only the deadline, or a second cancel, stops it."""
+    try:
+        if (left := gateway.scope.deadline - time.monotonic()) > 0:
+            await asyncio.wait([work], timeout=None if left == math.inf else left)
+    finally:
+        if work.cancel():
+            await asyncio.wait([work], timeout=_CLEAN_UP)
+        if work.done() and not work.cancelled():
+            await _report(gateway, ready, work.result())
+        else:
+            await finish(gateway, ready.call, UNKNOWN, "unknown")
+
+
+async def _interrupted(gateway: Gateway, ready: Cleared, cancel: BaseException) -> None:
+    """A tool may leave its output so far in a note. No hook can vet that now."""
+    so_far = [] if _is_vetted(gateway) else getattr(cancel, "__notes__", [])
+    await finish(gateway, ready.call, "\n".join([UNKNOWN, *so_far]), "unknown")
+
+
+async def _outcome(gateway: Gateway, ready: Cleared) -> ToolResult:
+    call, tool = ready.call, ready.tool
+    context = gateway.context(call.id)
+    status: Status = "error"
+    media: tuple[Media, ...] = ()
+    try:
+        text, media = _render(await tool.run(context, ready.arguments))
+        status = "ok"
+    except ToolError as error:
+        text = str(error)
+    except asyncio.CancelledError:
+        if (task := asyncio.current_task()) is None or task.cancelling():
+            raise
+        text = "Something that the tool waited for was cancelled."
+    except (Exception, SystemExit) as error:
+        if isinstance(error, JournalError) or (tool.resumable and isinstance(error, NeedsApproval)):
+            raise
+        _log.info("the tool %s raised", tool.name, exc_info=True)
+        text = f"{type(error).__name__}: {error}"
+    text = clean(text) if text and not text.isspace() else "(no output)"
+    if len(text) > tool.max_output:
+        text = await _shorten(gateway, text, tool.max_output)
+    return ToolResult(call.id, call.name, text, status, media)
+
+
+async def _shorten(gateway: Gateway, text: str, limit: int) -> str:
+    """The whole goes to a file only if the model can read that, and no hook has to vet it."""
+    from ..tools.spill import spill
+
+    if "Read" in gateway.tools.tools and not _is_vetted(gateway):
+        return await spill(gateway.context(), text, limit)
+    return keep_ends(text, limit)
+
+
+def _is_vetted(gateway: Gateway) -> bool:
+    return bool(gateway.hooks.at.keys() & {"PostToolUse", "PostToolUseFailure"})
+
+
+def _render(value: Any) -> tuple[str, tuple[Media, ...]]:
+    if isinstance(value, str):
+        return value, ()
+    parts = value if isinstance(value, list | tuple) else [value]
+    if not any(isinstance(part, Media) for part in parts):
+        return "" if value is None else _as_json(value), ()
+    texts, media = [], []
+    for part in parts:
+        if not isinstance(part, Media):
+            texts.append(_render(part)[0])
+        elif part.mime.startswith("image/") and len(part.data or b"") > MAX_IMAGE_BYTES:
+            texts.append("[An image was left out: it is too large to send. Scale it down.]")
+        else:
+            media.append(part)
+    return "\n".join(texts) or "(see the attachment)", tuple(media)
+
+
+def _as_json(value: Any) -> str:
+    """The tool has done its work, so a value with no JSON form is no reason to report failure."""
+
+    def plain(other: Any) -> Any:
+        return other.model_dump(mode="json") if hasattr(other, "model_dump") else str(other)
+
+    try:
+        return msgspec.json.encode(value, enc_hook=plain).decode()
+    except (TypeError, ValueError, RecursionError):
+        return str(value)
+
+
+async def _report(gateway: Gateway, ready: Cleared, result: ToolResult) -> None:
+    notes, ending = list(ready.notes), None
+    for point in ("PostToolUse", "PostToolUseFailure")[: 1 + result.is_error]:
+        if point not in gateway.hooks.at:
+            continue
+        context = gateway.context(result.call_id)
+        try:
+            verdict = await gateway.hooks.fire(point, context, ready.call, result, put=_with_text)
+        except HookFailed as failure:
+            result = _withheld(result, str(failure))
+            break
+        except asyncio.CancelledError:
+            await _record(gateway, _withheld(result, "the run was stopped"))
+            raise
+        result = _withheld(result, verdict.blocks[0]) if verdict.blocks else verdict.subject
+        notes += verdict.notes
+        ending = ending or (None if verdict.end is None else stopped(point, verdict.end))
+    if notes:
+        result = replace(result, text=clean("\n\n".join([result.text, *notes])))
+    await _record(gateway, result)
+    if ending is not None:
+        raise ending
+
+
+def _with_text(result: ToolResult, text: object) -> ToolResult:
+    return replace(result, text=clean(as_text(result, text)))
+
+
+def _withheld(result: ToolResult, why: str) -> ToolResult:
+    return replace(result, text=clean(f"The call ran, but its result is withheld: {why}"), media=())
+
+
+async def _record(gateway: Gateway, result: ToolResult) -> None:
+    await gateway.record(Finished(result))
+    gateway.emit(result)

@@ -1,0 +1,96 @@
+"""What one run's asks and calls have in common."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import threading
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from ..budgets.ledger import Scope
+from ..core.changes import Change
+from ..core.events import Emit, Progress
+from ..core.text import clean
+from ..journal.facts import Asked, Changed, Settled, Switched
+from ..journal.writer import Writer
+from ..models.model import Model
+from ..models.transcript import Transcript
+from ..permissions import Permissions
+from ..tools.context import Context, Kit
+from ..tools.registry import Registry
+from .hooks import Hooks
+
+current: ContextVar[Gateway | None] = ContextVar("norma_gateway", default=None)
+"""The gateway of the run that this code is part of."""
+
+
+def ignore(event: object) -> None:
+    """The `Emit` of a run that nobody watches."""
+
+
+@dataclass
+class Gateway:
+    writer: Writer
+    scope: Scope
+    model: Model
+    """Once a run has fallen back, it stays with the model that answered."""
+    permissions: Permissions
+    root: Path
+    emit: Emit = ignore
+    hooks: Hooks = field(default_factory=Hooks)
+    kit: Kit = field(default_factory=Kit)
+    value: Any = None
+    outer: Gateway | None = field(default_factory=current.get)
+    """That of the run whose tool or hook started this one."""
+    tools: Registry = field(default_factory=lambda: Registry(()))
+    transcripts: dict[Model, Transcript] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.state = self.writer.state
+        self.record = self.writer.record
+        self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
+        if self.state.mode is not None:
+            self.permissions = self.permissions.replace(mode=self.state.mode)
+
+    def context(self, call_id: str = "") -> Context[Any]:
+        return Context(
+            self.value,
+            call_id,
+            self.writer.session,
+            self.root,
+            self.permissions,
+            self.kit,
+            partial(self._progress, call_id),
+            partial(self._changing, call_id),
+        )
+
+    async def switch(self, mode: str) -> None:
+        """Change the permission mode for this session alone, from its next call on."""
+        self.permissions = self.permissions.replace(mode=mode)
+        await self.record(Switched(mode))
+
+    async def account(self, fact: Asked | Settled) -> None:
+        """Record money here and in each run around this one, whose cost it is part of."""
+        await self.record(fact)
+        if self.outer is not None and not self.outer.scope.closed:
+            if isinstance(fact, Asked):
+                await self.outer.account(replace(fact, by=self.writer.session))
+            else:
+                await self.outer.account(replace(fact, reply=None, ending=None))
+
+    async def _changing(self, call_id: str, change: Change) -> None:
+        await self.record(Changed(call_id, change))
+
+    def _progress(self, call_id: str, text: str) -> None:
+        event = Progress(call_id, clean(str(text)))
+        if threading.get_ident() == self._thread:
+            self.emit(event)
+        else:
+            with contextlib.suppress(RuntimeError):  # The run, and its loop, ended first.
+                self._loop.call_soon_threadsafe(self.emit, event)

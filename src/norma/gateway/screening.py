@@ -1,0 +1,164 @@
+"""Whether a call may run: validate, hooks, permit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from ..core.failures import Failure, SetupError
+from ..core.messages import Json, Status, ToolCall
+from ..core.shapes import Misfit
+from ..core.text import choices
+from ..journal.facts import Remembered
+from ..permissions import Action, Allow, Decision, Deny, check_rule
+from ..system.threads import invoke
+from ..tools.tool import Tool
+from .gateway import Gateway
+from .hooks import HookFailed, stopped
+
+
+@dataclass(slots=True)
+class Cleared:
+    """A call that may run."""
+
+    call: ToolCall
+    """As it will run: a hook or an approver may have rewritten it."""
+    tool: Tool
+    arguments: Json
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(slots=True)
+class Waiting:
+    """A call that needs an approval which nobody here can give."""
+
+    call: ToolCall
+    decision: Decision
+
+
+class Rejected(Exception):
+    """A call that will not run. The model is told why."""
+
+    def __init__(self, why: str, status: Status = "error") -> None:
+        super().__init__(why)
+        self.status = status
+
+
+async def screen(gateway: Gateway, call: ToolCall) -> Cleared | Waiting:
+    """Raises `Rejected`, or `Stopped` if a hook ends the run."""
+    ready = _validate(gateway, gateway.tools.target(call))
+    if "PreToolUse" in gateway.hooks.at:
+        ready = await _hooks(gateway, ready)
+    approval = ready.tool.approval
+    if callable(approval):
+        try:
+            approval = bool(await approval(gateway.context(call.id), ready.arguments))
+        except Exception as error:
+            raise Rejected(f"Denied: its approval rule failed ({error!r}).", "denied") from error
+    decision = _judge(gateway, ready, approval)
+    answer = gateway.state.turn.answers.get(call.id)
+    if decision.verdict == "deny":
+        raise Rejected(f"Denied: {decision.why}.", "denied")
+    if answer is not None and not answer.allow:
+        raise _denied(answer.why)
+    if decision.verdict == "allow" or (answer is not None and answer.call == ready.call):
+        return ready
+    if gateway.permissions.approve is None:
+        return Waiting(ready.call, decision)
+    return await _approve(gateway, ready)
+
+
+def screen_at_once(gateway: Gateway, call: ToolCall) -> Cleared | None:
+    """For a call whose reply is still streaming: it changes nothing, and nobody has a say."""
+    try:
+        ready = _validate(gateway, gateway.tools.target(call))
+        tool = ready.tool
+        if "PreToolUse" in gateway.hooks.at or callable(tool.approval) or tool.resumable:
+            return None
+        harmless = tool.read_only and not tool.exclusive
+        return (
+            ready if harmless and _judge(gateway, ready, tool.approval).verdict == "allow" else None
+        )
+    except Rejected:
+        return None
+
+
+def _validate(gateway: Gateway, call: ToolCall) -> Cleared:
+    if (tool := gateway.tools.tools.get(call.name)) is None:
+        raise Rejected(f"There is no tool {call.name!r}: {choices(call.name, gateway.tools.tools)}")
+    if call.fault is not None:
+        raise Rejected(call.fault)
+    try:
+        if tool.available is not None and not tool.available(gateway.context(call.id)):
+            raise Rejected(f"{call.name} is not available just now.", "denied")
+        return Cleared(call, tool, tool.read(call.input))
+    except (Misfit, TypeError, ValueError, RecursionError) as error:
+        raise Rejected(f"The input does not fit {call.name}, which did not run. {error}") from None
+
+
+def _with_input(call: ToolCall, input: Any) -> ToolCall:
+    return replace(call, input=msgspec.convert(msgspec.to_builtins(input), Json))
+
+
+async def _hooks(gateway: Gateway, ready: Cleared) -> Cleared:
+    call = ready.call
+    try:
+        verdict = await gateway.hooks.fire(
+            "PreToolUse", gateway.context(call.id), call, put=_with_input
+        )
+    except HookFailed as failure:
+        raise Rejected(f"Blocked: {failure}.", "denied") from failure
+    if verdict.end is not None:
+        raise stopped("PreToolUse", verdict.end)
+    if verdict.blocks:
+        raise Rejected(f"Blocked: {verdict.blocks[0]}", "denied")
+    ready = _validate(gateway, verdict.subject)
+    ready.notes = tuple(verdict.notes)
+    return ready
+
+
+def _action(ready: Cleared, approval: bool | None) -> Action:
+    tool = ready.tool
+    try:
+        touches = tool.touches and tool.touches(ready.arguments)
+    except Exception as error:
+        raise Rejected(f"Denied: what it touches is unclear ({error!r}).", "denied") from error
+    return Action(tool.name, tool.read_only, approval, touches)
+
+
+def _judge(gateway: Gateway, ready: Cleared, approval: bool | None) -> Decision:
+    return gateway.permissions.judge(_action(ready, approval), gateway.root, gateway.state.rules)
+
+
+def _denied(why: str) -> Rejected:
+    return Rejected(f"Denied by the user{f': {why}' if why else '.'}", "denied")
+
+
+async def _approve(gateway: Gateway, ready: Cleared) -> Cleared:
+    assert gateway.permissions.approve is not None
+    try:
+        said = await invoke(gateway.permissions.approve, ready.call)
+    except Failure:
+        raise
+    except Exception as error:
+        raise Rejected(f"Denied: asking for approval failed ({error!r}).", "denied") from error
+    match said:
+        case True:
+            return ready
+        case False | None:
+            raise _denied("")
+        case Deny(why):
+            raise _denied(why)
+        case Allow(input, remember):
+            if input is not None:
+                notes, call = ready.notes, _with_input(ready.call, input)
+                ready = _validate(gateway, call)
+                ready.notes = (*notes, f"The user changed this call's input to {input}")
+                if rule := gateway.permissions.forbids(_action(ready, True), gateway.root):
+                    raise Rejected(f"Denied: {rule}.", "denied")
+            if remember is not None:
+                check_rule(remember)
+                await gateway.record(Remembered(remember))
+            return ready
+    raise SetupError(f"approve= returned {said!r}: return True, False, Allow(...) or Deny(...)")

@@ -1,0 +1,74 @@
+"""What a session's latest run has done and spent."""
+
+from dataclasses import dataclass, field
+
+from ..core.limits import Limits
+from ..core.messages import Json, Message, Usage
+from ..core.money import Money
+from ..core.result import Call
+from .facts import Asked, Ending, Settled
+
+
+@dataclass
+class Spend:
+    settled: int = 0
+    unconfirmed: int = 0
+    overrun: int = 0
+    unpriced: bool = False
+    usage: Usage = field(default_factory=Usage)
+    open: dict[str, Asked] = field(default_factory=dict)
+
+    @property
+    def _held(self) -> int:
+        return sum([asked.held or 0 for asked in self.open.values()])
+
+    @property
+    def counted(self) -> int:
+        """Against a cap. A hold that was never settled counts in full."""
+        return self.settled + self._held
+
+    @property
+    def cost(self) -> Money:
+        unknown = self.unpriced or any(asked.held is None for asked in self.open.values())
+        return Money(None if unknown else self.counted)
+
+    @property
+    def up_to(self) -> Money:
+        return Money(self.unconfirmed + self._held)
+
+    def settle(self, fact: Settled) -> Asked | None:
+        asked = self.open.pop(fact.ask, None)
+        if asked is not None:
+            cost = fact.cost or 0
+            self.settled += cost
+            self.unconfirmed += 0 if fact.confirmed else cost
+            self.overrun += 0 if asked.held is None else max(0, cost - asked.held)
+            self.unpriced |= fact.cost is None
+            if fact.usage is not None:
+                self.usage += fact.usage
+        return asked
+
+
+@dataclass
+class RunState:
+    """The session's latest run, across all its resumes."""
+
+    limits: Limits = field(default_factory=Limits)
+    outer: Limits = field(default_factory=Limits)
+    output: Json | None = None
+    prompts: list[Message] = field(default_factory=list)
+    """What the user said in it: the task, and any steering."""
+    spend: Spend = field(default_factory=Spend)
+    seconds: float = 0
+    """Time at work: not paused, and not dead."""
+    turns: int = 0
+    turn_due: bool = True
+    """Whether the next ask starts a turn. One that follows a nudge does not."""
+    calls: list[Call] = field(default_factory=list)
+    all_calls: bool = True
+    """False once a compaction has let go of the earlier `calls`."""
+    text: str = ""
+    """The latest reply's text, with the pieces before it if those were cut short."""
+    last_ending: Ending | None = None
+    reason: str | None = None
+    """None while it is under way, and after a crash."""

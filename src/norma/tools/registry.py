@@ -1,0 +1,89 @@
+"""The tools of one run, by name, and what the model is shown of them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from ..core.failures import SetupError, ToolError
+from ..core.messages import Json, ToolCall
+from .context import Context
+from .functions import tool
+from .tool import Tool
+
+EXECUTE = "ExecuteExtraTool"
+_FOUND = 10
+
+
+class Toolset:
+    """Tools that are known only once a run starts, with what goes with them. Pass it as a tool."""
+
+    hooks: Mapping[str, Any] = {}
+
+    async def tools(self, context: Context[Any]) -> Sequence[Tool]:
+        return ()
+
+    async def instructions(self, context: Context[Any]) -> str:
+        """Text for the end of the system prompt. Keep it steady, for the cache's sake."""
+        return ""
+
+
+class Registry:
+    def __init__(self, tools: Iterable[Tool]) -> None:
+        self.tools: dict[str, Tool] = {}
+        for each in tools:
+            if self.tools.setdefault(each.name, each) is not each:
+                raise SetupError(f"two tools are named {each.name}: give one another name=")
+        self._deferred = sorted(name for name, each in self.tools.items() if each.deferred)
+        shown = [each for each in self.tools.values() if not each.deferred]
+        if self._deferred:
+            search = tool(self._search, name="SearchExtraTools", read_only=True)
+            self.tools[search.name] = search
+            shown += [search, tool(_execute, name=EXECUTE)]
+        # Sorted, so that the prompt's bytes do not depend on the order in which tools arrive.
+        self.definitions = tuple(map(_definition, sorted(shown, key=lambda each: each.name)))
+
+    @property
+    def instructions(self) -> str:
+        names = "\n".join(self._deferred)
+        return names and f"<available-deferred-tools>\n{names}\n</available-deferred-tools>"
+
+    def target(self, call: ToolCall) -> ToolCall:
+        """The call that is really meant, so that a deferred tool is gated under its own name."""
+        if call.name != EXECUTE or not self._deferred or call.fault:
+            return call
+        name, params = call.input.get("tool_name"), call.input.get("params") or {}
+        if not (isinstance(name, str) and isinstance(params, dict)):
+            return ToolCall(
+                call.id, call.name, {}, "Give a tool_name, and its params as an object."
+            )
+        return ToolCall(call.id, name, params)
+
+    async def _search(self, context: Context[Any], query: str) -> str:
+        """Get the schemas of deferred tools: by words, or by name with "select:A,B"."""
+        tools = [self.tools[name] for name in self._deferred]
+        tools = [each for each in tools if each.available is None or each.available(context)]
+        if query.startswith("select:"):
+            found = []
+            for name in filter(None, map(str.strip, query.removeprefix("select:").split(","))):
+                exact = [each for each in tools if each.name == name]
+                found += exact or [each for each in tools if name.lower() in each.name.lower()]
+        else:
+            words = query.lower().replace("__", " ").split()
+            texts = [f"{each.name.replace('__', ' ')} {each.description}".lower() for each in tools]
+            found = [
+                t for t, text in zip(tools, texts, strict=True) if all(w in text for w in words)
+            ]
+        if not found:
+            raise ToolError("no deferred tool matches: try fewer words, or select: with a name")
+        shown = msgspec.json.encode([_definition(each) for each in found[:_FOUND]]).decode()
+        more = ", ".join(each.name for each in found[_FOUND:])
+        return f"{shown}\nThese match too: {more}" if more else shown
+
+
+def _execute(tool_name: str, params: dict[str, Any] | None = None) -> None:
+    """Call a deferred tool, once SearchExtraTools has given you its schema."""
+
+
+def _definition(tool: Tool) -> Json:
+    return {"name": tool.name, "description": tool.description, "schema": tool.schema}
