@@ -115,7 +115,8 @@ def test_what_cannot_be_known_asks_wherever_a_deny_rule_could_apply(verdict):
     assert verdict(unknown, "bypassPermissions") == "allow"
     assert verdict(unknown, "bypassPermissions", deny=["Read(.env)"]) == "ask"
     assert verdict(unknown, "dontAsk", allow=["Bash"], deny=["Read(.env)"]) == "deny"
-    assert verdict(run("$tool"), allow=["Bash"], deny=["Bash(curl:*)"]) == "ask"
+    for line in "$tool", "echo >&'$(curl x)'", "let 'a[$(curl x)]'", "test -v 'a[`curl x`]'":
+        assert verdict(run(line), allow=["Bash"], deny=["Bash(curl:*)"]) == "ask"
 
 
 @pytest.mark.parametrize(

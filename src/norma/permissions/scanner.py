@@ -182,6 +182,8 @@ class Scanner:
             token.role, token.words = "input", [plain(marked)]
         elif operator.endswith("&") and re.fullmatch(r"[0-9]*-?", marked):
             token.role = "stream"
+        elif operator.endswith("&") and not re.fullmatch(r"[\w./-]+", marked):
+            self._notes.doubt("bash expands the name after >& twice")
         # Writing to /dev/stdout opens afresh whatever file has been put in its place.
         is_odd_copy = token.role == "stream" and marked not in ("1", "2", "-")
         if is_odd_copy or (operator[0] == "<" and text not in (operator, f"0{operator}")):

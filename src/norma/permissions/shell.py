@@ -22,6 +22,10 @@ MAX_WORDS = 50_000
 _MAX_FOLDERS = 16
 _WIDTH = 9
 _CHAINS = ("list", "pipeline", "negated_command", "redirected_statement")
+_INDEXING = (
+    "[", "[[", "test", "printf", "read", "let", "declare", "typeset", "local", "unset", "wait",
+)  # fmt: skip
+_HIDDEN = re.compile(r"\w\[[^\[$`]*+[$`]")
 _LOOPS = ("while_statement", "for_statement")
 
 Folders = tuple[str, ...]
@@ -154,6 +158,8 @@ class Script:
         self._descend(0, len(words))
         if not words[0].known:
             self.notes.doubt("the name of a command in it cannot be known")
+        if words[0].text in _INDEXING and any(_HIDDEN.search(word.text) for word in words):
+            self.notes.doubt("bash runs a command in an array's index, even a quoted one")
         command = Command(words, place.folders, place.within, guessed=place.guessed)
         if wrapping := unwrap(words, given):
             return self._wrapper(command, wrapping, given)
