@@ -2,8 +2,12 @@
 
 from .agent.agent import Agent
 from .agent.asking import ask, complete
+from .agent.pacing import EffortFloor
+from .agent.planning import PlanMode
 from .agent.session import Session
 from .agent.stream import Run
+from .agent.subagents import Coordinator, Subagent, Subagents, run_parallel
+from .agent.verify import Verify
 from .budgets.budget import Budget
 from .budgets.ledger import Scope
 from .budgets.prices import Price
@@ -29,6 +33,7 @@ from .core.messages import Media, Message, Usage
 from .core.money import Money
 from .core.openai_format import from_openai, to_openai
 from .core.result import Result
+from .gateway.screening import Approval
 from .models.model import Model
 from .models.pool import Pool
 from .models.settings import Guards
@@ -37,10 +42,55 @@ from .tools import Context, Tool, tool
 from .tools.registry import Toolset
 
 __all__ = [
-    "Agent", "Allow", "Budget", "Cancelled", "Context", "Deny", "Failure", "Guards", "Invalid",
-    "JournalError", "Media", "Message", "Model", "ModelError", "Money", "NeedsApproval",
-    "OutOfTurns", "OverBudget", "Overflow", "PastDeadline", "Permissions", "Pool", "Price",
-    "Refused", "Result", "Run", "Sandbox", "Scope", "Session", "SessionBusy", "SetupError",
-    "Stopped", "Stuck", "Tool", "ToolError", "Toolset", "Touches", "Usage", "ask", "complete",
-    "from_openai", "to_openai", "tool",
+    "Agent",
+    "Allow",
+    "Approval",
+    "Budget",
+    "Cancelled",
+    "Context",
+    "Coordinator",
+    "Deny",
+    "EffortFloor",
+    "Failure",
+    "Guards",
+    "Invalid",
+    "JournalError",
+    "Media",
+    "Message",
+    "Model",
+    "ModelError",
+    "Money",
+    "NeedsApproval",
+    "OutOfTurns",
+    "OverBudget",
+    "Overflow",
+    "PastDeadline",
+    "Permissions",
+    "PlanMode",
+    "Pool",
+    "Price",
+    "Refused",
+    "Result",
+    "Run",
+    "Sandbox",
+    "Scope",
+    "Session",
+    "SessionBusy",
+    "SetupError",
+    "Stopped",
+    "Stuck",
+    "Subagent",
+    "Subagents",
+    "Tool",
+    "ToolError",
+    "Toolset",
+    "Touches",
+    "Usage",
+    "Verify",
+    "ask",
+    "complete",
+    "from_openai",
+    "run_parallel",
+    "to_openai",
+    "tool",
 ]  # fmt: skip

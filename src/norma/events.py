@@ -1,6 +1,6 @@
 """The events of `Agent.stream`."""
 
-from .core.events import Done, Event, Progress, Retry, Spent
+from .core.events import Done, Event, Progress, Retry, Spent, Subagent
 from .core.messages import Text, Thinking, ToolCall, ToolResult
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "Progress",
     "Retry",
     "Spent",
+    "Subagent",
     "Text",
     "Thinking",
     "ToolCall",

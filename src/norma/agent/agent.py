@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..budgets.budget import Budget
 from ..budgets.ledger import Scope
 from ..core.failures import SetupError
+from ..core.messages import Prompt
 from ..journal.store import open_journal
 from ..models.model import Model
 from ..permissions import Permissions
 from ..tools.context import Kit
+from ..tools.tool import Tool
 from .equipment import Equipment, System, Tools
 from .runner import Job
 from .runs import Runs
 from .scopes import check_budget
 from .session import Session
+
+if TYPE_CHECKING:
+    from .batches import Item
 
 
 class Agent(Runs):
@@ -38,6 +43,7 @@ class Agent(Runs):
         hooks: Mapping[str, Any] | None = None,
         compaction: bool = True,
         stop_when_stuck: bool = True,
+        wrap_up: str | None = None,
     ) -> None:
         self.model = Model.of(model)
         self.root = Path(root).expanduser().resolve()
@@ -47,7 +53,9 @@ class Agent(Runs):
             raise SetupError(f"permissions= takes Permissions({permissions!r}), not a bare value")
         check_budget(budget)
         self.permissions = permissions or Permissions()
-        self.budget = budget
+        self.inherits = permissions is None
+        """Whether, as a subagent, it simply has its parent's permissions."""
+        self.budget, self.wrap_up = budget, wrap_up
         self.journal = open_journal(journal)
         self.equipment = Equipment(system, tools, hooks or {}, self.permissions)
         self.compaction, self.stop_when_stuck = compaction, stop_when_stuck
@@ -62,6 +70,31 @@ class Agent(Runs):
         session = Session(self, id, Kit())
         session.kit = self._kits.setdefault(id, session.kit)
         return session
+
+    def as_tool(self, name: str, description: str) -> Tool:
+        """This agent as another's subagent: in that one's project, and within its limits."""
+        from .subagents import agent_tool
+
+        return agent_tool(self, name, description)
+
+    def map(
+        self,
+        inputs: Iterable[Any] | AsyncIterable[Any],
+        *,
+        output: Any = None,
+        prompt: Callable[[Any], Prompt] = lambda input: input,
+        key: Callable[[Any], object] | None = None,
+        concurrency: int = 8,
+        budget: Budget | Scope | None = None,
+        context: Any = None,
+    ) -> AsyncGenerator[Item, None]:
+        """A run for each input, yielded as each ends. `budget` covers the whole batch.
+
+        With a `key` and a journal, a batch that is started again does only what is left.
+        """
+        from .batches import Batch
+
+        return Batch(self, output, prompt, key, concurrency, budget, context).run(inputs)
 
     def _session_for(self, job: Job) -> Session:
         job.closes = True

@@ -31,7 +31,7 @@ class Equipment:
         if not isinstance(tools, Iterable) or isinstance(tools, str | Mapping):
             raise SetupError("tools= takes a list, as in tools=[weather, *coding_tools()]")
         given = [each for item in tools for each in (item if isinstance(item, list) else [item])]
-        self._system = system
+        self.system = system
         self.toolsets = [each for each in given if isinstance(each, Toolset)]
         self.tools = [
             each if isinstance(each, Tool) else tool(each)
@@ -46,14 +46,15 @@ class Equipment:
 
     async def prepare(self, gateway: Gateway, answer: Answer | None) -> tuple[Registry, Setup]:
         context, registry = gateway.context(), self._fixed
-        system = self._system if isinstance(self._system, str) else self._system(context)
+        system = self.system if isinstance(self.system, str) else self.system(context)
         if not isinstance(system := await system if inspect.isawaitable(system) else system, str):
             raise SetupError(f"the system= function returned {type(system).__name__}, not text")
         parts = [system, *(each.text for each in gateway.state.messages if each.role == "system")]
         if self.toolsets:
             more = [each for toolset in self.toolsets for each in await toolset.tools(context)]
             registry = Registry([*self.tools, *more])
-            _check_rules(gateway.permissions, registry)
+            if gateway.parent is None:
+                _check_rules(gateway.permissions, registry)
             parts += [await toolset.instructions(context) for toolset in self.toolsets]
         parts.append(registry.instructions)
         if answer is not None:

@@ -16,8 +16,8 @@ from ..gateway.hooks import stopped
 from ..journal.facts import Said
 from ..models.request import Setup
 from .mailbox import Mailbox
-from .scheduler import Scheduler
-from .scopes import RUN
+from .pacing import near_limit, todo_reminder
+from .scheduler import Scheduler, close_calls
 from .stuck import StuckWatch
 
 MAX_REPAIRS = 2
@@ -39,6 +39,7 @@ class Loop:
     make_room: Callable[[Overflow | None], Awaitable[bool]]
     continuations: int = MAX_CONTINUATIONS
     stuck: StuckWatch | None = None
+    wrap_up: str | None = None
     output: Any = None
     using_tools: bool = False
 
@@ -57,7 +58,12 @@ class Loop:
                 elif state.messages[-1].role == "assistant" and await self._is_final():
                     return
                 await self.mailbox.deliver()
+                if reminder := todo_reminder(self.gateway):
+                    await self._say(reminder)
                 self._take_turn()
+                if self.wrap_up and (limit := near_limit(self.gateway, self.turns)):
+                    await self._wind_down(self.wrap_up)
+                    raise limit
                 await self._ask()
         finally:
             await self._scheduler.stop()
@@ -65,8 +71,14 @@ class Loop:
     def _take_turn(self) -> None:
         if self._state.run.turn_due:
             if self._state.run.turns >= self.turns:
-                raise out_of_turns(RUN, self.turns)
+                raise out_of_turns(self.gateway.scope.name, self.turns)
             self.gateway.scope.take_turn()
+
+    async def _wind_down(self, prompt: str) -> None:
+        await self._say(prompt)
+        await self.make_room(None)
+        await ask(self.gateway, Ask(self.setup, may_call=False))
+        await close_calls(self.gateway)
 
     async def _ask(self) -> None:
         schema, scheduler = self.answer.schema if self.answer else None, self._scheduler

@@ -29,7 +29,7 @@ from .compaction import Compactor
 from .loop import MAX_CONTINUATIONS, Loop
 from .mailbox import Mailbox
 from .scheduler import close_calls
-from .scopes import Opened, open_scope
+from .scopes import RUN, Opened, open_scope
 from .stuck import StuckWatch
 
 if TYPE_CHECKING:
@@ -45,8 +45,11 @@ class Job:
     budget: Budget | Scope | None = None
     history: Sequence[Message] = ()
     continuations: int = MAX_CONTINUATIONS
+    scope_name: str = RUN
     closes: bool = False
     """Whether the session's processes end with this run."""
+    parent: Gateway | None = None
+    """That of the run whose subagent this is."""
 
 
 class Runner:
@@ -96,10 +99,12 @@ class Runner:
 
     async def _work(self, writer: Writer) -> Failure | None:
         agent, job = self._agent, self._job
-        opened = open_scope(job.budget, agent.budget, None if job.prompt else writer.state.run)
+        resumed = None if job.prompt else writer.state.run
+        opened = open_scope(job.budget, agent.budget, resumed, job.scope_name)
         gateway = Gateway(
             writer, opened.scope, agent.model, agent.permissions, agent.root,
             self._emit, agent.equipment.hooks, self._session.kit, job.context,
+            parent=job.parent, inherits=agent.inherits,
         )  # fmt: skip
         await self._begin(gateway, opened)
         enter_scope(opened.scope)
@@ -163,7 +168,7 @@ class Runner:
         compactor = Compactor(gateway, setup, agent.compaction)
         self._loop = Loop(
             gateway, setup, job.answer, turns, self.mailbox, compactor.make_room,
-            job.continuations, StuckWatch() if agent.stop_when_stuck else None,
+            job.continuations, StuckWatch() if agent.stop_when_stuck else None, agent.wrap_up,
         )  # fmt: skip
         await self._loop.run()
 

@@ -7,6 +7,8 @@ streams. An exclusive call waits for all before it, and holds back all after it.
 import asyncio
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from ..core.failures import Cancelled, JournalError, NeedsApproval
 from ..core.messages import ToolCall
 from ..gateway.calling import NOT_RUN, UNKNOWN, execute, finish
@@ -24,7 +26,7 @@ class Scheduler:
         self._may_start_early = True
         self._waiting: list[Waiting] = []
         self._below: list[NeedsApproval] = []
-        """The pauses of subagents."""
+        """The pauses of subagents, and of tools that have a question."""
 
     def offer(self, call: ToolCall) -> None:
         """Start a call of a reply that is still streaming, if it and all before it are harmless."""
@@ -66,8 +68,11 @@ class Scheduler:
         gateway = self._gateway
         if (started := gateway.state.turn.started.get(call.id)) and started.mutating:
             return await finish(gateway, call, UNKNOWN, "unknown")
-        tool = gateway.tools.tools.get(gateway.tools.target(call).name)
+        target = gateway.tools.target(call)
+        tool = gateway.tools.tools.get(target.name)
         exclusive = tool is not None and tool.exclusive
+        if tool is not None and tool.overlaps is not None and tool.overlaps(target.input):
+            exclusive = False
         if self._running:
             await self._wait_until(0 if exclusive else MAX_OVERLAP - 1)
         held_back = bool(self._waiting or (self._below and exclusive))
@@ -92,7 +97,15 @@ class Scheduler:
         try:
             await execute(self._gateway, asked, ready)
         except NeedsApproval as pause:
-            self._below.append(pause)
+            id = ready.call.id
+            if pause.calls:
+                calls = [replace(each, id=f"{id}/{each.id}") for each in pause.calls]
+                said = str(pause).replace(repr(pause.calls[0].id), repr(calls[0].id))
+            else:  # The tool has a question of its own.
+                await self._gateway.record(Paused(ready.call))
+                calls = [ready.call]
+                said = f"{pause}; call session.answer({id!r}, ...) and then session.resume()"
+            self._below.append(NeedsApproval(said, calls))
 
     async def _wait_until(self, at_most: int) -> None:
         running = self._running

@@ -30,7 +30,10 @@ def check_budget(budget: object) -> None:
 
 
 def open_scope(
-    given: Budget | Scope | None, usual: Budget | Scope | None, resumed: RunState | None
+    given: Budget | Scope | None,
+    usual: Budget | Scope | None,
+    resumed: RunState | None,
+    name: str = RUN,
 ) -> Opened:
     """Each limit comes from `given`, else from the run being resumed, else from `usual`."""
     past, now = resumed or RunState(), time.monotonic()
@@ -52,7 +55,7 @@ def open_scope(
     )
     cost = _least(limits.cost, gone.cost)
     seconds = min(filter(None, (limits.seconds, gone.seconds)), default=limits.seconds)
-    scope = Scope(RUN, Limits(cost, seconds), now, parents)
+    scope = Scope(name, Limits(cost, seconds), now, parents)
     scope.carry_over(spent, past.spend.up_to.micros or 0, past.seconds)
     bounded = scope.unspent is not None
     bounded |= scope.deadline < math.inf or any(parent.limits.turns for parent in parents)

@@ -64,6 +64,10 @@ class Session(Runs):
     async def deny(self, call_id: str, why: str = "") -> None:
         await approvals.answer(self.agent.journal, self.id, call_id, allow=False, why=clean(why))
 
+    async def answer(self, call_id: str, text: str) -> None:
+        """Reply to a question that paused the run. The model gets it at the next `resume`."""
+        await approvals.answer(self.agent.journal, self.id, call_id, allow=True, why=clean(text))
+
     async def steer(self, prompt: Prompt) -> None:
         """Say something to the model before its next turn, wherever the session is running."""
         await self.agent.journal.post(self.id, Steer(user_message(prompt)))

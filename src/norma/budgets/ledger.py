@@ -73,6 +73,11 @@ class Scope:
     def _own_deadline(self) -> float:
         return math.inf if self.limits.seconds is None else self._opened + self.limits.seconds
 
+    @property
+    def tightest(self) -> Scope:
+        """The scope here or above that has the least money left."""
+        return min(self._capped, key=lambda pair: pair[1] - pair[0]._spent, default=(self, 0))[0]
+
     def carry_over(self, spent: int, unconfirmed: int, seconds: float) -> None:
         """Count what a resumed run had used. The scopes above did not pay for that."""
         with _lock:

@@ -51,5 +51,13 @@ class Done(_Priced, frozen=True, tag="done"):
     session_id: str
 
 
-Event = Text | Thinking | ToolCall | ToolResult | Progress | Retry | Spent | Done
+class Subagent(_Priced, frozen=True, tag="subagent"):
+    """An event of the subagent that a call is running."""
+
+    call_id: str
+    name: str
+    event: "Event"
+
+
+Event = Text | Thinking | ToolCall | ToolResult | Progress | Retry | Spent | Subagent | Done
 Emit = Callable[[Event], Any]

@@ -9,7 +9,14 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from ..core.failures import JournalError, NeedsApproval, ToolError
+from ..core.failures import (
+    JournalError,
+    NeedsApproval,
+    OverBudget,
+    PastDeadline,
+    Stopped,
+    ToolError,
+)
 from ..core.messages import Media, Status, ToolCall, ToolResult
 from ..core.text import clean, keep_ends
 from ..journal.facts import Finished, Started
@@ -23,6 +30,8 @@ MAX_IMAGE_BYTES = 5 * 1024 * 1024 * 3 // 4
 
 UNKNOWN = "This call was interrupted, so its outcome is unknown. Check before making it again."
 NOT_RUN = "This call did not run, because the run was stopped first."
+SUSPENDING = (NeedsApproval, OverBudget, PastDeadline, Stopped, JournalError)
+"""From a resumable tool these end the whole run, and leave the call open for a resume."""
 _CLEAN_UP = 0.05
 
 _log = logging.getLogger("norma")
@@ -93,7 +102,7 @@ async def _outcome(gateway: Gateway, ready: Cleared) -> ToolResult:
             raise
         text = "Something that the tool waited for was cancelled."
     except (Exception, SystemExit) as error:
-        if isinstance(error, JournalError) or (tool.resumable and isinstance(error, NeedsApproval)):
+        if isinstance(error, SUSPENDING if tool.resumable else JournalError):
             raise
         _log.info("the tool %s raised", tool.name, exc_info=True)
         text = f"{type(error).__name__}: {error}"

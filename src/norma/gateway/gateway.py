@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from ..budgets.ledger import Scope
 from ..core.changes import Change
 from ..core.events import Emit, Progress
+from ..core.failures import SetupError
 from ..core.text import clean
 from ..journal.facts import Asked, Changed, Settled, Switched
 from ..journal.writer import Writer
@@ -48,6 +49,10 @@ class Gateway:
     value: Any = None
     outer: Gateway | None = field(default_factory=current.get)
     """That of the run whose tool or hook started this one."""
+    parent: Gateway | None = None
+    """That of the run whose subagent this is. Whatever it would not allow is not allowed here."""
+    inherits: bool = False
+    """Whether it has no permissions of its own, beyond its parent's."""
     tools: Registry = field(default_factory=lambda: Registry(()))
     transcripts: dict[Model, Transcript] = field(default_factory=dict)
 
@@ -55,10 +60,13 @@ class Gateway:
         self.state = self.writer.state
         self.record = self.writer.record
         self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
+        self.depth: int = 0 if self.parent is None else self.parent.depth + 1
+        self.usual_mode = self.permissions.mode
         if self.state.mode is not None:
             self.permissions = self.permissions.replace(mode=self.state.mode)
 
     def context(self, call_id: str = "") -> Context[Any]:
+        answer = self.state.turn.answers.get(call_id)
         return Context(
             self.value,
             call_id,
@@ -68,6 +76,7 @@ class Gateway:
             self.kit,
             partial(self._progress, call_id),
             partial(self._changing, call_id),
+            None if answer is None else answer.why,
         )
 
     async def switch(self, mode: str) -> None:
@@ -94,3 +103,10 @@ class Gateway:
         else:
             with contextlib.suppress(RuntimeError):  # The run, and its loop, ended first.
                 self._loop.call_soon_threadsafe(self.emit, event)
+
+
+def running() -> Gateway:
+    """The gateway of the run whose tool or hook is calling."""
+    if (gateway := current.get()) is None:
+        raise SetupError("this works only inside a run: pass it to an Agent in tools=[...]")
+    return gateway

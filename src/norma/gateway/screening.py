@@ -17,6 +17,8 @@ from ..tools.tool import Tool
 from .gateway import Gateway
 from .hooks import HookFailed, stopped
 
+_STRICTEST_FIRST = ("deny", "ask", "allow")
+
 
 @dataclass(slots=True)
 class Cleared:
@@ -35,6 +37,19 @@ class Waiting:
 
     call: ToolCall
     decision: Decision
+
+
+@dataclass(frozen=True)
+class Approval:
+    """What an `approve` callback is asked about."""
+
+    id: str
+    name: str
+    input: Json
+    why: str
+    """Why it is asked."""
+    rules: tuple[str, ...]
+    """The narrowest allow rules that would let such a call through unasked."""
 
 
 class Rejected(Exception):
@@ -56,7 +71,7 @@ async def screen(gateway: Gateway, call: ToolCall) -> Cleared | Waiting:
             approval = bool(await approval(gateway.context(call.id), ready.arguments))
         except Exception as error:
             raise Rejected(f"Denied: its approval rule failed ({error!r}).", "denied") from error
-    decision = _judge(gateway, ready, approval)
+    decision, decider = _judge(gateway, ready, approval)
     answer = gateway.state.turn.answers.get(call.id)
     if decision.verdict == "deny":
         raise Rejected(f"Denied: {decision.why}.", "denied")
@@ -64,9 +79,10 @@ async def screen(gateway: Gateway, call: ToolCall) -> Cleared | Waiting:
         raise _denied(answer.why)
     if decision.verdict == "allow" or (answer is not None and answer.call == ready.call):
         return ready
-    if gateway.permissions.approve is None:
-        return Waiting(ready.call, decision)
-    return await _approve(gateway, ready)
+    for approver in reversed(_lineage(decider)):
+        if approver.permissions.approve is not None:
+            return await _approve(gateway, approver, ready, decision)
+    return Waiting(ready.call, decision)
 
 
 def screen_at_once(gateway: Gateway, call: ToolCall) -> Cleared | None:
@@ -78,7 +94,9 @@ def screen_at_once(gateway: Gateway, call: ToolCall) -> Cleared | None:
             return None
         harmless = tool.read_only and not tool.exclusive
         return (
-            ready if harmless and _judge(gateway, ready, tool.approval).verdict == "allow" else None
+            ready
+            if harmless and _judge(gateway, ready, tool.approval)[0].verdict == "allow"
+            else None
         )
     except Rejected:
         return None
@@ -127,18 +145,34 @@ def _action(ready: Cleared, approval: bool | None) -> Action:
     return Action(tool.name, tool.read_only, approval, touches)
 
 
-def _judge(gateway: Gateway, ready: Cleared, approval: bool | None) -> Decision:
-    return gateway.permissions.judge(_action(ready, approval), gateway.root, gateway.state.rules)
+def _lineage(gateway: Gateway) -> list[Gateway]:
+    """From the top agent down to this one."""
+    return [gateway] if gateway.parent is None else [*_lineage(gateway.parent), gateway]
+
+
+def _judge(gateway: Gateway, ready: Cleared, approval: bool | None) -> tuple[Decision, Gateway]:
+    """The strictest verdict of this agent and those above it, and the highest that gave it."""
+    action, rules, verdicts = _action(ready, approval), list[str](), []
+    for each in _lineage(gateway):
+        rules += each.state.rules
+        if each.parent is None or not each.inherits:
+            verdicts.append((each.permissions.judge(action, each.root, rules), each))
+    return min(verdicts, key=lambda pair: _STRICTEST_FIRST.index(pair[0].verdict))
 
 
 def _denied(why: str) -> Rejected:
-    return Rejected(f"Denied by the user{f': {why}' if why else '.'}", "denied")
+    return Rejected(f"Denied: {why or 'the user said no.'}", "denied")
 
 
-async def _approve(gateway: Gateway, ready: Cleared) -> Cleared:
-    assert gateway.permissions.approve is not None
+async def _approve(
+    gateway: Gateway, approver: Gateway, ready: Cleared, decision: Decision
+) -> Cleared:
+    call, approve = ready.call, approver.permissions.approve
+    assert approve is not None
     try:
-        said = await invoke(gateway.permissions.approve, ready.call)
+        said = await invoke(
+            approve, Approval(call.id, call.name, call.input, decision.why, decision.rules)
+        )
     except Failure:
         raise
     except Exception as error:
@@ -155,10 +189,11 @@ async def _approve(gateway: Gateway, ready: Cleared) -> Cleared:
                 notes, call = ready.notes, _with_input(ready.call, input)
                 ready = _validate(gateway, call)
                 ready.notes = (*notes, f"The user changed this call's input to {input}")
-                if rule := gateway.permissions.forbids(_action(ready, True), gateway.root):
-                    raise Rejected(f"Denied: {rule}.", "denied")
+                for each in _lineage(gateway):
+                    if rule := each.permissions.forbids(_action(ready, True), each.root):
+                        raise Rejected(f"Denied: {rule}.", "denied")
             if remember is not None:
                 check_rule(remember)
-                await gateway.record(Remembered(remember))
+                await approver.record(Remembered(remember))
             return ready
     raise SetupError(f"approve= returned {said!r}: return True, False, Allow(...) or Deny(...)")

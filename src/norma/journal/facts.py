@@ -110,6 +110,14 @@ class Switched(Value, frozen=True, tag="switched"):
     mode: str
 
 
+class Checked(Value, frozen=True, tag="checked"):
+    """Norma itself ran a command that verifies the work."""
+
+    command: str
+    passed: bool
+    output: str
+
+
 class Finished(Value, frozen=True, tag="finished"):
     result: ToolResult
 
@@ -160,7 +168,7 @@ class Ended(Value, frozen=True, tag="ended"):
 
 Fact = (
     Began | Said | Prepared | Asked | Settled | Dropped | Rewritten | Compacted
-    | Paused | Answered | Remembered | Switched | Started | Changed | Finished | Ended
+    | Paused | Answered | Remembered | Switched | Started | Changed | Checked | Finished | Ended
 )  # fmt: skip
 
 

@@ -17,6 +17,7 @@ from .facts import (
     Began,
     Carried,
     Changed,
+    Checked,
     Compacted,
     Dropped,
     Ended,
@@ -150,7 +151,7 @@ class State:
                 self._start_over(fact)
             case Switched(mode):
                 self.mode = mode
-            case Changed():
+            case Changed() | Checked():
                 pass
             case Ended():
                 self.run.reason = fact.reason

@@ -56,3 +56,5 @@ class Context(Generic[T_co]):
     """Emit a `Progress` event. It may be called from any thread."""
     changing: Callable[[Change], Awaitable[None]] = field(default=_unrecorded, repr=False)
     """Record a change to a file before making it, so that a rewind can undo it."""
+    reply: str | None = None
+    """What `Session.answer` said to this call, after it paused the run."""

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from ..core.failures import SetupError, ToolError
+from ..core.failures import NeedsApproval, SetupError, ToolError
+from ..core.text import one_line
 from ..system.threads import invoke
 from .context import Context
 from .functions import tool
@@ -45,16 +46,24 @@ class Question(msgspec.Struct, frozen=True, rename="camel"):
 Answer = str | Sequence[str] | None
 
 
-def question_tool(handler: Callable[[Question], Answer | Awaitable[Answer]]) -> Tool:
-    """AskUserQuestion. `handler` returns a label, labels, free text, or None for no answer."""
-    if not callable(handler):
+def question_tool(handler: Callable[[Question], Answer | Awaitable[Answer]] | None = None) -> Tool:
+    """AskUserQuestion. `handler` returns a label, labels, free text, or None for no answer.
+
+    With no handler the run pauses, until `Session.answer` is called.
+    """
+    if handler is not None and not callable(handler):
         raise SetupError(f"question_tool() takes a function of the question, not {handler!r}")
 
-    @tool(name="AskUserQuestion", read_only=True, exclusive=True)
+    @tool(name="AskUserQuestion", read_only=True, exclusive=True, resumable=handler is None)
     async def ask_user(
+        ctx: Context[Any],
         questions: Annotated[list[Question], Meta(min_length=1, max_length=4)],
     ) -> str:
         """Ask the user to choose, when the choice is theirs. They may answer in their own words."""
+        if handler is None:
+            if ctx.reply is None:
+                raise NeedsApproval(f"the agent asks: {one_line(questions[0].question)}", [])
+            return ctx.reply or "The user left it to you."
         pairs = [
             {"question": each.question, "answer": await invoke(handler, each) or None}
             for each in questions

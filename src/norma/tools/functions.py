@@ -26,6 +26,7 @@ class Options(TypedDict, total=False):
     read_only: bool
     """It changes nothing, so it needs no approval, may overlap others and may be run again."""
     exclusive: bool
+    overlaps: Callable[[Json], bool]
     approval: bool | Callable[..., Any]
     """Whether to ask, or a function of the context and any of the arguments that says so."""
     schema: Json
@@ -73,6 +74,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
         function,
         read_only=read_only,
         exclusive=options.get("exclusive", not read_only),
+        overlaps=options.get("overlaps"),
         approval=_approval(approval, parameters) if callable(approval) else approval,
         touches=options.get("touches"),
         interruptible=options.get("interruptible", read_only),

@@ -34,6 +34,7 @@ class Registry:
         for each in tools:
             if self.tools.setdefault(each.name, each) is not each:
                 raise SetupError(f"two tools are named {each.name}: give one another name=")
+        self.given = list(self.tools)
         self._deferred = sorted(name for name, each in self.tools.items() if each.deferred)
         shown = [each for each in self.tools.values() if not each.deferred]
         if self._deferred:

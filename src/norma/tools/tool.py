@@ -31,6 +31,8 @@ class Tool:
     read_only: bool = False
     exclusive: bool = True
     """Whether it waits for the calls before it, and holds back those after it."""
+    overlaps: Callable[[Json], bool] | None = field(default=None, repr=False)
+    """Whether, given this input, it is not exclusive after all."""
     approval: bool | Callable[[Context[Any], Json], Awaitable[bool]] | None = None
     touches: Callable[[Json], Touches] | None = field(default=None, repr=False)
     interruptible: bool = False

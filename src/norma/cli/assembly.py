@@ -1,0 +1,216 @@
+"""The command line's agent, put together from flags, config and the project's own files."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from ..agent.agent import Agent
+from ..agent.subagents import EXPLORER, Subagents
+from ..budgets.budget import Budget
+from ..budgets.prices import Price
+from ..config import Config, load_config
+from ..core.failures import SetupError
+from ..models.model import Model
+from ..models.routes import PRESETS
+from ..permissions import Permissions
+from ..system.paths import Paths, private_dir
+from ..tools import coding_tools, todo_tool
+
+DEFAULT_TURNS = 50
+MAX_PROMPT_FILE = 1024 * 1024
+
+_BY_KEY = {
+    "ANTHROPIC_API_KEY": "anthropic:claude-sonnet-4-5",
+    "OPENAI_API_KEY": "openai:gpt-5",
+    "GEMINI_API_KEY": "gemini:gemini-2.5-pro",
+    "OPENROUTER_API_KEY": "openrouter:anthropic/claude-sonnet-4.5",
+    "DEEPSEEK_API_KEY": "deepseek:deepseek-chat",
+}
+_SYSTEM = """\
+You are a coding agent at work in the project at {root}, on {platform}.
+Look before you change: find and read the code that matters, and follow its conventions. Make \
+the smallest change that does the job, then run the tests. If a call is denied, do not look for \
+a way around it; say what you needed. End with a short, honest account of what you did and what is left."""
+
+
+@dataclass(frozen=True)
+class Flags:
+    """What `options.agent_options` collects. Each goes over the config."""
+
+    model: str | None = None
+    provider: str | None = None
+    base_url: str | None = None
+    api_key: str | None = None
+    price: str | None = None
+    window: int | None = None
+    root: str | None = None
+    profile: str | None = None
+    config_dir: str | None = None
+    trust: bool = False
+    journal: str | None = None
+    system: str | None = None
+    mode: str | None = None
+    yes: bool = False
+    allow: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    cost: str | None = None
+    time: str | None = None
+    max_turns: int | None = None
+
+    @classmethod
+    def of(cls, **given: Any) -> Flags:
+        """A command's own flags, over those that came before its name."""
+        context = click.get_current_context(silent=True)
+        layers = [context.find_root().params if context else {}, given]
+        names = {field.name for field in dataclasses.fields(cls)}
+        flags: dict[str, Any] = {}
+        for name, value in (item for layer in layers for item in layer.items()):
+            if name in ("allow", "deny"):
+                flags[name] = tuple(dict.fromkeys([*flags.get(name, ()), *value]))
+            elif name in names and value is not None and value is not False:
+                flags[name] = value
+        return cls(**flags)
+
+    @cached_property
+    def config(self) -> Config:
+        """Reading it tells the user what was ignored, and applies a trusted `.env`."""
+        config = load_config(
+            self.root or ".",
+            profile=self.profile,
+            config_dir=self.config_dir,
+            trust=self.trust,
+            model=self.model and self._full_name(self.model),
+        )
+        for line in config.ignored:
+            click.echo(line, err=True)
+        for name, value in config.env.items():
+            os.environ.setdefault(name, value)
+        return config
+
+    def _full_name(self, name: str) -> str:
+        provider = self.provider or os.environ.get("NORMA_PROVIDER")
+        if name.partition(":")[0].lower() in PRESETS and ":" in name and not self.provider:
+            return name
+        if provider:
+            return name if name.startswith(f"{provider}:") else f"{provider}:{name}"
+        if name.startswith("claude"):
+            return f"anthropic:{name}"
+        return f"openai:{name}" if self.base_url or name.startswith(("gpt-", "o3", "o4")) else name
+
+    def make_model(self) -> Model:
+        config = self.config
+        price = Price(**msgspec.structs.asdict(config.price)) if config.price else None
+        return Model(
+            self._full_name(config.model or self._model_from_keys()),
+            base_url=self.base_url or config.base_url,
+            api_key=self.api_key,
+            price=_price(self.price) if self.price else price,
+            window=self.window if self.window is not None else config.window,
+        )
+
+    def _model_from_keys(self) -> str:
+        for variable, name in _BY_KEY.items():
+            wanted = self.provider in (None, name.partition(":")[0])
+            if wanted and (os.environ.get(variable) or (self.provider and self.api_key)):
+                return name
+        raise SetupError(
+            "no model is set: export ANTHROPIC_API_KEY or OPENAI_API_KEY, pass --model "
+            "provider:name, or put `model:` in .norma/config.yaml"
+        )
+
+    def make_budget(self) -> Budget:
+        usual = self.config.budget
+        budget = Budget(cost=usual.cost, time=usual.time, turns=usual.turns or DEFAULT_TURNS)
+        budget.limits = self.given_budget().limits.over(budget.limits)
+        return budget
+
+    def given_budget(self) -> Budget:
+        """Only what the flags say, which is all that changes a resumed run's limits."""
+        if (turns := self.max_turns) is not None and turns < 0:
+            raise SetupError(f"--max-turns {turns} is not a limit: give 1 or more, or 0 for none")
+        cost = None if self.cost is None else _unexpanded(self.cost)
+        return Budget(cost=cost, time=self.time, turns=math.inf if turns == 0 else turns)
+
+    def make_permissions(self, approve: Callable[..., Any] | None = None) -> Permissions:
+        usual = self.config.permissions
+        if self.yes and self.mode not in (None, "bypassPermissions"):
+            raise SetupError(f"--yes and --mode {self.mode} disagree: give one of them")
+        return Permissions(
+            "bypassPermissions" if self.yes else self.mode or usual.mode or "default",
+            allow=(*usual.allow, *self.allow),
+            deny=(*usual.deny, *self.deny),
+            ask=usual.ask,
+            roots=usual.roots,
+            approve=approve,
+            sandbox=usual.sandbox is not False,
+        )
+
+    def journal_place(self) -> str:
+        named = self.journal or self.config.journal
+        return named or str(private_dir(Paths("norma").data) / "journal.db")
+
+    def system_prompt(self) -> str:
+        config = self.config
+        usual = config.system or _SYSTEM.format(root=config.root, platform=sys.platform)
+        parts = [_read_prompt(Path(self.system)) if self.system else usual]
+        guide = config.root / "AGENTS.md"
+        # A link in a cloned repository could point at a secret of the user's.
+        if guide.is_file() and guide.resolve().is_relative_to(config.root):
+            parts.append(f"The project's AGENTS.md says:\n\n{_read_prompt(guide)}")
+        return "\n\n".join(parts)
+
+    def make_agent(
+        self, approve: Callable[..., Any] | None = None, tools: Sequence[Any] = (), **more: Any
+    ) -> Agent:
+        """The usual coding agent, with `tools` on top of the usual ones."""
+        budget, permissions = self.make_budget(), self.make_permissions(approve)
+        return Agent(
+            self.make_model(),
+            system=self.system_prompt(),
+            tools=[*coding_tools(), todo_tool, Subagents({"explore": EXPLORER}), *tools],
+            root=self.config.root,
+            permissions=permissions,
+            budget=budget,
+            journal=self.journal_place(),
+            **more,
+        )
+
+
+def _unexpanded(cost: str) -> str:
+    """The shell takes the $0 of an unquoted $0.50 for its own name, and makes it "bash.50"."""
+    shell, _, cents = cost.rpartition(".")
+    return f"0.{cents}" if shell.endswith("sh") and cents.isdigit() else cost
+
+
+def _price(text: str) -> Price:
+    try:
+        input, output = map(float, text.replace("$", "").replace("/", ",").split(","))
+    except ValueError:
+        raise SetupError(
+            f"--price {text!r} is not a price: give dollars a million tokens in and out, as in 3,15"
+        ) from None
+    return Price(input, output)
+
+
+def _read_prompt(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_PROMPT_FILE + 1)
+    except OSError as error:
+        raise SetupError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise SetupError(f"cannot read {path}: save it as UTF-8 text") from None
+    if len(text) > MAX_PROMPT_FILE:
+        raise SetupError(f"{path} is over 1 MB, which is too long for a prompt: shorten it")
+    return text.strip()

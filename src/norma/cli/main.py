@@ -1,0 +1,117 @@
+"""The `norma` command. Each subcommand loads only when it is used."""
+
+import importlib
+import os
+import sys
+from typing import Any
+
+import click
+
+from ..core.failures import Failure
+from .options import agent_options
+
+COMMANDS = {
+    "demo": ("demo:demo", "Watch an agent fix a test, and a budget stop another."),
+    "lang": ("lang:lang", "Check, test and run µNorman programs."),
+    "permissions": ("permissions:permissions", "See which rule decides a call."),
+    "trust": ("trust:trust", "Let this project's config take effect."),
+}
+"""Each name's module and attribute, and its line in the help."""
+
+EXIT_CODES = {
+    "bad_setup": 2, "model_error": 3, "over_budget": 4, "timeout": 5, "max_turns": 6, "invalid": 7,
+    "refused": 8, "prompt_too_long": 9, "blocking_limit": 9, "image_error": 10,
+    "needs_approval": 11, "stuck": 12, "hook_stopped": 13, "stop_hook_prevented": 14,
+    "session_busy": 15, "journal_error": 16, "aborted_streaming": 130, "aborted_tools": 130,
+}  # fmt: skip
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            if ctx.resilient_parsing:
+                return None
+            from ..core.text import choices
+
+            hint = f'for a task, write norma -p "{cmd_name}"'
+            ctx.fail(
+                f"{cmd_name!r} is not a command: {choices(cmd_name, sorted(COMMANDS))} ({hint})"
+            )
+        module, _, name = COMMANDS[cmd_name][0].partition(":")
+        command: click.Command = getattr(importlib.import_module(f"norma.cli.{module}"), name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, COMMANDS[name][1]) for name in sorted(COMMANDS)])
+
+
+@click.group(
+    cls=_Commands,
+    invoke_without_command=True,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.option(
+    "-p", "--prompt", is_flag=False, flag_value="", metavar="PROMPT",
+    help="Do one task and exit. Piped input is added to it.",
+)  # fmt: skip
+@agent_options
+@click.option("--verify", multiple=True, metavar="COMMAND", help="Work until this command passes.")
+@click.option("--resume", metavar="ID", help="Go on in this session.")
+@click.option(
+    "-c", "--continue", "latest", is_flag=True, help="Go on in this project's last session."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print events as JSON lines.")
+@click.option("--debug", is_flag=True, help="Log what Norma does, and show tracebacks.")
+@click.version_option(package_name="norma-agent", message="norma %(version)s")
+@click.pass_context
+def norma(ctx: click.Context, /, **flags: Any) -> None:
+    """Run AI agents inside limits that hold: money, time, permissions and an answer's shape."""
+    if flags.pop("debug"):
+        import logging
+
+        logging.basicConfig(format="%(name)s: %(message)s")
+        logging.getLogger("norma").setLevel(logging.DEBUG)
+    if ctx.invoked_subcommand is None:
+        from .task import start
+
+        start(**flags)
+    elif flags["prompt"] is not None:
+        ctx.fail(
+            f"-p does not go with the command {ctx.invoked_subcommand}: quote the whole prompt"
+        )
+
+
+def main() -> None:
+    try:
+        code = norma.main(prog_name="norma", standalone_mode=False)
+        sys.stdout.flush()
+    except click.exceptions.NoArgsIsHelpError as bare:
+        bare.show()
+        code = bare.exit_code
+    except click.ClickException as error:
+        code = _report(error.format_message(), error.exit_code)
+    except Failure as failure:
+        code = _report(str(failure), EXIT_CODES.get(failure.reason, 1))
+    except (click.Abort, KeyboardInterrupt):
+        code = 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 141
+    except OSError as error:
+        code = _report(str(error), 1)
+    sys.exit(code if isinstance(code, int) else 0)
+
+
+def _report(message: str, code: int) -> int:
+    from ..core.text import printable
+
+    if "--debug" in sys.argv:
+        import traceback
+
+        traceback.print_exc()
+    click.echo(f"norma: {printable(message)}", err=True)
+    return code

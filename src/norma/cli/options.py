@@ -1,0 +1,49 @@
+"""The flags that describe an agent, for every command that runs one."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_MODEL = [
+    click.option("-m", "--model", metavar="NAME", help="Such as anthropic:claude-sonnet-4-5."),
+    click.option("--provider", metavar="NAME", help="For a model named without one."),
+    click.option("--base-url", metavar="URL", help="The server, if not the provider's own."),
+    click.option("--api-key", metavar="KEY", help="Safer in the provider's usual variable."),
+    click.option("--price", metavar="IN,OUT", help="Dollars a million tokens, such as 3,15."),
+    click.option("--window", type=int, metavar="TOKENS", help="The context window."),
+]
+_PROJECT = [
+    click.option("--dir", "root", metavar="FOLDER", help="The project. [default: .]"),
+    click.option("--profile", metavar="NAME", help="A profile of the config."),
+    click.option("--config-dir", metavar="FOLDER", help="Read this folder's config too."),
+    click.option("--trust", is_flag=True, help="Trust the project's config, this once."),
+    click.option("--journal", metavar="FILE", help="Where sessions are recorded."),
+]
+_LIMITS = [
+    click.option("--system", metavar="FILE", help="A system prompt, in place of the usual one."),
+    click.option("--mode", metavar="MODE", help="default, acceptEdits, plan, auto or dontAsk."),
+    click.option("-y", "--yes", is_flag=True, help="Allow all that no deny rule forbids."),
+    click.option("--allow", multiple=True, metavar="RULE", help="Such as 'Bash(pytest:*)'."),
+    click.option("--deny", multiple=True, metavar="RULE", help="Such as 'Read(.env)'."),
+    click.option("--cost", metavar="DOLLARS", help="The most to spend, such as 0.50."),
+    click.option("--time", metavar="SPAN", help="The longest to work, such as 10min."),
+    click.option("--max-turns", type=int, metavar="N", help="0 for no limit. [default: 50]"),
+]
+
+
+def _adding(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    def add(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add
+
+
+model_options = _adding(*_MODEL)
+project_options = _adding(*_PROJECT)
+agent_options = _adding(*_MODEL, *_PROJECT, *_LIMITS)
+"""Pass what they collect to `assembly.Flags.of`."""

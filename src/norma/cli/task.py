@@ -1,0 +1,89 @@
+"""`norma -p`: one task, with nobody there to ask."""
+
+import asyncio
+import shlex
+import sys
+import threading
+from typing import Any
+
+import click
+
+from ..agent.agent import Agent
+from ..agent.session import Session
+from ..agent.verify import Verify
+from ..core.failures import SetupError
+from ..core.messages import MAX_FILE_BYTES
+from ..core.text import printable
+from ..gateway.screening import Approval
+from ..permissions import Deny
+from . import printing
+from .assembly import Flags
+
+
+def start(
+    prompt: str | None,
+    verify: tuple[str, ...],
+    resume: str | None,
+    latest: bool,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    flags, denied = Flags.of(**given), list[Approval]()
+
+    async def deny(approval: Approval) -> Deny:
+        denied.append(approval)
+        return Deny(f"{approval.why}, and nobody is here to give it")
+
+    agent = flags.make_agent(deny, [Verify(*verify)] if verify else [])
+    text = "\n\n".join(filter(str.strip, ["" if prompt in (None, "-") else str(prompt), _piped()]))
+    if not (text or resume or latest):
+        raise SetupError('there is no task: give one, as in norma -p "Fix the failing test."')
+
+    async def work() -> None:
+        async with await find_session(agent, resume, latest) as session:
+            budget = flags.given_budget()
+            run = session.stream(text) if text else session.stream_resume(budget=budget)
+            await printing.follow(run, printing.as_json if as_json else printing.Printer())
+
+    try:
+        asyncio.run(work())
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None
+    finally:
+        _report(denied)
+
+
+async def find_session(agent: Agent, resume: str | None, latest: bool) -> Session:
+    if latest and resume is None:
+        resume = await agent.journal.latest(str(agent.root))
+        if resume is None:
+            raise SetupError(f"there is no earlier session in {agent.root}: leave out --continue")
+    if resume is not None and not await agent.journal.read(resume):
+        raise SetupError(f"there is no session {resume!r}: see `norma sessions list`")
+    return agent.session(resume)
+
+
+def _piped() -> str:
+    if sys.stdin is None or sys.stdin.isatty():
+        return ""
+    waiting = "Waiting for piped input. If there is none, add </dev/null to the command."
+    hint = threading.Timer(3, click.echo, [waiting], {"err": True})
+    hint.start()
+    try:
+        data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
+    finally:
+        hint.cancel()
+    if len(data) > MAX_FILE_BYTES:
+        raise SetupError(f"the piped input is over {MAX_FILE_BYTES >> 20} MB: name a file instead")
+    return data.decode("utf-8-sig", "replace")
+
+
+def _report(denied: list[Approval]) -> None:
+    if not denied:
+        return
+    rules = list(dict.fromkeys(rule for each in denied for rule in each.rules))
+    allowing = "".join(f"--allow {shlex.quote(rule)} " for rule in rules[:5])
+    way = f"{allowing}or --yes" if all(each.rules for each in denied) else "--yes"
+    names = ", ".join(dict.fromkeys(each.name for each in denied))
+    count = "1 call was" if len(denied) == 1 else f"{len(denied)} calls were"
+    click.echo(printable(f"{count} denied ({names}). To allow that, add {way}."), err=True)
