@@ -1,0 +1,44 @@
+"""`Guest`: whatever does the thinking. Norma's own `Agent` is one, and so is any ACP agent."""
+
+from typing import Any, Protocol, Self
+
+from ..budgets.budget import Budget
+from ..budgets.ledger import Scope
+from ..core.messages import Prompt
+from ..core.result import Result
+from .stream import Run
+
+
+class Promptable(Protocol):
+    async def run(
+        self, prompt: Prompt, *, output: Any = ..., budget: Budget | Scope | None = ...
+    ) -> Result[Any]:
+        """Work a prompt to its end. Any ending but `completed` raises a `Failure`."""
+
+    def stream(
+        self, prompt: Prompt, *, output: Any = ..., budget: Budget | Scope | None = ...
+    ) -> Run[Any]:
+        """`run`, with its events."""
+
+
+class GuestSession(Promptable, Protocol):
+    """One conversation. Closing it ends its processes, and keeps its history."""
+
+    @property
+    def id(self) -> str: ...
+
+    async def steer(self, prompt: Prompt) -> None: ...
+
+    async def cancel(self) -> None: ...
+
+    async def close(self) -> None: ...
+
+    async def __aenter__(self) -> Self: ...
+
+    async def __aexit__(self, *exc_info: object) -> None: ...
+
+
+class Guest(Promptable, Protocol):
+    """Its own `run` and `stream` use a new session, which ends with the run."""
+
+    def session(self, id: str | None = None) -> GuestSession: ...

@@ -1,0 +1,1 @@
+"""MCP and ACP, in both directions."""

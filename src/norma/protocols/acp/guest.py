@@ -1,0 +1,180 @@
+"""`AcpAgent`: another program does the thinking, inside Norma's limits, rules and journal."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+from ...agent.agent import Agent
+from ...agent.runner import Job, Runner
+from ...agent.runs import RunOptions, make_job
+from ...agent.session import Session
+from ...agent.stream import Run
+from ...budgets.budget import Budget
+from ...budgets.ledger import Scope
+from ...core.failures import SetupError
+from ...core.messages import Json, Prompt, user_message
+from ...core.result import Result
+from ...gateway.gateway import Gateway
+from ...permissions import Permissions
+from ...system.processes import child_environment
+from ...system.threads import in_thread
+from ..extras import require
+from ..mcp.config import Entry, Source, read_servers
+from ..modelless import NoModel
+from .reading import UNCLEAR
+
+if TYPE_CHECKING:
+    from ...agent.guest import Guest
+
+Meter = Callable[[Gateway], AbstractAsyncContextManager[Mapping[str, str]]]
+"""Open around each run, it pays for the agent's asks from `gateway.scope`, and records them with
+`gateway.account`. It gives the variables that send those asks to it. If they differ from the last
+run's, the program is started anew."""
+
+
+class _Runner(Runner):
+    """Claims, deadlines, cancels and results are those of any run. Only the loop differs."""
+
+    output: Any = None
+
+    async def _converse(self, gateway: Gateway, turns: int) -> None:
+        agent = self._agent
+        assert isinstance(agent, AcpAgent)
+        if agent.meter is None and gateway.scope.unspent is not None:
+            raise SetupError(
+                f"what {agent.model.name} spends is unknown, so a cost limit cannot hold: "
+                "limit its time or turns instead"
+            )
+        await in_thread(importlib.import_module, "acp")  # It takes about a second.
+        from .dialogue import Dialogue
+        from .link import Launch
+        from .minutes import Minutes
+
+        if self._job.prompt is not None:
+            await self.mailbox.submit(self._job.prompt)
+        gateway.permissions = _for_a_guest(gateway.permissions)
+        minutes = Minutes(gateway, turns, metered=agent.meter is not None)
+        dialogue = Dialogue(gateway, self.mailbox, minutes, agent.system, self._job.answer)
+        async with agent.meter(gateway) if agent.meter else nullcontext({}) as variables:
+            env = child_environment({**agent.env, **variables})
+            self.output = await dialogue.run(Launch(agent.argv, agent.root, env, **agent.choices))
+
+    async def _conclude(self, writer: Any, failure: Any, output: Any) -> Result[Any]:
+        return await super()._conclude(writer, failure, self.output if output is None else output)
+
+
+def _for_a_guest(permissions: Permissions) -> Permissions:
+    """Its commands run outside our sandbox, and a call that hides its aim may break any rule."""
+    ask = [*permissions.ask, UNCLEAR] if permissions.deny or permissions.ask else []
+    return permissions.replace(sandbox=False, ask=ask)
+
+
+class AcpSession(Session):
+    """The program runs from the first prompt until the session is closed."""
+
+    async def run(
+        self, prompt: Prompt, *, output: Any = None, **options: Unpack[RunOptions]
+    ) -> Result[Any]:
+        return await _Runner(self, make_job(user_message(prompt), output, options)).run()
+
+    def stream(
+        self, prompt: Prompt, *, output: Any = None, **options: Unpack[RunOptions]
+    ) -> Run[Any]:
+        return _watched(self, make_job(user_message(prompt), output, options))
+
+    async def resume(self, *, output: Any = None, **options: Unpack[RunOptions]) -> Result[Any]:
+        return await _Runner(self, make_job(None, output, options)).run()
+
+    def stream_resume(self, *, output: Any = None, **options: Unpack[RunOptions]) -> Run[Any]:
+        return _watched(self, make_job(None, output, options))
+
+
+def _watched(session: Session, job: Job) -> Run[Any]:
+    run: Run[Any] = Run(session, job)
+    run._runner = _Runner(session, job, run._emit)
+    run._runner.mailbox.pace = run._pace
+    return run
+
+
+class AcpAgent(Agent):
+    """Any ACP agent, such as `AcpAgent("opencode acp")`, used as one would use an `Agent`."""
+
+    def __init__(
+        self,
+        command: str | Sequence[str | os.PathLike[str]],
+        *,
+        root: str | os.PathLike[str] = ".",
+        permissions: Permissions | None = None,
+        budget: Budget | Scope | None = None,
+        journal: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        system: str = "",
+        model: str | None = None,
+        mode: str | None = None,
+        mcp_servers: Source | None = None,
+        auth: str | None = None,
+        meta: Json | None = None,
+        meter: Meter | None = None,
+    ) -> None:
+        require("acp")
+        self.argv = _words(command)
+        name = f"acp:{Path(self.argv[0]).name}{f'/{model}' if model else ''}"
+        super().__init__(
+            NoModel(name), root=root, permissions=permissions, budget=budget, journal=journal
+        )
+        self.env, self.system, self.meter = dict(env or {}), system, meter
+        servers = _servers(mcp_servers or {}, {**os.environ, **self.env})
+        self.choices: Json = {
+            "model": model, "mode": mode, "servers": servers, "auth": auth, "meta": meta,
+        }  # fmt: skip
+
+    def __repr__(self) -> str:
+        return f"<AcpAgent {self.model.name}>"
+
+    def session(self, id: str | None = None) -> AcpSession:
+        usual = super().session(id)
+        return AcpSession(self, usual.id, usual.kit)
+
+    async def run(
+        self, prompt: Prompt, *, output: Any = None, **options: Unpack[RunOptions]
+    ) -> Result[Any]:
+        job = make_job(user_message(prompt), output, options)
+        return await _Runner(self._session_for(job), job).run()
+
+    def stream(
+        self, prompt: Prompt, *, output: Any = None, **options: Unpack[RunOptions]
+    ) -> Run[Any]:
+        job = make_job(user_message(prompt), output, options)
+        return _watched(self._session_for(job), job)
+
+
+def _words(command: str | Sequence[str | os.PathLike[str]]) -> list[str]:
+    try:
+        words = (
+            shlex.split(command) if isinstance(command, str) else [os.fspath(w) for w in command]
+        )
+    except (ValueError, TypeError) as error:
+        raise SetupError(f"{command!r} is not a command: {error}") from None
+    if not words:
+        raise SetupError('name the command that starts the agent, such as "opencode acp"')
+    return words
+
+
+def _servers(source: Source, variables: Mapping[str, str]) -> dict[str, Entry]:
+    servers = read_servers(source)
+    for name, server in servers.items():
+        if not isinstance(server, Entry):
+            raise SetupError(f"another program cannot reach {name!r}: give a command or a url")
+    return {name: server.expanded(variables) for name, server in servers.items()}
+
+
+if TYPE_CHECKING:
+
+    def _both_are_guests(ours: Agent, theirs: AcpAgent) -> tuple[Guest, Guest]:
+        return ours, theirs

@@ -1,0 +1,134 @@
+"""Answering an ACP agent's requests, by the same rules as a call of Norma's own."""
+
+import dataclasses
+import itertools
+from pathlib import Path
+from typing import Any
+
+from acp import RequestError
+
+from ...core.failures import ToolError
+from ...core.messages import Json, ToolCall
+from ...core.text import clean
+from ...gateway.gateway import Gateway
+from ...gateway.screening import Rejected, Waiting, screen
+from ...permissions import Action, Touches
+from ...system.threads import in_thread
+from ...tools.context import Kit
+from ...tools.files.document import Document, is_binary
+from ...tools.files.read import MAX_EDIT_BYTES
+from ...tools.files.write import write
+from ...tools.paths import explained, locate, open_regular
+from ...tools.registry import Registry
+from .minutes import Minutes
+from .reading import UNCLEAR, as_object, as_objects, input_of, name_of, touches_of
+
+_FAILED = -32603
+
+
+class Requests:
+    def __init__(self, gateway: Gateway, minutes: Minutes) -> None:
+        self._gateway, self._minutes = gateway, minutes
+        self._serials = itertools.count()
+        self._granted: set[Path] = set()
+        """The files of edits that were allowed. Each may be written once without a second ask."""
+
+    async def answer(self, method: str, params: Json) -> Json:
+        """Raises `RequestError`, for the agent."""
+        match method, params:
+            case "session/request_permission", _:
+                return {"outcome": await self._permit(params)}
+            case "fs/read_text_file", {"path": str(path)}:
+                return await self._use_file("Read", path, params)
+            case "fs/write_text_file", {"path": str(path), "content": str()}:
+                return await self._use_file("Write", path, params)
+        raise RequestError.invalid_params()
+
+    async def _permit(self, params: Json) -> Json:
+        """Never "always": the agent would stop asking."""
+        minutes, root = self._minutes, self._gateway.root
+        asked = as_object(params.get("toolCall"))
+        minutes.reuse(str(asked.get("toolCallId")))
+        key, described = minutes.describe(asked)
+        touches = touches_of(described, str(root))
+        call = await minutes.begin(key, name_of(described), input_of(described))
+        options = {str(each.get("kind")): each for each in as_objects(params.get("options"))}
+        try:
+            await self._screen(call, touches)
+            if not (chosen := options.get("allow_once")):
+                raise Rejected("Denied: the agent offers no way to allow just this.", "denied")
+            await self._gateway.writer.journal.sync()
+            self._granted.update(locate(root, path) for path in (touches or Touches()).writes)
+        except (Rejected, ToolError) as no:
+            await minutes.end(key, str(no), "denied")
+            chosen = options.get("reject_once")
+        if chosen is None:
+            return {"outcome": "cancelled"}
+        return {"outcome": "selected", "optionId": chosen.get("optionId")}
+
+    async def _screen(self, call: ToolCall, touches: Touches | None) -> None:
+        """Raises `Rejected`. Another program cannot be paused for days, so nothing waits."""
+        gateway = self._gateway
+        if touches is None:
+            if refusal := gateway.permissions.forbids(Action(call.name, False), gateway.root):
+                raise Rejected(f"Denied: {refusal}.", "denied")
+            call = ToolCall(call.id, UNCLEAR, call.input)
+        stand_in = dataclasses.replace(
+            write, name=call.name, read=dict, read_only=call.name in ("Read", "Grep"),
+            touches=None if touches is None else lambda _: touches,
+        )  # fmt: skip
+        gateway.tools = Registry([stand_in])
+        outcome = await screen(gateway, call)
+        if isinstance(outcome, Waiting):
+            raise Rejected(f"Denied: {outcome.decision.why}, and nobody can be asked.", "denied")
+        if outcome.call != call:
+            raise Rejected("Denied: an ACP agent's input cannot be changed.", "denied")
+
+    async def _use_file(self, name: str, path: str, params: Json) -> Json:
+        key = f"file request {next(self._serials)}"
+        given = {"file_path": path} | ({"content": params["content"]} if name == "Write" else {})
+        call = await self._minutes.begin(key, name, given)
+        try:
+            answer, receipt = await (self._write if name == "Write" else self._read)(call, params)
+        except (Rejected, ToolError, FileNotFoundError) as error:
+            await self._minutes.end(key, str(error), getattr(error, "status", "error"))
+            if isinstance(error, FileNotFoundError):
+                raise RequestError.resource_not_found(path) from None
+            raise RequestError(_FAILED, str(error)) from None
+        await self._minutes.end(key, receipt, "ok")
+        return answer
+
+    async def _read(self, call: ToolCall, params: Json) -> tuple[Json, str]:
+        await self._screen(call, Touches(reads=(params["path"],)))
+        text = await in_thread(_text, self._gateway.root, params["path"])
+        first, limit = max(_count(params.get("line")) or 1, 1) - 1, _count(params.get("limit"))
+        lines = text.split("\n")
+        end = len(lines) if limit is None else first + limit
+        text = "\n".join(lines[first:end]) + "\n" * (first < end < len(lines))
+        return {"content": text}, f"Read {len(text):,} characters."
+
+    async def _write(self, call: ToolCall, params: Json) -> tuple[Json, str]:
+        gateway = self._gateway
+        if (path := locate(gateway.root, params["path"])) in self._granted:
+            self._granted.remove(path)
+        else:
+            await self._screen(call, Touches(writes=(params["path"],)))
+        await gateway.writer.journal.sync()
+        # A new kit, since the agent's own reads and commands are not seen here.
+        context = dataclasses.replace(gateway.context(call.id), kit=Kit())
+        return {}, await write.run(context, call.input)
+
+
+def _count(value: Any) -> int | None:
+    return value if type(value) is int and value >= 0 else None
+
+
+def _text(root: Path, given: str) -> str:
+    with explained(given):
+        if (path := locate(root, given)).exists():
+            with open_regular(path, given) as file:
+                data = file.read(MAX_EDIT_BYTES + 1)
+            if len(data) > MAX_EDIT_BYTES or is_binary(data):
+                raise ToolError(f"{given} is not a text file of at most {MAX_EDIT_BYTES >> 20} MB")
+            return clean(Document.decode(data).text)
+    raise FileNotFoundError(f"{given} does not exist")

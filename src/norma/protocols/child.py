@@ -1,0 +1,141 @@
+"""A program that speaks JSON-RPC on its standard input and output, one message a line."""
+
+import asyncio
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager, suppress
+from pathlib import Path
+
+import msgspec
+
+from ..core.failures import SetupError
+from ..core.messages import Json
+from ..core.text import clean_json, one_line, printable
+from ..system.processes import Process
+from ..system.threads import wake_from_anywhere
+
+MAX_LINE = 64 << 20
+_KEPT_ERRORS = 2000
+_GRACE = 0.25
+
+# A `Process` has one pipe, for its errors here, so messages travel through two named ones.
+# The blank line says that the child has opened both.
+_REDIRECT = 'exec <"$1" >"$2"; shift 2; echo >&2; exec "$@"'
+
+log = logging.getLogger("norma.protocols")
+
+
+class Child:
+    """Made by `spawn`. With its `send`, `receive` and `close`, it is a transport."""
+
+    process: Process
+    writer: asyncio.WriteTransport
+
+    def __init__(self) -> None:
+        self.reader = asyncio.StreamReader(MAX_LINE)
+        self.opened: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._errors = b""
+        self._fault = ""
+
+    async def send(self, message: Json) -> None:
+        if self.writer.is_closing():
+            raise ConnectionError("its input is closed")
+        log.debug("-> %s", message)
+        self.writer.write(msgspec.json.encode(message) + b"\n")
+
+    async def receive(self) -> Json | None:
+        """The next message, or None at the end. Lines that are none count as its errors."""
+        import json  # Unlike msgspec, it takes the lone surrogates that JavaScript writes.
+
+        try:
+            while line := await self.reader.readline():
+                with suppress(ValueError, RecursionError):
+                    message = json.loads(line.decode("utf-8-sig", "replace"))
+                    if isinstance(message, dict) and "jsonrpc" in message:
+                        log.debug("<- %s", message)
+                        return dict(clean_json(message)) if b"\\u" in line else message
+                self.hear(line)
+        except ValueError:
+            self._fault = f"it sent a message of over {MAX_LINE >> 20} MB"
+        return None
+
+    async def close(self) -> None:
+        self.writer.close()
+
+    def hear(self, errors: bytes) -> None:
+        log.debug("stderr: %r", errors)
+        self._errors = (self._errors + errors)[-_KEPT_ERRORS:]
+        if not self.opened.done():
+            wake_from_anywhere(self.opened)
+
+    async def last_words(self) -> str:
+        """Why it stopped answering, as far as that is known."""
+        ended = not self._fault and await self.process.wait(_GRACE)
+        how = f"it exited with code {self.process.exit.result()}" if ended else "it hung up"
+        return f"{self._fault or how}{self.said}"
+
+    @property
+    def said(self) -> str:
+        text = printable(one_line(self._errors.decode(errors="replace"), _KEPT_ERRORS))[-400:]
+        return text and f", after saying: {text}"
+
+
+@asynccontextmanager
+async def spawn(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> AsyncIterator[Child]:
+    """Leaving closes its input, waits briefly, and ends it with all that it started."""
+    program = str(cwd / argv[0]) if "/" in argv[0] else argv[0]
+    if os.name != "posix":
+        raise SetupError(f"cannot start {argv[0]}: on Windows, run Norma in WSL")
+    if not cwd.is_dir():
+        raise SetupError(f"cannot start {argv[0]}: {cwd} is not a folder")
+    if shutil.which(program, path=env.get("PATH")) is None:
+        raise SetupError(f"cannot start {argv[0]}: install it, or give its full path")
+    child = Child()
+    with ExitStack() as stack:
+        await _start(child, argv, cwd, env, stack)
+        try:
+            yield child
+        finally:
+            child.writer.close()
+            await child.process.wait(_GRACE)
+            await child.process.stop(_GRACE)
+
+
+async def _start(
+    child: Child, argv: Sequence[str], cwd: Path, env: Mapping[str, str], stack: ExitStack
+) -> None:
+    loop = asyncio.get_running_loop()
+    with tempfile.TemporaryDirectory(prefix="norma-") as folder, ExitStack() as meanwhile:
+        pipes = Path(folder, "in"), Path(folder, "out")
+        for pipe in pipes:
+            os.mkfifo(pipe, 0o600)
+            # With both ends held, no opening blocks and nobody sees an early end.
+            meanwhile.callback(os.close, os.open(pipe, os.O_RDWR))
+        command = ["/bin/sh", "-c", _REDIRECT, "sh", *map(str, pipes), *argv]
+        process = child.process = Process(command, cwd=cwd, env=env, sink=child.hear)
+        stack.callback(process.kill)
+        process.exit.add_done_callback(lambda _: wake_from_anywhere(child.opened))
+        await child.opened
+        if process.exit.done() and (error := process.exit.exception()):
+            raise SetupError(f"cannot start {argv[0]}: {error}")
+        child.writer, _ = await loop.connect_write_pipe(asyncio.Protocol, pipes[0].open("wb", 0))
+        stack.callback(_drop, child.writer)
+        reading, _ = await loop.connect_read_pipe(
+            lambda: asyncio.StreamReaderProtocol(child.reader), pipes[1].open("rb", 0)
+        )
+        stack.callback(reading.close)
+
+    def hang_up(_: object) -> None:
+        """What it left running may hold its output open for ever."""
+        with suppress(RuntimeError):
+            loop.call_soon_threadsafe(loop.call_later, _GRACE, reading.close)
+
+    process.exit.add_done_callback(hang_up)
+
+
+def _drop(writer: asyncio.WriteTransport) -> None:
+    if not writer.is_closing() or writer.get_write_buffer_size():
+        writer.abort()

@@ -1,0 +1,11 @@
+"""The protocols' own packages are optional and slow to import, so they load on first use."""
+
+from importlib.util import find_spec
+
+from ..core.failures import SetupError
+
+
+def require(extra: str) -> None:
+    """Each extra has the name of the package that it brings."""
+    if find_spec(extra) is None:
+        raise SetupError(f"{extra.upper()} support needs: pip install 'norma-agent[{extra}]'")

@@ -1,0 +1,63 @@
+"""A connection that outlasts the call that opened it."""
+
+import asyncio
+import contextvars
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Generic, TypeVar
+
+from ..system.threads import wake
+from .child import log
+
+T = TypeVar("T")
+
+
+class Kept(Generic[T]):
+    """Holds a context manager open in a task of its own.
+
+    So its task groups never cancel a caller, any task may close it, and it closes with the loop.
+    """
+
+    def __init__(self, open: Callable[[], AbstractAsyncContextManager[T]]) -> None:
+        loop = asyncio.get_running_loop()
+        self._ready: asyncio.Future[T] = loop.create_future()
+        self._release: asyncio.Future[None] = loop.create_future()
+        self._error: BaseException = ConnectionError("it was closed")
+        # The run that happens to open it must not lend it its budget and gateway.
+        self._task = loop.create_task(self._hold(open), context=contextvars.Context())
+
+    @property
+    def over(self) -> bool:
+        return self._task.done() or self._release.done()
+
+    async def get(self) -> T:
+        """Wait until it is open. Raises whatever kept it from opening."""
+        if not self._ready.done():
+            either: list[asyncio.Future[Any]] = [self._ready, self._task]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if not self._ready.done():
+            raise self._error
+        return self._ready.result()
+
+    async def close(self, patience: float = 2) -> None:
+        if self._ready.done() and not self._task.done():
+            wake(self._release)
+            await asyncio.wait([self._task], timeout=patience)
+        while self._task.cancel():
+            await asyncio.wait([self._task], timeout=patience)
+
+    async def _hold(self, open: Callable[[], AbstractAsyncContextManager[T]]) -> None:
+        try:
+            async with open() as value:
+                self._ready.set_result(value)
+                await self._release
+        except Exception as error:
+            log.debug("a connection ended badly", exc_info=True)
+            self._error = cause(error)
+
+
+def cause(error: BaseException) -> BaseException:
+    """Task groups wrap what went wrong."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
