@@ -18,12 +18,15 @@ from .parser import next_id
 from .primitives import PRIMITIVES
 from .problems import Place, Problem, checked_error
 from .tasks import Plan
-from .values import Data, Frame, Function, Value
+from .values import MAX_INT, MIN_INT, Data, Frame, Function, Value
 
 _MAX_INDENT = 14
 """Python limits how deep blocks nest, so what lies deeper becomes a function."""
-_BATCH = 2000
+_BATCH = 300
 """Lines compiled at once. Python's compiler slows down on huge modules."""
+
+_RESULT = "r="
+_INLINE = {"+": "+", "-": "-", "<": "<", ">": ">", "<=": "<=", ">=": ">=", "=": "==", "cons": ","}
 
 _Lines = list[tuple[str, Place]]
 
@@ -33,7 +36,10 @@ class Code:
 
     def __init__(self, *, checked: bool) -> None:
         self.checked = checked
-        self.namespace: dict[str, Any] = {"__builtins__": {}, **runtime.HELPERS}
+        self.namespace: dict[str, Any] = {
+            "__builtins__": {"type": type, "int": int},
+            **runtime.HELPERS,
+        }
         self.namespace["namespace"] = self.namespace
         self._places: dict[str, list[Place]] = {}
         self._globals: dict[str, s.Global] = {}
@@ -49,7 +55,7 @@ class Code:
         """Bind a function, a primitive or a grant."""
         name = f"f{target.id}"
         if isinstance(function := target.body, s.Lambda):
-            _Body(self, function.parameters).function(name, function.body)
+            _Body(self, function.parameters, repeats=True).function(name, function.body)
             self._flush()
             arity = len(function.parameters)
             self.bind(target, Function(self.namespace[name], arity, (), target.needs))
@@ -63,7 +69,7 @@ class Code:
             self.bind(target, target.grant)
 
     def frame(self, expression: s.Expression) -> Frame:
-        _Body(self, []).function(name := f"f{next_id()}", expression)
+        _Body(self, [], repeats=False).function(name := f"f{next_id()}", expression)
         self._flush()
         frame: Frame = self.namespace.pop(name)()
         return frame
@@ -113,19 +119,18 @@ class Code:
 class _Body:
     """Writes one generator function."""
 
-    def __init__(self, code: Code, parameters: list[s.Local]) -> None:
-        self._code, self._parameters = code, parameters
+    def __init__(self, code: Code, parameters: list[s.Local], *, repeats: bool) -> None:
+        """Longer, faster code is worth compiling only where it `repeats`: inside a definition."""
+        self._code, self._parameters, self._repeats = code, parameters, repeats
         self._own = set(parameters)
         self._captured: dict[s.Local, None] = {}
         self._lines: _Lines = []
         self._indent = 1
-        self._yields = False
 
     def function(self, name: str, body: s.Expression) -> list[s.Local]:
         """Gives the variables that it captures."""
-        self._into(body, "return ")
-        if not self._yields:
-            self._line(body, "yield")
+        self._into(body, _RESULT)
+        self._line(body, "yield [r]")
         parameters = ",".join([f"v{local.id}" for local in (*self._captured, *self._parameters)])
         self._code.add([(f"def {name}({parameters}):", body.at), *self._lines])
         return list(self._captured)
@@ -143,15 +148,17 @@ class _Body:
         return f"v{local.id}"
 
     def _lifted(self, parameters: list[s.Local], body: s.Expression) -> tuple[str, str]:
-        captured = _Body(self._code, parameters).function(name := f"f{next_id()}", body)
+        inner = _Body(self._code, parameters, repeats=self._repeats)
+        captured = inner.function(name := f"f{next_id()}", body)
         return name, "".join([f"{self._local(local)}," for local in captured])
 
     def _closure(self, node: s.Lambda) -> str:
         name, captured = self._lifted(node.parameters, node.body)
-        mentions = "()"
+        rest = f",({captured})" if captured else ""
         if not self._code.checked:
-            mentions = self._code.constant(tuple(b for b in node.free if isinstance(b, s.Global)))
-        return f"Function({name},{len(node.parameters)},({captured}),{mentions})"
+            mentions = tuple(b for b in node.free if isinstance(b, s.Global))
+            rest += f",mentions={self._code.constant(mentions)}"
+        return f"Function({name},{len(node.parameters)}{rest})"
 
     def _atom(self, node: s.Expression, kind: str = "") -> str:
         """Evaluate now, and give a name or literal for the result."""
@@ -183,17 +190,16 @@ class _Body:
         self._indent -= 1
 
     def _enter(self, node: s.Node, to: str, frame: str) -> None:
-        if to == "return ":
+        if to == _RESULT:
             self._line(node, to + frame)
         else:
             self._wait(node, to, frame)
 
     def _wait(self, node: s.Node, to: str, action: str) -> None:
-        self._yields = True
         self._line(node, f"{to}(yield {action})")
 
     def _into(self, node: s.Expression, to: str) -> None:
-        """Write statements that evaluate `node`. `to` is an assignment's left side, or `return`."""
+        """Write statements that evaluate `node`. `to` is the left side of an assignment."""
         match node:
             case s.Apply():
                 self._apply(node, to)
@@ -243,9 +249,12 @@ class _Body:
         if type(target) is s.Global and target.kind == "primitive":
             primitive = PRIMITIVES[target.name]
             if primitive.arity in (count, None):
-                call = f"f{target.id}({','.join(map(self._atom, node.arguments))})"
+                atoms = list(map(self._atom, node.arguments))
+                call = f"f{target.id}({','.join(atoms)})"
                 if primitive.waits:
                     self._enter(node, to, call)
+                elif self._repeats and self._code.checked and target.name in _INLINE:
+                    self._line(node, to + _inline(target.name, atoms, call))
                 else:
                     self._line(node, to + call)
                 return
@@ -325,3 +334,16 @@ class _Body:
             flow if self._code.checked else f"check_ownership({flow},namespace)",
         )
         self._into(node.body, to)
+
+
+def _inline(name: str, atoms: list[str], call: str) -> str:
+    """A primitive without a call, where its operands are Nums. The checker made them alike."""
+    left, right = atoms
+    direct = f"{left} {_INLINE[name]} {right}"
+    if name == "cons":
+        return f"({direct})"
+    tests = [] if any(atom.lstrip("-").isdigit() for atom in atoms) else [f"type({left}) is int"]
+    if name in ("+", "-"):
+        tests.append(f"{MIN_INT} <= (n := {direct}) <= {MAX_INT}")
+        direct = "n"
+    return f"{direct} if {' and '.join(tests)} else {call}" if tests else direct

@@ -76,7 +76,8 @@ def mismatch(at: Place, message: str, expected: Term | str, found: Term) -> Prob
 
 def expect(expected: Term, found: Term, at: Place, message: str) -> None:
     try:
-        unify(expected, found)
+        if expected is not found:
+            unify(expected, found)
     except Mismatch as error:
         raise mismatch(at, ": ".join([message, *error.args]), expected, found) from None
 
@@ -140,7 +141,7 @@ def _product(constraint: Constraint, a: Term, b: Term, result: Term) -> list[Con
     if known[0] == "Num" or (known[0] is None and known[1] not in (None, "Num")):
         a, b = b, a
     elif known[:2] == [None, None]:
-        if known[2] != "Num" and a is not b:
+        if known[2] in (None, "Money", "Dur") and a is not b:
             return None
         unify(a, NUM)
     expect(NUM, b, at, message)
@@ -194,8 +195,8 @@ def generalise(
                 lower(var, level)
     else:
         _hide_private_effects(types, constraints, level)
-    if not constraints:
-        return [], []
+    if not constraints or not types:
+        return [], constraints
     while numbers := _undecided(types, constraints, level):
         for var in numbers:
             unify(var, NUM)
@@ -287,7 +288,7 @@ def _footprint(step: Term) -> list[Term]:
                 found.append(Con("tool", *term.args))
         elif term.name not in ("ask", "consult", "model", "person"):
             pending += term.args[-2:] if term.name == "->" else term.args
-    return _distinct(found)
+    return found
 
 
 def check_disjoint(constraint: Constraint) -> None:
@@ -319,7 +320,7 @@ def simplified(constraints: list[Constraint], types: list[Term]) -> list[Constra
     for constraint in constraints:
         if constraint.kind == "disjoint":
             steps = [
-                [part for part in _footprint(step) if isinstance(part, Con) or part in visible]
+                _distinct(p for p in _footprint(step) if isinstance(p, Con) or p in visible)
                 for step in constraint.terms
             ]
             steps = [step for step in steps if step]

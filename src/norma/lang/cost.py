@@ -93,7 +93,7 @@ class _Estimate:
             raise _GaveUp
         match node:
             case s.Constant(value=value):
-                return _Sized(size(value or "")) if isinstance(value, str | tuple) else value
+                return _Sized(size(value or "")) if type(value) in (str, tuple) else value
             case s.Variable(binding=binding):
                 return known[binding] if isinstance(binding, s.Local) else self.of_global(binding)
             case s.Lambda():
@@ -111,8 +111,8 @@ class _Estimate:
                 return self._choose(self.value(node.test, known), node.then, node.otherwise, known)
             case s.Logic():
                 decided = s.Constant(node.at, node.deciding)
-                arms = (decided, node.right) if node.deciding else (node.right, decided)
-                return self._choose(self.value(node.left, known), *arms, known)
+                then, otherwise = (decided, node.right) if node.deciding else (node.right, decided)
+                return self._choose(self.value(node.left, known), then, otherwise, known)
             case s.Let():
                 for binder, bound in node.bindings:
                     known[binder] = self.value(bound, known)

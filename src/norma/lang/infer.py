@@ -188,7 +188,8 @@ class Inference:
         for position, argument in enumerate(node.arguments):
             message = f"argument {position + 1} of {name} has the wrong type"
             self.check(argument, parameters[position], message)
-        include(self.effect, effect)
+        if named is None or not _is_primitive(named) or named.name == "remaining":
+            include(self.effect, effect)
         return result
 
     def _constructor(self, constructor: Constructor) -> tuple[Con, dict[str, Term]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import copy
 from typing import Protocol
 
 from msgspec import Struct
@@ -16,7 +17,7 @@ from .notation import brief
 from .problems import Place, Problem, Source
 from .requests import Event, World
 from .scopes import Budget
-from .values import Failed, Value
+from .values import Failed, Grant, Value
 
 
 class Driver(World, Protocol):
@@ -69,7 +70,20 @@ class Interpreter:
     def __init__(self, *, check: bool = True, steps: int = MAX_STEPS) -> None:
         self.namespace, self.checker = Namespace(), Checker()
         self.code = Code(checked=check)
-        self._steps = steps
+        self.steps = steps
+        self._builtins: list[s.Global] = []
+
+    @property
+    def grants(self) -> list[Grant]:
+        return [each.grant for each in self.namespace.globals.values() if each.grant is not None]
+
+    def restarted(self) -> Interpreter:
+        """The same checked program, with none of its forms run."""
+        fresh = copy(self)
+        fresh.code = Code(checked=self.code.checked)
+        for builtin in self._builtins:
+            fresh.code.define(builtin)
+        return fresh
 
     def load(self, source: Source) -> Loaded:
         """Parse and check a source. Raises `Rejected`, and then nothing of it is kept."""
@@ -81,6 +95,7 @@ class Interpreter:
             if self.code.checked and (problems := self.checker.definitions(loaded.forms)):
                 raise Rejected(sorted(problems, key=lambda p: p.at.offset if p.at else 0))
         for builtin in self.namespace.newly_linked():
+            self._builtins.append(builtin)
             self.code.define(builtin)
         return loaded
 
@@ -95,7 +110,7 @@ class Interpreter:
         return outcome
 
     def machine(self, expression: s.Expression, world: World, budget: Budget) -> Machine:
-        return Machine(world, self.code, self.code.frame(expression), budget, self._steps)
+        return Machine(world, self.code, self.code.frame(expression), budget, self.steps)
 
     def evaluate(self, expression: s.Expression, world: Driver) -> Outcome:
         try:

@@ -1,7 +1,8 @@
 """The evaluator. It runs tasks until all wait for the world, and does no I/O of its own.
 
-A compiled function is a generator: it yields a frame to call it, returns one to call it in tail
-position, and yields anything else to have the machine act on it.
+A compiled function is a generator. It yields a frame to call it, and an action to have the machine
+do it. Last it yields `[result]`, or `[frame]` for a tail call: returning would raise StopIteration,
+which costs as much as all the rest of a call.
 """
 
 from __future__ import annotations
@@ -83,13 +84,6 @@ class Machine:
                 else:
                     thrown, failure = failure, None
                     value = frame.throw(thrown.with_traceback(None))
-            except StopIteration as stop:
-                if type(value := stop.value) is not GeneratorType:
-                    if not stack:
-                        self._finish(task, value)
-                        break
-                    frame = pop()
-                    continue
             except Failed as raised:
                 raised.at = raised.at or self._code.locate(raised, stack[:-50:-1])
                 if not stack:
@@ -97,6 +91,14 @@ class Machine:
                     break
                 frame, failure = pop(), raised
                 continue
+            if type(value) is list:
+                next(frame, None)
+                if type(value := value[0]) is not GeneratorType:
+                    if not stack:
+                        self._finish(task, value)
+                        break
+                    frame = pop()
+                    continue
             else:
                 push(frame)
                 if type(value) is not GeneratorType:
@@ -185,9 +187,10 @@ def _start(parent: Task, flow: Flow, position: int) -> Task:
 def _within(task: Task, budget: Budget, body: Frame) -> Frame:
     outer, task.budget = task.budget, budget
     try:
-        return (yield body)
+        value = yield body
     finally:
         task.budget = outer
+    yield [value]
 
 
 def check_deadline(task: Task, now: int) -> None:

@@ -149,12 +149,12 @@ basis("show", "(a -> Text) (showable a)")(show)
 @basis("println", "(a -> a)", waits=True)
 def println(value: Value) -> Frame:
     yield Print(notate(value))
-    return value
+    yield [value]
 
 
 @basis("remaining", "(-> Resources)", waits=True)
 def remaining() -> Frame:
-    return (yield Observe())
+    yield [(yield Observe())]
 
 
 def _few(count: int) -> None:

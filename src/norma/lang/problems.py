@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
+
+from msgspec import Struct
 
 from ..core.failures import Failure
 from ..core.text import printable
@@ -27,7 +29,7 @@ class Source:
         return [0, *(newline.end() for newline in re.finditer("\n", self.text))]
 
 
-class Place(NamedTuple):
+class Place(Struct, gc=False):
     source: Source
     offset: int
 

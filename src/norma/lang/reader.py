@@ -42,7 +42,10 @@ class Unfinished(Problem):
 
 
 def source_of(name: str, text: str) -> Source:
-    return Source(name, text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
+    """The first line shows how lines end. Where that is LF, a CR in a string is meant."""
+    if "\r" in text.partition("\n")[0]:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return Source(name, text.removeprefix("\ufeff"))
 
 
 def read_file(path: Path, at: Place | None = None) -> Source:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from ..core.failures import SetupError
 from .checks import Report, run_loaded
 from .interpreter import Interpreter, Worlds
 from .problems import Problem, Source
@@ -10,7 +11,10 @@ from .summary import Summary
 
 
 def converse(
-    interpreter: Interpreter, worlds: Worlds, report: Report, line: Callable[[bool], str]
+    interpreter: Interpreter,
+    worlds_for: Callable[[Interpreter], Worlds],
+    report: Report,
+    line: Callable[[bool], str],
 ) -> None:
     """`line` reads one line, and is told whether a form is open. It ends with `EOFError`."""
     interpreter.namespace.redefinable = True
@@ -18,7 +22,8 @@ def converse(
         try:
             if (source := _entry(line)) is None:
                 return
-            loaded = interpreter.load(source)
+            with interpreter.namespace.all_or_nothing():
+                loaded, worlds = interpreter.load(source), worlds_for(interpreter)
             run_loaded(interpreter, loaded, worlds, report)
             for form in loaded.forms:
                 bound = form.name and interpreter.code.value(form) is not None
@@ -26,6 +31,8 @@ def converse(
                     report.say(str(Summary.of(form, interpreter.checker)))
         except Problem as problem:
             report.problem(problem)
+        except SetupError as error:
+            report.problem(Problem("checked error", str(error)))
         except KeyboardInterrupt:
             report.say("interrupted")
 

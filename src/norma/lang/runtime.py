@@ -62,8 +62,7 @@ def guarded(primitive: Primitive) -> Callable[..., Value]:
 
 def framed(code: Callable[..., Value]) -> Callable[..., Frame]:
     def call(*arguments: Value) -> Frame:
-        return code(*arguments)
-        yield
+        yield [code(*arguments)]
 
     return call
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 
 from ..budgets.ledger import Hold, Scope
 from ..core import money
@@ -10,45 +11,53 @@ from ..core.failures import OverBudget
 from ..core.limits import Limits
 from .problems import checked_error
 from .shapes import failed
+from .values import Failed
 
 MAX_CAPS = 1000
 
 
 class Budget:
-    __slots__ = ("caps", "deadline", "scope")
+    """`outer` is the scope of the whole evaluation, and `caps` those of the forms inside it."""
 
-    def __init__(self, scope: Scope, deadline: float, caps: tuple[Scope, ...] = ()) -> None:
-        self.scope, self.deadline = scope, deadline
-        self.caps = caps or (() if scope.limit is None else (scope,))
+    __slots__ = ("caps", "deadline", "outer")
+
+    def __init__(self, outer: Scope, deadline: float, caps: tuple[Scope, ...] = ()) -> None:
+        self.outer, self.deadline, self.caps = outer, deadline, caps
+
+    @property
+    def scope(self) -> Scope:
+        return self.caps[0] if self.caps else self.outer
 
     def within(self, cost: float, time: float, now: int) -> Budget:
         deadline = min(self.deadline, now + max(0, time))
-        unspent = self.scope.unspent
         # A cap that is no tighter than what is left can never be the one that binds.
-        if cost >= (math.inf if unspent is None else unspent):
-            return Budget(self.scope, deadline, self.caps)
+        if cost >= min(map(_unspent, self.caps), default=math.inf):
+            return Budget(self.outer, deadline, self.caps)
         if len(self.caps) == MAX_CAPS:
             raise checked_error(f"over {MAX_CAPS:,} ever tighter cost limits are open at once")
         scope = Scope("the budget", Limits(max(0, int(cost))), now, (self.scope,))
-        return Budget(scope, deadline, (scope, *self.caps))
+        return Budget(self.outer, deadline, (scope, *self.caps))
 
     @property
     def available(self) -> float:
-        room = [
-            (cap.limits.cost or 0) - (cap.spent.micros or 0) - (cap.held.micros or 0)
-            for cap in self.caps
-        ]
-        unspent = self.scope.unspent
-        return max(0, min([math.inf if unspent is None else unspent, *room]))
+        room = [_unspent(cap) - (cap.held.micros or 0) for cap in self.caps]
+        if (unspent := self.outer.unspent) is not None:
+            room.append(unspent - (self.outer.held.micros or 0))
+        return max(0, min(room, default=math.inf))
 
     def hold(self, amount: int, now: int) -> Hold:
         """Fails `OverBudget` at once where the SDK would wait for siblings."""
-        try:
-            hold = self.scope.hold(lambda _: amount, now)
-            if hold.granted:
+        with suppress(OverBudget):
+            if (hold := self.scope.hold(lambda _: amount, now)).granted:
                 return hold
             hold.release()
-        except OverBudget:
-            pass
-        needed, left = money.Money(amount), money.Money(int(self.available))
-        raise failed("OverBudget", detail=f"it could cost {needed}, and {left} is available")
+        raise self.refusal(amount)
+
+    def refusal(self, amount: int) -> Failed:
+        needed, left = money.Money(amount), money.Money(int(min(self.available, amount)))
+        return failed("OverBudget", detail=f"it could cost {needed}, and {left} is available")
+
+
+def _unspent(scope: Scope) -> float:
+    limit = scope.limits.cost
+    return math.inf if limit is None else limit - (scope.spent.micros or 0)

@@ -62,7 +62,9 @@ class TooLarge(Exception):
 
 
 def find(term: Term) -> Term:
-    root = term
+    if isinstance(term, Con) or term.link is None:
+        return term
+    root = term.link
     while isinstance(root, Var) and root.link is not None:
         root = root.link
     while isinstance(term, Var) and term.link is not None:
@@ -130,7 +132,8 @@ def unify(left: Term, right: Term) -> None:
 def _bind(var: Var, term: Term) -> None:
     if isinstance(term, Con) and term.args and var in walk([term], effects=False):
         raise Mismatch("a type cannot contain itself")
-    lower(term, var.level)
+    if isinstance(term, Var) or term.args:
+        lower(term, var.level)
     var.link = term
     if isinstance(term, Var):
         term.forked |= var.forked
@@ -146,11 +149,10 @@ class Copier:
         self.copies: dict[Term, Term] = {}
 
     def __call__(self, term: Term) -> Term:
-        term = find(term)
+        if (known := self.copies.get(term := find(term))) is not None:
+            return known
         if isinstance(term, Var) and term.level <= self._above:
             return term
-        if (known := self.copies.get(term)) is not None:
-            return known
         if isinstance(term, Effect):
             copy = self.copies[term] = Effect(self._level)
             copy.items = list(map(self, term.items))

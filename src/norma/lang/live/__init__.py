@@ -1,0 +1,1 @@
+"""Running programs against real models, tools and people, through the gateway."""

@@ -1,0 +1,95 @@
+"""`filesystem`: the file tools, held to one folder."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ...core.failures import SetupError, ToolError
+from ...permissions import Action, Decision, Permissions, Touches
+from ...tools.context import Context
+from ...tools.functions import tool
+from ...tools.paths import explained, locate, missing, open_regular
+from .hosts import Host
+
+MAX_FILE = 16 * 2**20
+
+
+class Files(Host):
+    kind = "filesystem"
+
+    def __init__(self, folder: str | os.PathLike[str], *, write: bool = False) -> None:
+        from ...tools.files import arrange
+        from ...tools.files import write as writing
+        from ...tools.search import grep, listing
+
+        self._folder, self._write = Path(folder).expanduser().resolve(), write
+        reading = {"read": _read, "list": _list, "glob": listing.glob, "grep": grep.grep}
+        changing = {"write": writing.write, "edit": writing.edit, "mkdir": arrange.mkdir}
+        changing |= {"move": arrange.move, "copy": arrange.copy, "delete": arrange.delete}
+        self.operations = reading | changing if write else reading
+
+    def check(self, permissions: Permissions) -> None:
+        if not self._folder.is_dir():
+            raise SetupError(f"{self._folder} is not a folder: grant one that exists")
+
+    def confined(self, permissions: Permissions, root: Path) -> tuple[Permissions, Path]:
+        return _Confined(permissions, root), self._folder
+
+
+class _Confined(Permissions):
+    """Allows what lies in the granted folder, unless the project's own rules stand against it."""
+
+    def __init__(self, project: Permissions, root: Path) -> None:
+        super().__init__("acceptEdits")
+        self._outer = project.replace(deny=project.deny + project.ask, ask=())
+        self._outer_root = root
+
+    def judge(self, action: Action, root: Path, also_allow: Sequence[str] = ()) -> Decision:
+        given = action.touches or Touches()
+        reads, writes = (
+            tuple(str(root / os.path.expanduser(path)) for path in paths)  # noqa: PTH111
+            for paths in (given.reads, given.writes)
+        )
+        absolute = Action(action.tool, action.read_only, None, Touches(reads, writes))
+        if why := self._outer.forbids(absolute, self._outer_root):
+            return Decision("deny", why)
+        decision = super().judge(action, root)
+        if decision.verdict == "ask":
+            return Decision("deny", f"the grant covers the ordinary files under {root} alone")
+        return decision
+
+    def hidden(self, root: Path) -> Callable[[str], bool] | None:
+        return self._outer.hidden(self._outer_root)
+
+
+def _reads(given: dict[str, Any]) -> Touches:
+    return Touches(reads=(given.get("path", "."),))
+
+
+@tool(name="Read", read_only=True, touches=_reads)
+def _read(context: Context[Any], path: str) -> str:
+    """A whole file as it is, where an agent gets a page with numbered lines."""
+    real = locate(context.root, path)
+    with explained(path):
+        if not real.exists():
+            raise missing(context, real)
+        with open_regular(real, path) as file:
+            data = file.read(MAX_FILE + 1)
+    if len(data) > MAX_FILE:
+        raise ToolError(f"{path} is over {MAX_FILE >> 20} MiB: grep it instead")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ToolError(f"{path} is not UTF-8 text") from None
+
+
+@tool(name="LS", read_only=True, touches=_reads)
+def _list(context: Context[Any], path: str = ".") -> list[str]:
+    """The names in a folder, sorted; those of folders end in a slash."""
+    hidden = context.permissions.hidden(context.root) or (lambda _: False)
+    with explained(path):
+        found = [each for each in locate(context.root, path).iterdir() if not hidden(str(each))]
+        return sorted(each.name + "/" * each.is_dir() for each in found)

@@ -1,0 +1,81 @@
+"""Putting what the operator allows behind each grant that a program declares."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ...core.failures import SetupError
+from ...core.text import choices
+from ...models.model import Model
+from ...permissions import Permissions
+from ..values import Grant, HumanGrant, ModelGrant, ToolGrant
+from .hosts import Functions, Host
+from .models import Priced
+from .people import Person, Terminal
+
+
+class Bound:
+    """Raises `SetupError` unless every grant is allowed and can start."""
+
+    def __init__(
+        self,
+        grants: Iterable[Grant],
+        given: Mapping[str, Any],
+        permissions: Permissions,
+        *,
+        capped: bool,
+    ) -> None:
+        self.models: dict[str, Priced] = {}
+        self.hosts: dict[str, Host] = {}
+        self.people: dict[str, Person] = {}
+        declared = {grant.name: grant for grant in grants}
+        if missing := [grant for name, grant in declared.items() if given.get(name) is None]:
+            wanted = ", ".join(f"{grant.name} ({kind_of(grant)})" for grant in missing)
+            raise SetupError(
+                f"the program was not started, because it wants what you have not allowed: "
+                f"{wanted}. Allow each with --grant NAME, or from Python in grants="
+            )
+        terminal = Terminal()
+        for name, grant in declared.items():
+            if isinstance(grant, ModelGrant):
+                self.models[name] = Priced(grant, Model.of(given[name]), capped=capped)
+            elif isinstance(grant, ToolGrant):
+                self.hosts[name] = _host(grant, given[name], permissions)
+            elif given[name] in ("tty", "pause", "unattended") or callable(given[name]):
+                self.people[name] = terminal.ask if given[name] == "tty" else given[name]
+            else:
+                raise SetupError(f"{name} is a person: give tty, pause, unattended or a function")
+
+
+def kind_of(grant: Grant) -> str:
+    if isinstance(grant, ToolGrant):
+        return grant.kind
+    return "human" if isinstance(grant, HumanGrant) else "model"
+
+
+def check_names(given: Iterable[str], grants: Iterable[Grant]) -> None:
+    names = [grant.name for grant in grants]
+    for name in given:
+        if name not in names:
+            raise SetupError(f"the program has no grant {name}: {choices(name, names)}")
+
+
+def _host(grant: ToolGrant, given: Any, permissions: Permissions) -> Host:
+    if isinstance(given, Host):
+        host = given
+    elif isinstance(given, Mapping | list | tuple):
+        host = Functions(given)
+    else:
+        raise SetupError(f"{grant.name} is a tool: give Kernel(), Files(), Http() or functions")
+    if host.kind not in (None, grant.kind):
+        raise SetupError(f"{grant.name} is declared as {grant.kind}, but was given {host.kind}")
+    for operation in grant.operations:
+        if host.tool(operation) is None:
+            raise SetupError(not_offered(grant, host, operation))
+    host.check(permissions)
+    return host
+
+
+def not_offered(grant: ToolGrant, host: Host, operation: str) -> str:
+    return f"{grant.name} was granted without {operation}: it has {', '.join(host.operations)}"

@@ -1,0 +1,105 @@
+"""What a run adds to its journal so that it can be replayed up to where it stopped.
+
+The gateway records each ask and call. These notes add what the program made of them, in the order
+that it heard: evaluation is deterministic given that order.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from ...core.messages import Message, Text, note
+from ...journal import facts
+from ...journal.writer import Writer
+from ..syntax import Entry
+
+
+class Opening(Struct, tag="program"):
+    digest: str
+    function: str
+    arguments: list[Any]
+
+
+class Landed(Struct, tag="landed", omit_defaults=True):
+    key: str
+    site: str
+    entry: Entry | None = None
+    limit: str = ""
+    """OverBudget or PastDeadline, where there is no entry."""
+    detail: str = ""
+    cut_short: bool = False
+    sent: bool = True
+    """False if the world never heard of it, so that trying again repeats nothing."""
+    tokens_in: int = 0
+    charge: int = 0
+    start: int = 0
+    end: int = 0
+
+
+class Observed(Struct, tag="observed"):
+    key: str
+    cost: int | None
+    time: int | None
+
+
+class Reopened(Struct, tag="reopened"):
+    """This request's failure ended the run, so a resume makes the request again."""
+
+    key: str
+
+
+Note = Opening | Landed | Observed | Reopened
+
+
+class Log:
+    def __init__(self, writer: Writer, entries: Sequence[facts.Entry]) -> None:
+        self.opening: Opening | None = None
+        self.landed: dict[str, tuple[int, Landed]] = {}
+        """Each with its place in the order of landing."""
+        self.observed: dict[str, Observed] = {}
+        self.reopened: set[str] = set()
+        self.spent: Counter[str] = Counter()
+        """By request, before this resume. A hold that was never settled counts in full."""
+        self.asks = 0
+        self._writer = writer
+        self._unwritten: list[Note] = []
+        asked: dict[str, facts.Asked] = {}
+        for position, (_, fact) in enumerate(entries):
+            if isinstance(fact, facts.Asked):
+                asked[fact.ask] = fact
+                self.asks += fact.max_tokens > 0
+                self.spent[fact.by or ""] += fact.held or 0
+            elif isinstance(fact, facts.Settled) and (held := asked.get(fact.ask)):
+                self.spent[held.by or ""] += (fact.cost or 0) - (held.held or 0)
+            elif isinstance(fact, facts.Said):
+                self._read(fact.message.text, position)
+
+    def _read(self, text: str, position: int) -> None:
+        try:
+            found: Note = msgspec.json.decode(text, type=Note)
+        except msgspec.DecodeError:
+            return  # Somebody else's session: it has no opening.
+        if isinstance(found, Opening):
+            self.opening = found
+        elif isinstance(found, Landed):
+            self.landed[found.key] = position, found
+        elif isinstance(found, Observed):
+            self.observed[found.key] = found
+        else:
+            self.landed.pop(found.key, None)
+            self.reopened.add(found.key)
+
+    def add(self, fact: Note) -> None:
+        self._unwritten.append(fact)
+
+    async def write(self) -> None:
+        """Before any request leaves, since it may rest on what was noted."""
+        while self._unwritten:
+            text = msgspec.json.encode(first := self._unwritten.pop(0)).decode()
+            said = Message("user", (Text(text),)) if isinstance(first, Opening) else note(text)
+            await self._writer.record(facts.Said(said))

@@ -1,0 +1,122 @@
+"""A live `ask`: one try through the gateway, at an output limit that the type sets."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import json
+import re
+from itertools import groupby
+
+from ...budgets.prices import FREE, Price
+from ...core.failures import ModelError, Overflow, Refused, SetupError
+from ...core.messages import Message, Text
+from ...gateway.asking import Ask, ask
+from ...gateway.gateway import Gateway
+from ...models.model import Model
+from ...models.request import Setup
+from ..notation import Misfit, parse_json
+from ..problems import checked_error
+from ..requests import Asking
+from ..shapes import Answer
+from ..syntax import Entry
+from ..values import ModelGrant
+
+_MARGIN = 64
+"""Tokens for the white space and escapes that a type's bound leaves out."""
+_ALWAYS_THINKS = re.compile(r"(^|/)(o\d|gpt-5|gemini-3|gemini-.*-pro)|reasoner|gpt-oss|thinking")
+_THINKING_ANYWAY = 2000
+_LEAST_THINKING = 1024
+_MISTAKES = (400, 401, 403, 404, 413)
+
+
+class Priced:
+    """A grant with the model that the operator put behind it."""
+
+    def __init__(self, grant: ModelGrant, model: Model, *, capped: bool) -> None:
+        self._grant, self._model = grant, model
+        self._price = _price(grant, model, capped)
+        self._limited: dict[int, Model] = {}
+        self._think, self._thinking = grant.think, model.settings.thinking
+        if _ALWAYS_THINKS.search(model.id):
+            self._think = grant.think or _THINKING_ANYWAY
+        elif self._thinking is None:
+            self._thinking = grant.think >= _LEAST_THINKING and grant.think
+        if type(self._thinking) is int:
+            self._think = max(self._think, self._thinking)
+
+    def model_for(self, answer: Answer) -> Model:
+        most = min(self._grant.ceiling, self._model.settings.max_tokens or self._grant.ceiling)
+        limit = max(1, int(min(most, answer.longest + _MARGIN + self._think)))
+        if limit not in self._limited:
+            model = self._limited[limit] = copy.copy(self._model)
+            model.settings = dataclasses.replace(
+                model.settings, max_tokens=limit, price=self._price, thinking=self._thinking,
+                cache=model.settings.cache and self._grant.cache is not None, retries=0,
+            )  # fmt: skip
+            model.fallback = None
+            vars(model).pop("route", None)
+            model.terms = self._model.terms._replace(price=self._price)
+        return self._limited[limit]
+
+
+def _price(grant: ModelGrant, model: Model, capped: bool) -> Price:
+    """The operator's price, else the listed one; the program's counts only where neither does."""
+    model.route  # noqa: B018 - a missing key should stop the program before it starts.
+    if capped:
+        model.require_bound()
+    known, stated = model.price, model.settings.price is not None
+    declared = Price(grant.input / 1000, grant.output / 1000)
+    if known is None or (known is FREE and not stated):
+        return declared
+    if not stated and (declared.input < known.input or declared.output < known.output):
+        raise SetupError(
+            f"{grant.name} declares [in {declared.input:g}] [out {declared.output:g}], but "
+            f"{model.name} costs [in {known.input:g}] [out {known.output:g}]: correct the grant, "
+            "or state the price yourself with --price"
+        )
+    return known
+
+
+async def put(gateway: Gateway, request: Asking, key: str) -> tuple[Entry, bool]:
+    """What the model said, unwrapped as a script has it, and whether it was cut short."""
+    schema = request.answer.live_schema
+    wanted = json.dumps(schema, separators=(",", ":"), ensure_ascii=False)
+    system = [content for role, content in request.context if role == "System"]
+    system.append(f"Answer with one JSON value, and nothing else, that fits this schema: {wanted}")
+    what = Ask(Setup.of("\n\n".join(system)), schema, aside=(key, _turns(request)))
+    try:
+        reply, ending = await ask(gateway, what)
+    except Refused:
+        return Entry("refusal", "refused"), False
+    except ModelError as error:
+        if error.status in _MISTAKES or isinstance(error, Overflow):
+            raise checked_error(str(error)) from error
+        return Entry("reply") if error.category == "empty" else Entry(
+            "provider-error", str(error)
+        ), False
+    text = _unwrapped(reply.text) if request.answer.wrapped else reply.text
+    return Entry("reply", text), ending != "end"
+
+
+def _turns(request: Asking) -> list[Message]:
+    said = [(role == "Assistant", text) for role, text in request.context if role != "System"]
+    if not said or said[-1][0]:
+        raise checked_error("a live model needs a context that ends with a User or Tool message")
+    return [
+        Message(
+            "assistant" if own else "user",
+            (Text("\n\n".join(text for _, text in turn if text.strip()) or "(empty)"),),
+        )
+        for own, turn in groupby(said, key=lambda message: message[0])
+    ]
+
+
+def _unwrapped(text: str) -> str:
+    try:
+        data = parse_json(text)
+        if isinstance(data, dict) and data.keys() == {"value"}:
+            return json.dumps(data["value"], ensure_ascii=False).encode().decode()
+    except (Misfit, UnicodeError, RecursionError):
+        pass
+    return text

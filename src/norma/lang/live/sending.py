@@ -1,0 +1,213 @@
+"""Carrying one request through the gateway."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import json
+import math
+import sys
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ...budgets.budget import enter_scope
+from ...budgets.ledger import Hold, Scope, out_of_turns
+from ...core.failures import OverBudget, PastDeadline
+from ...core.limits import Limits
+from ...core.messages import Json, ToolCall, Usage
+from ...core.money import Money
+from ...gateway.calling import UNKNOWN, execute
+from ...gateway.gateway import Gateway, current
+from ...gateway.screening import Rejected, Waiting, screen
+from ...journal.facts import Answered, Asked, Fact, Paused, Settled
+from ...system.threads import invoke
+from ...tools.context import Context
+from ...tools.registry import Registry
+from ...tools.tool import Tool
+from ..problems import checked_error, counted
+from ..requests import AnyRequest, Asking, Calling, Consulting
+from ..scopes import Budget
+from ..syntax import Entry
+from . import models
+from .grants import Bound, not_offered
+from .kernel import Kernel
+from .log import Landed
+from .people import Approve, Decline, Question, entry_of
+
+_RESTARTED = (
+    "this call did not run: the run was resumed, so the kernel's variables are lost. "
+    "The next call starts an empty kernel"
+)
+
+
+class Impatient(Scope):
+    """One request's scope. Where the SDK would wait for siblings' money, it refuses."""
+
+    def hold(self, size: Callable[[int | None], int], now: float) -> Hold:
+        if not (hold := super().hold(size, now)).granted:
+            hold.release()
+            raise OverBudget(self.name, Money(0), Money(size(self.unspent)), Money(0))
+        return hold
+
+
+class Sender:
+    def __init__(
+        self, gateway: Gateway, bound: Bound, answers: Mapping[str, Any], turns: int | None
+    ) -> None:
+        self.bound = bound
+        self.interrupted: set[tuple[str, str]] = set()
+        """The kernels that were in use before a resume, until the program has been told."""
+        self._gateway, self._answers = gateway, answers
+        self._turns, self._asks = turns, 0
+
+    async def send(
+        self, request: AnyRequest, budget: Budget, seconds: float, landed: Landed
+    ) -> ToolCall | None:
+        """Fills in `landed`, even if it is cancelled; or gives the call that the run pauses for."""
+        limits = Limits(seconds=None if seconds == math.inf else seconds)
+        scope = Impatient("the request", limits, time.monotonic(), (budget.scope,))
+        gateway = dataclasses.replace(self._gateway, scope=scope)
+        enter_scope(scope)
+        current.set(gateway)
+        timeout = asyncio.timeout(limits.seconds)
+        try:
+            if seconds <= 0:
+                landed.sent = False
+                raise scope.late()
+            async with timeout:
+                reply = await self._reply(gateway, request, budget, landed)
+            if time.monotonic() >= scope.deadline:
+                raise scope.late()
+            if isinstance(reply, ToolCall):
+                await gateway.record(Paused(reply))
+                return reply
+            landed.entry = reply
+        except OverBudget as over:
+            landed.limit, landed.sent = "OverBudget", False
+            landed.detail = budget.refusal(over.needed.micros or 0).detail
+        except (PastDeadline, TimeoutError) as late:
+            if isinstance(late, TimeoutError) and not timeout.expired():
+                raise
+            landed.limit, landed.detail = "PastDeadline", "time ran out"
+        finally:
+            landed.charge = scope.spent.micros or 0
+        return None
+
+    async def _reply(
+        self, gateway: Gateway, request: AnyRequest, budget: Budget, landed: Landed
+    ) -> Entry | ToolCall:
+        if isinstance(request, Asking):
+            return await self._ask(gateway, request, budget, landed)
+        if isinstance(request, Consulting):
+            return await self._consult(gateway, request, landed.key)
+        return await self._call(gateway, request, landed)
+
+    async def _ask(
+        self, gateway: Gateway, request: Asking, budget: Budget, landed: Landed
+    ) -> Entry:
+        if self._turns is not None and not budget.caps and budget.deadline == math.inf:
+            if self._asks == self._turns:
+                raise out_of_turns("a program with no limit on cost or time", self._turns)
+            self._asks += 1
+        gateway.scope.take_turn()
+        gateway.model = self.bound.models[request.model.name].model_for(request.answer)
+        record, usage = gateway.record, Usage()
+
+        async def watched(fact: Fact, note: int | None = None) -> None:
+            nonlocal usage
+            usage = fact.usage or usage if isinstance(fact, Settled) else usage
+            await record(fact, note)
+
+        gateway.record = watched
+        entry, landed.cut_short = await models.put(gateway, request, landed.key)
+        landed.tokens_in, entry.out = usage.input, usage.output
+        return entry
+
+    async def _consult(self, gateway: Gateway, request: Consulting, key: str) -> Entry | ToolCall:
+        name, price = request.person.name, request.person.price
+        proposal = None if request.proposal is None else json.loads(request.proposal)
+        question = Question(key, name, request.prompt, str(request.shape), proposal)
+        hold = gateway.scope.hold(lambda _: price, time.monotonic())
+        try:
+            if key in self._answers:
+                reply = self._answers[key]
+            elif (person := self.bound.people[name]) == "pause":
+                return ToolCall(key, "consult", question._asdict())
+            elif person == "unattended":
+                raise checked_error(f"{name} is unattended, and cannot be consulted")
+            else:
+                reply = await invoke(person, question)
+            entry = entry_of(reply)
+            hold.settle(price)
+        finally:
+            hold.release()
+        if paused := gateway.state.turn.paused.get(key):
+            await gateway.record(Answered(paused, entry.kind != "decline"))
+        if price:
+            await gateway.account(Asked(paid := f"{key}.{time.time_ns()}", name, price, 0, key))
+            await gateway.account(Settled(paid, price, True))
+        return entry
+
+    async def _call(self, gateway: Gateway, request: Calling, landed: Landed) -> Entry | ToolCall:
+        grant, turn, key = request.tool, gateway.state.turn, landed.key
+        host = self.bound.hosts[grant.name]
+        if (tool := host.tool(request.operation)) is None:
+            raise checked_error(not_offered(grant, host, request.operation))
+        if key in turn.started and turn.started[key].mutating:
+            self.note_replayed(request, key)
+            return _entry(gateway, key, [])
+        if (which := (grant.name, grant.fork)) in self.interrupted:
+            self.interrupted.remove(which)
+            landed.sent = False
+            return Entry("error", _RESTARTED)
+        tool, raw = _exact(tool)
+        gateway.tools = Registry([tool])
+        gateway.permissions, gateway.root = host.confined(gateway.permissions, gateway.root)
+        gateway.value = which if isinstance(host, Kernel) else gateway.value
+        if (paused := turn.paused.get(key)) and key in self._answers:
+            reply = self._answers[key]
+            why = reply.reason if isinstance(reply, Decline) else ""
+            await gateway.record(Answered(paused, isinstance(reply, Approve), why))
+        try:
+            ready = await screen(gateway, ToolCall(key, tool.name, _input(request, tool)))
+        except Rejected as rejected:
+            landed.sent = False
+            return Entry("error", str(rejected))
+        if isinstance(ready, Waiting):
+            return ready.call
+        await execute(gateway, None, ready)
+        return _entry(gateway, key, raw)
+
+    def note_replayed(self, request: Calling, key: str) -> None:
+        """A call that ran in an earlier process."""
+        grant = request.tool
+        if isinstance(self.bound.hosts[grant.name], Kernel):
+            self.interrupted.add((grant.name, key if request.operation == "fork" else grant.fork))
+
+
+def _input(request: Calling, tool: Tool) -> Json:
+    names = list(tool.schema.get("properties", ()))
+    if len(request.arguments) > len(names):
+        wanted = counted(len(names), "argument")
+        raise checked_error(f"{request.site} takes at most {wanted}: {', '.join(names)}")
+    return dict(zip(names, map(json.loads, request.arguments), strict=False))
+
+
+def _exact(tool: Tool) -> tuple[Tool, list[Any]]:
+    """A program needs a result as it is, even a blank or a long one."""
+    raw: list[Any] = []
+
+    async def run(context: Context[Any], arguments: Json) -> Any:
+        raw.append(await tool.run(context, arguments))
+        return raw[0]
+
+    return dataclasses.replace(tool, run=run, max_output=sys.maxsize, deferred=False), raw
+
+
+def _entry(gateway: Gateway, key: str, raw: list[Any]) -> Entry:
+    result = gateway.state.turn.results.get(key)
+    if result is None or result.status != "ok":
+        return Entry("error", result.text if result else UNKNOWN)
+    blank = raw and (raw[0] is None or (isinstance(raw[0], str) and not raw[0].strip()))
+    return Entry("result", (raw[0] or "") if blank else result.text)

@@ -1,0 +1,213 @@
+"""`Program`: loading µNorman from Python, and calling its functions."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+import msgspec
+
+from ..agent.scopes import check_budget
+from ..budgets.budget import Budget
+from ..budgets.ledger import Scope
+from ..core.failures import Failure, SetupError
+from ..core.result import Result
+from ..core.text import choices, printable
+from ..journal.store import open_journal, unknown
+from ..permissions import Permissions
+from ..system.atomic import write_atomic
+from ..system.threads import run_blocking
+from . import syntax as s
+from .boundary import application
+from .interpreter import Interpreter, uncaught
+from .live.grants import check_names
+from .live.log import Opening
+from .live.recording import recording
+from .live.run import Operator, Run, opened
+from .live.world import Live
+from .notation import notate, to_json
+from .problems import Source
+from .reader import read_file, source_of
+from .values import Failed, Value
+
+_REASONS = {"OverBudget": "over_budget", "PastDeadline": "timeout"}
+_REASONS |= {"Invalid": "invalid", "Refused": "refused"}
+
+Place = str | os.PathLike[str]
+
+
+class ProgramFailed(Failure):
+    """A failure that the program did not catch. `value` is its JSON: {"tag": "OverBudget"}."""
+
+    def __init__(self, failure: Failed) -> None:
+        super().__init__(
+            str(uncaught(failure)), reason=_REASONS.get(failure.value.constructor.name)
+        )
+        self.value: dict[str, str] = json.loads(to_json(failure.value))
+
+
+class Options(TypedDict, total=False):
+    grants: Mapping[str, Any]
+    budget: Budget | Scope | None
+    journal: Place | None
+    permissions: Permissions | None
+    root: Place
+
+
+class RunOptions(TypedDict, total=False):
+    budget: Budget | Scope | None
+    context: Any
+    record: Place | None
+
+
+class Program:
+    """A checked program, with what its operator allows. Calls are independent, and may overlap."""
+
+    def __init__(self, path: Place | Source, **options: Unpack[Options]) -> None:
+        self._source = path if isinstance(path, Source) else read_file(Path(path))
+        self.interpreter = Interpreter()
+        self._forms = self.interpreter.load(self._source).forms
+        self.allow(**options)
+
+    @classmethod
+    def from_text(cls, text: str, **options: Unpack[Options]) -> Program:
+        return cls(source_of("program.nrm", text), **options)
+
+    def allow(self, **options: Unpack[Options]) -> None:
+        """Replace the settings that the program was loaded with."""
+        _check_options(options, Options)
+        check_budget(options.get("budget"))
+        check_names(grants := options.get("grants", {}), self.interpreter.grants)
+        self._operator = Operator(
+            grants,
+            options.get("budget"),
+            open_journal(options.get("journal")),
+            options.get("permissions") or Permissions(),
+            Path(options.get("root", ".")).resolve(),
+            lambda text: print(printable(text), file=sys.stderr),
+        )
+
+    def new_session(self) -> str:
+        """An id to pass as `session=`, for a caller that must know it before the run can crash."""
+        return self._operator.journal.new_id()
+
+    async def call(
+        self,
+        function: str,
+        /,
+        *arguments: Any,
+        session: str | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Result[Any]:
+        """Arguments and the result's `output` are JSON data. Other endings raise a `Failure`."""
+        try:
+            data = msgspec.json.decode(msgspec.json.encode(arguments))
+        except (TypeError, ValueError, RecursionError) as error:
+            raise SetupError(f"the arguments of {function} have no JSON form: {error}") from None
+        application(self.interpreter, function, data)
+        session = session or self.new_session()
+        return await self._run(session, Opening(self._digest, function, data), {}, options)
+
+    def call_sync(
+        self,
+        function: str,
+        /,
+        *arguments: Any,
+        session: str | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Result[Any]:
+        return run_blocking(self.call(function, *arguments, session=session, **options))
+
+    async def resume(
+        self, session: str, answers: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]
+    ) -> Result[Any]:
+        """Go on with a run that paused, crashed or failed. `answers` are by the id of each call."""
+        if not await self._operator.journal.read(session):
+            raise unknown(session)
+        return await self._run(session, None, answers or {}, options)
+
+    @property
+    def _digest(self) -> str:
+        texts = [source.text for source in self.interpreter.namespace.sources]
+        return hashlib.sha256(msgspec.json.encode(texts)).hexdigest()[:16]
+
+    async def _run(
+        self, session: str, new: Opening | None, answers: Mapping[str, Any], options: RunOptions
+    ) -> Result[Any]:
+        _check_options(options, RunOptions)
+        check_budget(options.get("budget"))
+        if (record := options.get("record")) is not None:
+            self._check_record(Path(record))
+        operator = dataclasses.replace(
+            self._operator, context=options.get("context"), answers=answers
+        )
+        async with opened(operator, session) as run:
+            opening = self._opening(run, new, answers)
+            call = application(self.interpreter, opening.function, opening.arguments)
+            await run.begin(self.interpreter.grants, options.get("budget"))
+            if new is not None:
+                run.log.add(new)
+            world, value = run.world(s.Setting()), None
+            try:
+                value = await self._evaluate(world, call)
+            finally:
+                if record is not None:
+                    program = os.path.relpath(self._source.name, Path(record).parent)
+                    given = [node.value for node in call.arguments if isinstance(node, s.Constant)]
+                    text = recording(program, [opening.function, *given], value, world.sent)
+                    write_atomic(Path(record), text.encode())
+            if isinstance(value, Failed):
+                value.at = value.at or call.at
+                raise ProgramFailed(value)
+            return run.result("completed", text := to_json(value), json.loads(text))
+
+    def _check_record(self, record: Path) -> None:
+        if record.is_dir() or not os.access(record.parent, os.W_OK):
+            raise SetupError(f"cannot record to {record}: name a file in a folder that exists")
+        if record.resolve() in (Path(x.name).resolve() for x in self.interpreter.namespace.sources):
+            raise SetupError(
+                f"recording to {record} would overwrite the program: name another file"
+            )
+
+    def _opening(self, run: Run, new: Opening | None, answers: Mapping[str, Any]) -> Opening:
+        session, state = run.writer.session, run.writer.state
+        if new is not None:
+            if state.run.reason != "not_begun":
+                raise SetupError(f"session {session!r} is taken: resume it, or name another")
+            return new
+        if (opening := run.log.opening) is None:
+            raise SetupError(f"session {session!r} is not the run of a µNorman program")
+        if opening.digest != self._digest:
+            raise SetupError(
+                f"the program has changed since session {session!r} began: restore it, or run anew"
+            )
+        for id in answers.keys() - state.turn.paused.keys():
+            raise SetupError(f"nothing waits as {id}: {choices(id, state.turn.paused)}")
+        return opening
+
+    async def _evaluate(self, world: Live, call: s.Apply) -> Value:
+        """The top level runs first, in each call, so that its requests are journalled too."""
+        interpreter = self.interpreter.restarted()
+        for form in self._forms:
+            if form.kind != "val" or form.body is None:
+                interpreter.code.define(form)
+                continue
+            await world.run(machine := interpreter.machine(form.body, world, world.budget))
+            if isinstance(machine.result, Failed):
+                return machine.result
+            interpreter.code.bind(form, machine.result)
+            if not form.name:
+                world.print(notate(machine.result))
+        await world.run(machine := interpreter.machine(call, world, world.budget))
+        return machine.result
+
+
+def _check_options(given: Mapping[str, Any], known: type) -> None:
+    for name in given.keys() - known.__annotations__.keys():
+        raise SetupError(f"there is no option {name}: {choices(name, known.__annotations__)}")
