@@ -1,5 +1,8 @@
 """The names that `norma` exports."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from .agent.agent import Agent
 from .agent.asking import ask, complete
 from .agent.pacing import EffortFloor
@@ -36,10 +39,22 @@ from .core.result import Result
 from .gateway.screening import Approval
 from .models.model import Model
 from .models.pool import Pool
-from .models.settings import Guards
+from .models.settings import Guardrail, Guards
 from .permissions import Allow, Deny, Permissions, Sandbox, Touches
 from .tools import Context, Tool, tool
 from .tools.registry import Toolset
+
+if TYPE_CHECKING:
+    from .agent.memory import Memory
+    from .agent.skills import Skills
+else:
+    _ON_FIRST_USE = {"Memory": "memory", "Skills": "skills"}
+
+    def __getattr__(name):
+        if name not in _ON_FIRST_USE:
+            raise AttributeError(name)
+        return getattr(importlib.import_module(f"norma.agent.{_ON_FIRST_USE[name]}"), name)
+
 
 __all__ = [
     "Agent",
@@ -52,10 +67,12 @@ __all__ = [
     "Deny",
     "EffortFloor",
     "Failure",
+    "Guardrail",
     "Guards",
     "Invalid",
     "JournalError",
     "Media",
+    "Memory",
     "Message",
     "Model",
     "ModelError",
@@ -77,6 +94,7 @@ __all__ = [
     "Session",
     "SessionBusy",
     "SetupError",
+    "Skills",
     "Stopped",
     "Stuck",
     "Subagent",

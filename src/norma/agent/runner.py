@@ -69,7 +69,9 @@ class Runner:
 
     async def run(self) -> Result[Any]:
         session = self._session
-        writer = await Writer.open(self._agent.journal, session.id)
+        parent = self._job.parent.writer.session if self._job.parent else None
+        root = clean(str(self._agent.root))
+        writer = await Writer.open(self._agent.journal, session.id, root, parent)
         try:
             if self._job.prompt is None and self._is_complete(writer.state):
                 return await self._conclude(writer, None, self._recorded_output(writer.state))

@@ -4,30 +4,29 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from ..core.failures import SetupError
 from ..core.messages import Message, Prompt, ToolCall, user_message
 from ..core.result import Result
 from ..core.text import clean
-from ..journal import approvals
+from ..journal import approvals, branches
 from ..journal.facts import Cancel, Steer
 from ..journal.state import State
+from ..journal.store import check_id
 from ..tools.context import Context, Kit
+from . import between
 from .runner import Job, Runner
 from .runs import RunOptions, Runs, make_job
 from .stream import Run
 
 if TYPE_CHECKING:
     from .agent import Agent
-
-MAX_ID = 512
+    from .rewinding import Rewound
 
 
 class Session(Runs):
     """Any process that opens the same journal can hold one, and one of them at a time may run."""
 
     def __init__(self, agent: Agent, id: str, kit: Kit) -> None:
-        if not (isinstance(id, str) and 0 < len(id) <= MAX_ID and id.isprintable()):
-            raise SetupError(f"a session's id is one line of 1 to {MAX_ID} characters, not {id!r}")
+        check_id(id)
         self.agent, self.id, self.kit = agent, id, kit
         self._context: Any = None
         self._used = False
@@ -75,6 +74,29 @@ class Session(Runs):
     async def cancel(self) -> None:
         """Stop the run that is under way, wherever that is."""
         await self.agent.journal.post(self.id, Cancel())
+
+    async def compact(self) -> bool:
+        """Sum up the conversation now, under the agent's budget. False if that would not help."""
+        return await between.compact(self)
+
+    async def switch(self, mode: str) -> None:
+        """Go on in another permission mode, in this session alone."""
+        await between.switch(self, mode)
+
+    async def fork(self, turn: int | None = None, *, id: str | None = None) -> Session:
+        """A new session with this one's turns up to `turn`, or all. A negative one counts back."""
+        return self.agent.session(await branches.fork(self.agent.journal, self.id, turn, id))
+
+    async def rewind(self, turn: int) -> Rewound:
+        """Take the conversation, and what the file tools changed, back to just after `turn`."""
+        from .rewinding import rewind
+
+        return await rewind(self.agent.journal, self.id, turn)
+
+    async def delete(self) -> None:
+        """Erase the conversation and its subagents', except for the turns that a fork shares."""
+        await branches.delete(self.agent.journal, self.id)
+        await self.close()
 
     async def close(self) -> None:
         """End the session's processes. Its conversation stays, and can go on."""

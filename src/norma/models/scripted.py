@@ -14,7 +14,7 @@ from ..core.messages import Text, Thinking, ToolCall, Usage
 from .draft import Draft
 from .model import Model
 from .request import Request, Stop
-from .settings import Options
+from .settings import Guards, Options
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class Scripted(Model):
     """
 
     def __init__(self, *steps: Step, **options: Unpack[Options]) -> None:
+        options.setdefault("guards", Guards(truncation=False))  # Scripted usage is made up.
         super().__init__("llamacpp:scripted", **options)
         self.name = "scripted"
         self.steps = deque(steps)
