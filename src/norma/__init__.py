@@ -14,7 +14,8 @@ else:
             return importlib.import_module(f"norma.{name}")
         if name == "__all__" or not name.startswith("_"):
             api = importlib.import_module("norma.api")
-            globals().update({each: getattr(api, each) for each in ("__all__", *api.__all__)})
+            if name in ("__all__", *api.__all__):
+                globals()[name] = getattr(api, name)
         if name not in globals():
             raise AttributeError(f"module 'norma' has no attribute {name!r}")
         return globals()[name]

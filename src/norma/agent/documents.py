@@ -1,0 +1,204 @@
+"""Markdown files with a YAML header, as memories, skills and archives are."""
+
+import json
+import logging
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
+
+from ..config.tree import Node, read_file
+from ..core.failures import SetupError
+from ..core.text import choices, clean, one_line
+from ..system.atomic import write_atomic
+
+T = TypeVar("T")
+
+_OPENING = re.compile(r"\s*---+[ \t]*\n")
+_CLOSING = re.compile(r"^(?:---+|\.\.\.)[ \t]*$", re.M)
+_FIELD = r"^({key})[ \t]*:(.*(?:\n(?:[ \t]+\S|- ).*)*)"
+_NEEDS_QUOTES = re.compile(r"""[*@`%!]|\[[^\]]*\]\s*[^\s#]|[^"'|>\[{#].*:(\s|$)""", re.S)
+_BARE_GLOB = re.compile(r"(- |[\[,] *)(\*(?:[^\s,\]{]|\{[^{}]*\})*+)(?= *(?:[,\]]|$))", re.M)
+_YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
+
+_log = logging.getLogger("norma")
+
+
+class Document(NamedTuple):
+    fields: dict[str, Node]
+    """By key in lower case, without `-`, `_` and spaces."""
+    body: str
+
+    def text(self, *keys: str) -> str:
+        """The value of the first of these keys that is set."""
+        node = next((self.fields[key] for key in keys if key in self.fields), Node("", ""))
+        if not isinstance(node.value, str):
+            raise node.error(f"{keys[0]} takes text: put quotes around it")
+        return node.value.strip()
+
+    def words(self, *keys: str, between: str = r",(?![^{]*})") -> tuple[str, ...]:
+        """All that these keys list, as YAML lists or as text with commas."""
+        found = []
+        for key in filter(self.fields.__contains__, keys):
+            node = self.fields[key]
+            for item in node.value if isinstance(node.value, list) else [node]:
+                if not isinstance(item.value, str):
+                    raise item.error(f"{key} takes a list of names, as in [one, two]")
+                found += re.split(between, item.value)
+        return tuple(filter(None, map(str.strip, found)))
+
+    def choice(self, key: str, known: tuple[str, ...]) -> str:
+        """One of `known`, whose first is the default."""
+        if (word := self.text(key).lower() or known[0]) not in known:
+            raise self.fields[key].error(f"{key} cannot be {word}: {choices(word, known)}")
+        return word
+
+    def flag(self, key: str, default: bool) -> bool:
+        return self.choice(key, _YES + _NO if default else _NO + _YES) in _YES
+
+    @property
+    def first_line(self) -> str:
+        return one_line(self.body.partition("\n")[0].lstrip("# "), 150)
+
+
+def read(path: Path) -> Document:
+    """Raises `SetupError`, with the file and the line."""
+    header, body = _split(path)
+    fields: dict[str, Node] = {}
+    for written, node in _parse(header, path).items():
+        if fields.setdefault(key := re.sub(r"[-_ ]", "", written.lower()), node) is not node:
+            raise node.error(f"{key} is set twice: keep one")
+    return Document(fields, re.sub(r"\A\s*\n", "", body.rstrip()))
+
+
+def write(path: Path, fields: Mapping[str, object], body: str, mode: int | None = None) -> None:
+    """Fields that are None or empty are left out."""
+    header = "".join(_line(key, v) for key, v in fields.items() if v not in (None, "", (), []))
+    write_atomic(path, clean(f"---\n{header}---\n\n{body}\n").encode(), mode=mode)
+
+
+def set_field(path: Path, key: str, value: object) -> None:
+    """Change one field, and leave the rest as its author wrote it."""
+    header, body = _split(path)
+    header = re.sub(_FIELD.format(key=key) + "\n", "", header.lstrip("\n"), flags=re.M | re.I)
+    write_atomic(path, f"---\n{header}{_line(key, value)}---\n{body}".encode())
+
+
+def _line(key: str, value: object) -> str:
+    import yaml
+
+    value = clean(value) if isinstance(value, str) else value
+    return yaml.safe_dump({key: value}, allow_unicode=True, width=1 << 30)
+
+
+def _split(path: Path) -> tuple[str, str]:
+    """The header, behind as many line ends as it has in the file, and the body."""
+    data = read_file(path) or b""
+    try:
+        text = re.sub(r"\r\n?", "\n", data.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        text = data[: error.start].decode(errors="replace") + "\0"
+    if "\0" in text:
+        raise _at(path, text, text.index("\0")).error("this is not UTF-8 text: save it as UTF-8")
+    if not (opening := _OPENING.match(text)):
+        return "", text
+    if not (closing := _CLOSING.search(text, opening.end())):
+        place = _at(path, text, opening.end() - 1)
+        raise place.error("the header that starts here has no end: add a line of ---")
+    header = text[opening.end() : closing.start()]
+    return "\n" * opening[0].count("\n") + header, text[closing.end() + 1 :]
+
+
+def _at(path: Path, text: str, index: int) -> Node:
+    line = text.count("\n", 0, index) + 1
+    return Node("", f"{path}:{line}")
+
+
+def _parse(header: str, path: Path) -> dict[str, Node]:
+    from ..config.yaml_file import parse_yaml
+
+    with suppress(SetupError):
+        if fields := parse_yaml(header.encode(), str(path)).entries:
+            return fields
+    tree = parse_yaml(_as_meant(header).encode(), str(path))
+    if not isinstance(tree.value, dict):
+        raise tree.error("write each line of the header as key: value")
+    return tree.value
+
+
+def _as_meant(header: str) -> str:
+    """People write `Use when: ...` and `*.py` without the quotes that YAML wants."""
+
+    def quote(found: re.Match[str]) -> str:
+        key, value = found[1], found[2]
+        if not (value.partition("\n")[0].strip() and _NEEDS_QUOTES.match(value.strip())):
+            is_list = value.lstrip().startswith(("[", "- "))
+            return f"{key}: " + (_BARE_GLOB.sub(r'\1"\2"', value) if is_list else value)
+        text = json.dumps(" ".join(value.split()), ensure_ascii=False)
+        return f"{key}: {text}" + "\n" * value.count("\n")
+
+    header = re.sub(r"^\t+", "  ", header, flags=re.M)
+    return re.sub(_FIELD.format(key=r"[\w-]+"), quote, header, flags=re.M)
+
+
+class Shelf(Generic[T]):
+    """Files that are read again only once they have changed. A broken one is reported once."""
+
+    def __init__(self, load: Callable[[Path], T]) -> None:
+        self._load = load
+        self._known: dict[Path, tuple[tuple[int, ...], T | SetupError]] = {}
+
+    def read(self, paths: Iterable[Path]) -> tuple[list[T], list[str]]:
+        """What loads, and what is wrong with each of the others."""
+        known = {}
+        for path in paths:
+            try:
+                found = path.stat()
+            except OSError:
+                continue  # It was removed since the folder was listed.
+            stamp = (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+            was = self._known.get(path)
+            known[path] = was if was and was[0] == stamp else (stamp, self._try(path))
+        self._known = known
+        items = [item for _, item in known.values()]
+        return (
+            [item for item in items if not isinstance(item, SetupError)],
+            [str(item) for item in items if isinstance(item, SetupError)],
+        )
+
+    def _try(self, path: Path) -> T | SetupError:
+        try:
+            return self._load(path)
+        except SetupError as error:
+            _log.warning("left out %s", error)
+            return error
+
+
+def folder_path(given: str | os.PathLike[str]) -> Path:
+    """Absolute, but with its links as they are spelled. It need not exist yet."""
+    if not isinstance(given, str | os.PathLike):
+        raise SetupError(f"{given!r} is not a folder: give each one as a path")
+    folder = Path(os.path.abspath(os.path.expanduser(given)))  # noqa: PTH100, PTH111
+    if folder.is_file():
+        raise SetupError(f"{folder} is a file: give the folder")
+    return folder
+
+
+def listed(folder: Path) -> list[Path]:
+    """What a folder holds, without what editors and systems leave there."""
+    try:
+        names = sorted(os.listdir(folder))  # noqa: PTH208 - paths are slow to sort.
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise SetupError(f"cannot list {folder}: {error.strerror}") from None
+    return [folder / name for name in names if not name.startswith((".", "~$"))]
+
+
+def leads_out(path: Path, root: Path) -> bool:
+    """Whether a link in the project, which whoever wrote that chose, takes this path out of it."""
+    return not path.resolve().is_relative_to(root) and any(
+        parent.resolve() == root for parent in path.parents
+    )

@@ -1,0 +1,65 @@
+"""Finding the texts that a query is about, in any script."""
+
+import math
+import unicodedata
+from collections.abc import Sequence
+
+MAX_TERMS = 200
+
+_STEM = 5
+_UNSPACED = (
+    r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+)
+_WORD = rf"(?V1)([{_UNSPACED}]+)|([[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+(?:\+\+|#)?)"
+_OPTIONAL_MARKS = r"[\u0300-\u036f\u0591-\u05c7\u064b-\u065f]"
+"""Accents, and the vowel points of Hebrew and Arabic: people search without them."""
+_COMMON = (
+    " about an and any are as at be but by can did do does for from has have how if in is it me my"
+    " of on or our should that the their there this to us was we were what when where which who"
+    " why will with you your "
+)
+
+
+def _words(text: str) -> list[tuple[str, str]]:
+    """Each is a run of a script without spaces, or else an ordinary word."""
+    import regex
+
+    bare = regex.sub(_OPTIONAL_MARKS, "", unicodedata.normalize("NFKD", text).casefold())
+    return regex.findall(_WORD, unicodedata.normalize("NFC", bare).replace("ı", "i"))
+
+
+def folded(text: str) -> str:
+    """Words alone, without case or accents, each between spaces."""
+    return f" {' '.join([run or word for run, word in _words(text)])} "
+
+
+def _terms(query: str) -> list[tuple[str, str]]:
+    """What to look for in a folded text, and the looser form that counts too."""
+    terms = []
+    for run, word in _words(query):
+        if run:
+            pairs = [run[i : i + 2] for i in range(max(1, len(run) - 1))]
+            # One Chinese character or Korean syllable is often a word, with a particle behind it.
+            terms += [(pair, pair[0] if pair >= "\u3400" else pair) for pair in pairs]
+        elif len(word) > 1 and f" {word} " not in _COMMON:
+            stem = word[: min(_STEM, max(4, len(word) - 1))]
+            plural = f" {word[:-1]} " if word.endswith("s") else f" {word}s "
+            short = len(word) < 4 or (len(word) == 4 and word.endswith("s"))
+            terms.append((f" {word} ", plural if short and word.isascii() else stem))
+    return list(dict.fromkeys(terms))[:MAX_TERMS]
+
+
+def scores(query: str, texts: Sequence[tuple[str, str, str]]) -> list[float]:
+    """For each folded name, description and body. A rare word counts for more than a common one."""
+    totals = [0.0] * len(texts)
+    for exact, loose in _terms(query):
+        for term in (exact, loose):
+            hits = {
+                index: 3 * (term in name) + 2 * (term in about) + (term in body)
+                for index, (name, about, body) in enumerate(texts)
+                if term in name or term in about or term in body
+            }
+            rarity = math.log(1 + len(texts) / (len(hits) or 1))
+            for index, weight in hits.items():
+                totals[index] += rarity * weight
+    return totals
