@@ -161,13 +161,27 @@ class Compacted(Value, frozen=True, tag="compacted"):
     """What stands for the messages left out. It is among `messages` too."""
 
 
+class Branched(Value, frozen=True, tag="branched"):
+    """A fork or a rewind goes on from here. It carries what must outlive the turns left behind."""
+
+    source: str | None
+    """The session that was forked; None for a rewind."""
+    turn: int
+    asks: int
+    call_ids: tuple[str, ...] = ()
+    """Those left behind. A new call must not be taken for one of them."""
+    rules: tuple[str, ...] = ()
+    spent: int = 0
+    """What the run that was cut had spent beyond this point. It still counts against the cap."""
+
+
 class Ended(Value, frozen=True, tag="ended"):
     reason: str
     error: str | None = None
 
 
 Fact = (
-    Began | Said | Prepared | Asked | Settled | Dropped | Rewritten | Compacted
+    Began | Said | Prepared | Asked | Settled | Dropped | Rewritten | Compacted | Branched
     | Paused | Answered | Remembered | Switched | Started | Changed | Checked | Finished | Ended
 )  # fmt: skip
 

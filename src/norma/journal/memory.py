@@ -3,12 +3,13 @@
 import itertools
 import os
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import dataclass, field
 
 from ..core.failures import SetupError
 from .facts import Compacted, Entry, Note
-from .store import Claim, busy, unknown
+from .store import LABELLING, About, Claim, Journal, Stored, busy, relabel, status, unknown
 
 KEPT = 1000
 """How many unnamed sessions are kept once they have completed, and how many that have not."""
@@ -16,21 +17,43 @@ KEPT = 1000
 
 @dataclass(slots=True)
 class _Session:
-    entries: list[Entry] = field(default_factory=list)
+    path: list[Stored] = field(default_factory=list)
+    rewound: list[Stored] = field(default_factory=list)
     notes: dict[int, Note] = field(default_factory=dict)
     compacted: int = 0
     epoch: int = 0
     claimed: bool = False
+    root: str | None = None
+    parent: str | None = None
+    title: str | None = None
+    reason: str | None = None
+    created: float = field(default_factory=time.time)
+    updated: float = 0
+
+    def add(self, stored: Stored) -> None:
+        self.updated, fact = stored.entry
+        if type(fact) is Compacted:
+            self.compacted = len(self.path)
+        elif type(fact) in LABELLING:
+            self.title, self.reason = relabel(fact, self.title, self.reason)
+        self.path.append(stored)
+
+    def about(self, id: str) -> About:
+        standing = status(self.claimed, self.reason)
+        return About(
+            id, self.title or "", self.root, self.parent, standing, self.created, self.updated
+        )
 
 
-class MemoryJournal:
+class MemoryJournal(Journal):
     """Named sessions stay. Unnamed ones are forgotten in time, or a service would only grow."""
 
     def __init__(self) -> None:
         self._sessions: dict[str, _Session] = {}
+        self._subagents: dict[str, set[str]] = {}
         self._idle: dict[bool, dict[str, None]] = {True: {}, False: {}}
         self._prefix = os.urandom(4).hex()
-        self._note_ids = itertools.count()
+        self._ids = itertools.count(1)
         self._lock = threading.Lock()
 
     def new_id(self) -> str:
@@ -42,61 +65,127 @@ class MemoryJournal:
 
     async def read(self, session: str, *, whole: bool = False) -> Sequence[Entry]:
         found = self._find(session)
-        return found.entries[0 if whole else found.compacted :] if found else []
+        return [each.entry for each in found.path[0 if whole else found.compacted :]]
 
-    async def claim(self, session: str) -> Claim:
+    async def lineage(self, session: str) -> Sequence[Stored]:
+        return list(self._find(session).path)
+
+    async def scan(self, kinds: Collection[str], since: float = 0) -> AsyncIterator[Stored]:
+        for stored in sorted(
+            each
+            for id, found in list(self._sessions.items())
+            for each in found.path + found.rewound
+            if each.session == id
+        ):
+            if stored.entry.at >= since and stored.entry.fact.__struct_config__.tag in kinds:
+                yield stored
+
+    async def about(self, session: str) -> About | None:
+        found = self._sessions.get(session)
+        return found.about(session) if found and found.path else None
+
+    async def sessions(
+        self, *, root: str | None = None, parent: str | None = None, limit: int | None = None
+    ) -> list[About]:
         with self._lock:
-            found = self._find(session) or self._sessions.setdefault(session, _Session())
+            ids = self._sessions if parent is None else self._subagents.get(parent, ())
+            listed = [
+                found.about(id)
+                for id in ids
+                if (found := self._sessions[id]).path
+                if found.parent == parent and root in (None, found.root)
+            ]
+        return sorted(listed, key=lambda about: about.updated)[::-1][:limit]
+
+    async def claim(
+        self, session: str, *, root: str | None = None, parent: str | None = None
+    ) -> Claim:
+        with self._lock:
+            found = self._sessions.setdefault(session, self._find(session))
             if found.claimed:
                 raise busy(session)
             for idle in self._idle.values():
                 idle.pop(session, None)
-            found.claimed = True
+            found.claimed, found.root = True, root or found.root
             found.epoch += 1
+            if parent is not None:
+                found.parent = parent
+                self._subagents.setdefault(parent, set()).add(session)
             return Claim(session, found.epoch)
 
     async def append(self, claim: Claim, entry: Entry, note: int | None = None) -> None:
-        found = self._sessions.get(claim.session)
-        if found is None or found.epoch != claim.epoch:
-            raise busy(claim.session)
-        if type(entry.fact) is Compacted:
-            found.compacted = len(found.entries)
-        found.entries.append(entry)
+        found = self._held(claim)
+        found.add(Stored(next(self._ids), claim.session, entry))
         if note is not None:
             found.notes.pop(note, None)
+
+    async def graft(self, claim: Claim, kept: Sequence[Stored], added: Sequence[Entry]) -> None:
+        found = self._held(claim)
+        found.rewound += found.path[len(kept) :]
+        found.path, found.notes, found.compacted, found.title = [], {}, 0, None
+        for stored in (*kept, *(Stored(next(self._ids), claim.session, new) for new in added)):
+            found.add(stored)
+        found.updated = time.time()
+
+    async def erase(self, claims: Sequence[Claim]) -> None:
+        with self._lock:
+            for claim in claims:
+                self._held(claim)
+            for claim in claims:
+                self._forget(claim.session)
 
     async def sync(self) -> None:
         """There is no disk to wait for."""
 
     async def release(self, claim: Claim, *, finished: bool) -> None:
         with self._lock:
-            self._sessions[claim.session].claimed = False
-            if claim.session.startswith(self._prefix):
-                self._rest(claim.session, finished=finished)
+            found = self._sessions.get(claim.session)
+            if found is not None and found.epoch == claim.epoch:
+                found.claimed = False
+                if self._is_unnamed(claim.session):
+                    self._rest(claim.session, finished=finished)
 
     async def post(self, session: str, note: Note) -> None:
-        if (found := self._find(session)) is None:
+        found = self._find(session)
+        if session not in self._sessions:
             raise unknown(session)
-        found.notes[next(self._note_ids)] = note
+        found.notes[next(self._ids)] = note
 
     async def inbox(self, session: str) -> list[tuple[int, Note]]:
-        return list(found.notes.items()) if (found := self._find(session)) else []
+        return list(self._find(session).notes.items())
 
     async def discard(self, session: str, note: int) -> None:
         self._sessions[session].notes.pop(note, None)
 
-    def _find(self, session: str) -> _Session | None:
+    def _is_unnamed(self, session: str) -> bool:
+        return session.startswith(self._prefix) and len(session) == 32
+
+    def _find(self, session: str) -> _Session:
+        """An empty one if there is none."""
         found = self._sessions.get(session)
-        if found is None and session.startswith(self._prefix):
+        if found is None and self._is_unnamed(session):
             raise SetupError(
                 f"session {session!r} is no longer in memory, which keeps the last {KEPT:,} "
                 "unnamed ones: name it with agent.session(name), or give the agent a journal="
             )
+        return found or _Session()
+
+    def _held(self, claim: Claim) -> _Session:
+        found = self._sessions.get(claim.session)
+        if found is None or found.epoch != claim.epoch:
+            raise busy(claim.session)
         return found
 
     def _rest(self, session: str, *, finished: bool) -> None:
         idle = self._idle[finished]
         idle[session] = None
         if len(idle) > KEPT:
-            oldest = next(iter(idle))
-            del idle[oldest], self._sessions[oldest]
+            del idle[oldest := next(iter(idle))]
+            self._forget(oldest)
+
+    def _forget(self, session: str) -> None:
+        found = self._sessions.pop(session, None)
+        if found is not None and found.parent in self._subagents:
+            self._subagents[found.parent].discard(session)
+        for subagent in self._subagents.pop(session, ()):
+            self._forget(subagent)

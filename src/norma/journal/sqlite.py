@@ -6,10 +6,11 @@ import asyncio
 import os
 import random
 import sqlite3
+import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -18,8 +19,9 @@ import msgspec
 from ..core.failures import JournalError
 from ..system import sqlite
 from ..system.threads import in_thread
+from . import statements as sql
 from .facts import Entry, Fact, Note
-from .store import Claim, busy, unknown
+from .store import LABELLING, About, Claim, Journal, Stored, busy, relabel, status, unknown
 
 if TYPE_CHECKING:
     from .holders import Holder
@@ -29,29 +31,7 @@ T = TypeVar("T")
 _PAGE_BYTES = 8192
 """Tool results of a few kilobytes leave half of each default page empty."""
 _BUSY_SECONDS = 30
-
-_PATH_TO_LEAF = """
-    WITH RECURSIVE path(id, parent, at, kind, fact) AS (
-        SELECT id, parent, at, kind, fact FROM entries
-        WHERE id = (SELECT leaf FROM sessions WHERE id = ?)
-        UNION ALL
-        SELECT e.id, e.parent, e.at, e.kind, e.fact FROM entries e JOIN path ON e.id = path.parent
-        WHERE e.id < path.id AND path.kind != ?
-    ) SELECT * FROM path
-"""
-_CLAIM = """
-    INSERT INTO sessions (id, epoch, holder, created, updated) VALUES (?1, 1, ?2, ?3, ?3)
-    ON CONFLICT (id) DO UPDATE SET epoch = epoch + 1, holder = ?2
-"""
-_APPEND = """
-    INSERT INTO entries (session, parent, at, kind, fact)
-    SELECT key, leaf, ?, ?, ? FROM sessions WHERE id = ? AND epoch = ?
-"""
-_POST = "INSERT INTO inbox (session, note) SELECT key, ? FROM sessions WHERE id = ?"
-_INBOX = """
-    SELECT id, note FROM inbox WHERE session = (SELECT key FROM sessions WHERE id = ?) ORDER BY id
-"""
-_DISCARD = "DELETE FROM inbox WHERE id = ?"
+_SCAN_ROWS = 500
 
 _encode = msgspec.json.Encoder().encode
 _facts: msgspec.json.Decoder[Fact] = msgspec.json.Decoder(Fact)
@@ -59,7 +39,7 @@ _notes: msgspec.json.Decoder[Note] = msgspec.json.Decoder(Note)
 _journals: weakref.WeakValueDictionary[Path, SqliteJournal] = weakref.WeakValueDictionary()
 
 
-class SqliteJournal:
+class SqliteJournal(Journal):
     """Statements run on the caller's thread: each takes less time than a hop to another would.
 
     Waiting is what must not block an event loop, so a locked database is polled, and a sync goes
@@ -87,45 +67,122 @@ class SqliteJournal:
         return os.urandom(16).hex()
 
     async def read(self, session: str, *, whole: bool = False) -> Sequence[Entry]:
-        first = "" if whole else "compacted"
-        rows = await self._do(lambda db: db.execute(_PATH_TO_LEAF, (session, first)).fetchall())
-        if rows and rows[-1][1] is not None and rows[-1][3] != first:
-            raise self._damaged(f"entry {rows[-1][1]} of session {session!r} is missing")
-        return [Entry(at, self._decode(_facts, id, fact)) for id, _, at, _, fact in reversed(rows)]
+        rows = await self._path(session, "" if whole else "compacted")
+        return [Entry(at, self._decode(_facts, id, fact)) for id, _, _, at, _, fact in rows]
 
-    async def claim(self, session: str) -> Claim:
+    async def lineage(self, session: str) -> Sequence[Stored]:
+        rows, names = await self._path(session, ""), {}
+        for key in {row[2] for row in rows}:
+            names[key] = next((id for (id,) in await self._rows(sql.NAME, key) if id), "")
+        return [
+            Stored(id, names[key], Entry(at, self._decode(_facts, id, fact)))
+            for id, _, key, at, _, fact in rows
+        ]
+
+    async def _path(self, session: str, first: str) -> list[Any]:
+        """Back from the leaf to an entry of the kind `first`, or to the root; oldest first."""
+        rows = await self._rows(sql.PATH_TO_LEAF, session, first)
+        if not rows and (await self._rows(sql.ABOUT, session)):
+            raise self._damaged(f"the last entry of session {session!r} is missing")
+        if rows and rows[-1][1] is not None and rows[-1][4] != first:
+            raise self._damaged(f"entry {rows[-1][1]} of session {session!r} is missing")
+        return rows[::-1]
+
+    async def scan(self, kinds: Collection[str], since: float = 0) -> AsyncIterator[Stored]:
+        query, id = sql.SCAN.format(", ".join("?" * len(kinds))), 0
+        while rows := await self._rows(query, id, since, *kinds, _SCAN_ROWS):
+            for id, session, at, fact in rows:
+                yield Stored(id, session, Entry(at, self._decode(_facts, id, fact)))
+            await asyncio.sleep(0)
+
+    async def about(self, session: str) -> About | None:
+        return next(iter(await self._abouts(sql.ABOUT, session)), None)
+
+    async def sessions(
+        self, *, root: str | None = None, parent: str | None = None, limit: int | None = None
+    ) -> list[About]:
+        query = sql.SESSIONS.format("parent IS NULL" if parent is None else "parent = ?3")
+        most = sys.maxsize if limit is None else min(limit, sys.maxsize)
+        return await self._abouts(query, root, most, *([] if parent is None else [parent]))
+
+    async def _abouts(self, query: str, *values: object) -> list[About]:
+        def listed(db: sqlite3.Connection) -> list[About]:
+            rows = db.execute(query, values).fetchall()
+            return [
+                About(id, title or "", root, parent, reason or unended(id, holder), *times)
+                for id, title, root, parent, reason, holder, *times in rows
+            ]
+
+        def unended(session: str, holder: str | None) -> str:
+            return status(self._is_held(session, holder), None)
+
+        return await self._do(listed)
+
+    def _is_held(self, session: str, holder: str | None) -> bool:
+        if holder is None or holder == self._own_holder().name:
+            return session in self._claimed
+        return self._own_holder().is_alive(holder)
+
+    async def claim(
+        self, session: str, *, root: str | None = None, parent: str | None = None
+    ) -> Claim:
         def take(db: sqlite3.Connection) -> Claim:
             holder = self._own_holder()
             with db:
                 db.execute("BEGIN IMMEDIATE")
-                found = db.execute("SELECT holder, epoch FROM sessions WHERE id = ?", (session,))
-                other, epoch = found.fetchone() or (None, 0)
-                foreign = other not in (None, holder.name)
-                if session in self._claimed or (foreign and holder.is_alive(str(other))):
+                other, epoch = db.execute(sql.HOLDER, (session,)).fetchone() or (None, 0)
+                if self._is_held(session, other):
                     raise busy(session)
-                db.execute(_CLAIM, (session, holder.name, time.time()))
+                db.execute(sql.CLAIM, (session, holder.name, time.time(), root, parent))
             self._claimed.add(session)
             return Claim(session, epoch + 1)
 
         return await self._do(take)
 
     async def append(self, claim: Claim, entry: Entry, note: int | None = None) -> None:
-        kind, fact = entry.fact.__struct_config__.tag, _encode(entry.fact)
-
         def add(db: sqlite3.Connection) -> None:
             with db:
                 db.execute("BEGIN IMMEDIATE")
-                added = db.execute(_APPEND, (entry.at, kind, fact, *claim))
-                if not added.rowcount:
-                    raise busy(claim.session)
-                db.execute(
-                    "UPDATE sessions SET leaf = ?, updated = ? WHERE id = ?",
-                    (added.lastrowid, entry.at, claim.session),
-                )
+                _append(db, claim, entry)
                 if note is not None:
-                    db.execute(_DISCARD, (note,))
+                    db.execute(sql.DISCARD, (note,))
 
         await self._do(add)
+
+    async def graft(self, claim: Claim, kept: Sequence[Stored], added: Sequence[Entry]) -> None:
+        leaf = kept[-1].id if kept else None
+        shared = next((each.id for each in reversed(kept) if each.session != claim.session), None)
+        title = None
+        for each in kept:
+            title = title or relabel(each.entry.fact, None, None)[0]
+
+        def grow(db: sqlite3.Connection) -> None:
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                if kept and not db.execute(sql.STILL_THERE, (leaf, kept[-1].entry.at)).fetchone():
+                    raise unknown(kept[-1].session)
+                if not db.execute(sql.GRAFT, (leaf, shared, title, *claim)).rowcount:
+                    raise busy(claim.session)
+                for entry in added:
+                    _append(db, claim, entry)
+                db.execute(sql.TOUCH, (time.time(), claim.session))
+                db.execute(sql.EMPTY_INBOX, (claim.session,))
+
+        await self._do(grow)
+
+    async def erase(self, claims: Sequence[Claim]) -> None:
+        def remove(db: sqlite3.Connection) -> None:
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                for claim in claims:
+                    db.execute(sql.EMPTY_INBOX, (claim.session,))
+                    if not db.execute(sql.BURY, claim).rowcount:
+                        raise busy(claim.session)
+                db.execute(sql.ERASE_ENTRIES)
+                db.execute(sql.ERASE_SESSIONS)
+
+        await self._do(remove)
+        await self._do(_empty_log)
 
     async def sync(self) -> None:
         try:
@@ -142,22 +199,24 @@ class SqliteJournal:
             os.close(log)
 
     async def release(self, claim: Claim, *, finished: bool) -> None:
-        free = "UPDATE sessions SET holder = NULL WHERE id = ? AND epoch = ?"
         try:
-            await self._do(lambda db: db.execute(free, claim))
+            await self._do(lambda db: db.execute(sql.RELEASE, claim))
         finally:
             self._claimed.discard(claim.session)
 
     async def post(self, session: str, note: Note) -> None:
-        if not await self._do(lambda db: db.execute(_POST, (_encode(note), session)).rowcount):
+        if not await self._do(lambda db: db.execute(sql.POST, (_encode(note), session)).rowcount):
             raise unknown(session)
 
     async def inbox(self, session: str) -> list[tuple[int, Note]]:
-        rows = await self._do(lambda db: db.execute(_INBOX, (session,)).fetchall())
+        rows = await self._rows(sql.INBOX, session)
         return [(id, self._decode(_notes, id, note)) for id, note in rows]
 
     async def discard(self, session: str, note: int) -> None:
-        await self._do(lambda db: db.execute(_DISCARD, (note,)))
+        await self._do(lambda db: db.execute(sql.DISCARD, (note,)))
+
+    async def _rows(self, query: str, *values: object) -> list[Any]:
+        return await self._do(lambda db: db.execute(query, values).fetchall())
 
     async def _do(self, work: Callable[[sqlite3.Connection], T]) -> T:
         waited = 0.0
@@ -181,6 +240,7 @@ class SqliteJournal:
         weakref.finalize(self, _close, db, os.getpid())
         sqlite.migrate(db, Path(__file__).with_name("migrations"))
         db.execute("PRAGMA synchronous = NORMAL")
+        db.execute("PRAGMA secure_delete = ON")
         db.execute("PRAGMA busy_timeout = 0")
         self._db, self._pid, self._holder, self._claimed = db, os.getpid(), None, set()
 
@@ -207,6 +267,25 @@ class SqliteJournal:
         return JournalError(
             f"cannot use the journal {self.path}: {error}; mend that, or name another"
         )
+
+
+def _append(db: sqlite3.Connection, claim: Claim, entry: Entry) -> None:
+    at, fact = entry
+    added = db.execute(sql.APPEND, (at, fact.__struct_config__.tag, _encode(fact), *claim))
+    if not added.rowcount:
+        raise busy(claim.session)
+    db.execute(sql.MOVE_LEAF, (added.lastrowid, at, claim.session))
+    if type(fact) in LABELLING:
+        labels = db.execute(sql.LABELS, (claim.session,)).fetchone()
+        db.execute(sql.RELABEL, (*relabel(fact, *labels), claim.session))
+
+
+def _empty_log(db: sqlite3.Connection) -> None:
+    """The log holds old copies of pages. A reader keeps it from being cut, and is waited for."""
+    if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+        error = sqlite3.OperationalError("a reader keeps deleted text in its log, until it closes")
+        error.sqlite_errorcode = sqlite3.SQLITE_BUSY
+        raise error
 
 
 def _close(db: sqlite3.Connection, pid: int) -> None:

@@ -15,6 +15,7 @@ from .facts import (
     Answered,
     Asked,
     Began,
+    Branched,
     Carried,
     Changed,
     Checked,
@@ -107,7 +108,7 @@ class State:
 
     def apply(self, entry: Entry) -> None:
         at, fact = entry
-        if self.run.reason is None and not isinstance(fact, Began):
+        if self.run.reason is None and not isinstance(fact, Began | Branched):
             self.run.seconds += max(0.0, at - self._at)
         self._at = at
         match fact:
@@ -149,6 +150,11 @@ class State:
                 self._rewrite(messages)
             case Compacted():
                 self._start_over(fact)
+            case Branched():
+                self.asks, self.rules = fact.asks, list(fact.rules)
+                self.call_ids.update(fact.call_ids)
+                self.run.spend.settled += fact.spent
+                self.run.reason = self.run.reason or "branched"
             case Switched(mode):
                 self.mode = mode
             case Changed() | Checked():

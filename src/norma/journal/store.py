@@ -1,11 +1,14 @@
 """What every kind of journal storage does."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from typing import NamedTuple, Protocol
 
 from ..core.failures import SessionBusy, SetupError
-from .facts import Entry, Note
+from ..core.text import one_line
+from .facts import Began, Branched, Ended, Entry, Fact, Note, Said
+
+MAX_ID = 512
 
 
 class Claim(NamedTuple):
@@ -15,7 +18,31 @@ class Claim(NamedTuple):
     epoch: int
 
 
+class Stored(NamedTuple):
+    id: int
+    """Greater than that of any entry stored before it, in whichever session."""
+    session: str
+    """The one that wrote it. In a fork, that may be another."""
+    entry: Entry
+
+
+class About(NamedTuple):
+    """A session, as a list shows it."""
+
+    id: str
+    title: str
+    root: str | None
+    parent: str | None
+    """The session whose subagent it is."""
+    status: str
+    """The reason that its last run ended, or "running", "crashed" or "branched"."""
+    created: float
+    updated: float
+
+
 class Journal(Protocol):
+    """A session exists once it has an entry."""
+
     def new_id(self) -> str:
         """A name for a session that was given none."""
 
@@ -25,11 +52,39 @@ class Journal(Protocol):
         They start at its latest compaction, or with `whole` at its root.
         """
 
-    async def claim(self, session: str) -> Claim:
+    async def lineage(self, session: str) -> Sequence[Stored]:
+        """All entries from the session's root to its leaf, with where they are stored."""
+
+    def scan(self, kinds: Collection[str], since: float = 0) -> AsyncIterator[Stored]:
+        """Every session's own entries with these tags, oldest first, rewound ones included."""
+
+    async def about(self, session: str) -> About | None: ...
+
+    async def sessions(
+        self, *, root: str | None = None, parent: str | None = None, limit: int | None = None
+    ) -> list[About]:
+        """The last used first. Subagents are listed only under their `parent`."""
+
+    async def latest(self, root: str) -> str | None:
+        """The session that was last used in a project."""
+        return next((each.id for each in await self.sessions(root=root, limit=1)), None)
+
+    async def claim(
+        self, session: str, *, root: str | None = None, parent: str | None = None
+    ) -> Claim:
         """Become the session's one writer, making it if needed. Raises `SessionBusy`."""
 
     async def append(self, claim: Claim, entry: Entry, note: int | None = None) -> None:
         """Add an entry below the leaf, and with it take the note that it came from."""
+
+    async def graft(self, claim: Claim, kept: Sequence[Stored], added: Sequence[Entry]) -> None:
+        """Make the session `kept`, the start of some `lineage`, and then `added`: all, or nothing.
+
+        What is kept is shared, not copied. The session's inbox is emptied.
+        """
+
+    async def erase(self, claims: Sequence[Claim]) -> None:
+        """Remove sessions beyond recovery, except for the entries that a fork shares."""
 
     async def sync(self) -> None:
         """Wait until what was appended would survive a power cut, not only a crash."""
@@ -54,6 +109,32 @@ def open_journal(place: str | os.PathLike[str] | None) -> Journal:
     from .sqlite import SqliteJournal
 
     return SqliteJournal.at(place)
+
+
+def relabel(fact: Fact, title: str | None, reason: str | None) -> tuple[str | None, str | None]:
+    """A session's title and ending after one more fact. Only the kinds in `LABELLING` matter."""
+    match fact:
+        case Said(message) if title is None and message.role == "user" and not message.synthetic:
+            title = one_line(message.text.lstrip(), 80) or None
+        case Began():
+            reason = None
+        case Branched():
+            reason = "branched"
+        case Ended():
+            reason = fact.reason
+    return title, reason
+
+
+LABELLING = (Said, Began, Branched, Ended)
+
+
+def status(running: bool, reason: str | None) -> str:
+    return reason or ("running" if running else "crashed")
+
+
+def check_id(id: object) -> None:
+    if not (isinstance(id, str) and 0 < len(id) <= MAX_ID and id.isprintable()):
+        raise SetupError(f"a session's id is one line of 1 to {MAX_ID} characters, not {id!r}")
 
 
 def busy(session: str) -> SessionBusy:

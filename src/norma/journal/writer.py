@@ -22,8 +22,10 @@ class Writer:
         self._claim = claim
 
     @classmethod
-    async def open(cls, journal: Journal, session: str) -> Writer:
-        claim = await journal.claim(session)
+    async def open(
+        cls, journal: Journal, session: str, root: str | None = None, parent: str | None = None
+    ) -> Writer:
+        claim = await journal.claim(session, root=root, parent=parent)
         try:
             return cls(journal, claim, State(await journal.read(session)))
         except BaseException:

@@ -1,0 +1,141 @@
+"""Cutting a session at a turn, to fork or rewind it; and deleting one."""
+
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+from ..core.failures import SetupError
+from ..core.messages import Status, ToolResult
+from .facts import Asked, Began, Branched, Entry, Fact, Finished, Prepared, Said, Settled
+from .state import State
+from .store import Claim, Journal, Stored, check_id, unknown
+
+_UNKNOWN = "This call had started when the conversation branched, so its outcome is unknown."
+_NOT_RUN = "This call did not run, because the conversation branched first."
+
+
+@dataclass
+class Cut:
+    """A session, split just after a turn. Turns count from 1, through all of its runs."""
+
+    turn: int
+    kept: Sequence[Stored]
+    dropped: Sequence[Stored]
+
+    @classmethod
+    def at(cls, stored: Sequence[Stored], turn: int | None) -> "Cut":
+        ends = _turn_ends(stored)
+        last = len(ends) - 1
+        if turn is None:
+            return cls(last, stored, ())
+        if type(turn) is not int or not -last <= turn <= last:
+            raise SetupError(
+                f"there is no turn {turn!r}: give 0 to {last}, or a negative number to count back"
+            )
+        turn += last if turn < 0 else 0
+        return cls(turn, stored[: ends[turn]], stored[ends[turn] :])
+
+    def forked(self, source: str) -> list[Entry]:
+        """What a fork starts with. It gets no approval, and no call that waits for one."""
+        state = State(each.entry for each in self.kept)
+        return _closing(state, Branched(source, self.turn, state.asks))
+
+    def rewound(self) -> list[Entry]:
+        """What follows a rewind, which takes back neither money, rules nor the ids of calls."""
+        state = State(each.entry for each in self.kept)
+        after = State(each.entry for each in self.kept)
+        spend, call_ids, same_run = state.run.spend.counted, list[str](), True
+        for _, _, entry in self.dropped:
+            after.apply(entry)
+            match entry.fact:
+                case Began(resumed=False):
+                    same_run = False
+                case Settled(reply=reply) if reply is not None:
+                    call_ids += [call.id for call in reply.calls]
+                case Branched(call_ids=earlier):
+                    call_ids += earlier
+            if same_run:
+                spend = after.run.spend.counted
+        spent = max(0, spend - state.run.spend.counted)
+        fact = Branched(None, self.turn, after.asks, tuple(call_ids), tuple(after.rules), spent)
+        return _closing(state, fact)
+
+
+def _turn_ends(stored: Sequence[Stored]) -> list[int]:
+    """For each turn, how many entries come before whatever leads to the next."""
+    ends, state, going = [0], State(), False
+    for index, (_, _, entry) in enumerate(stored):
+        fact = entry.fact
+        leads = isinstance(fact, Said | Began | Prepared) or _is_own(fact)
+        going = going and not (leads and not state.turn.calls)
+        if isinstance(fact, Settled) and fact.reply and _is_own(state.run.spend.open.get(fact.ask)):
+            ends.append(index)
+            going = True
+        state.apply(entry)
+        if going:
+            ends[-1] = index + 1
+    return ends
+
+
+def _is_own(fact: Fact | None) -> bool:
+    return isinstance(fact, Asked) and fact.by is None
+
+
+def _closing(state: State, branched: Branched) -> list[Entry]:
+    """`branched` comes first, so that the time since the last entry is not counted as work."""
+    facts: list[Fact] = [branched]
+    for call in state.turn.open:
+        started = call.id in state.turn.started
+        text = _UNKNOWN if started else _NOT_RUN
+        status: Status = "unknown" if started else "not_run"
+        facts.append(Finished(ToolResult(call.id, call.name, text, status)))
+    return [Entry(time.time(), fact) for fact in facts]
+
+
+@asynccontextmanager
+async def claimed(
+    journal: Journal, session: str, root: str | None = None, parent: str | None = None
+) -> AsyncIterator[Claim]:
+    claim = await journal.claim(session, root=root, parent=parent)
+    try:
+        yield claim
+    finally:
+        await journal.release(claim, finished=False)
+
+
+@asynccontextmanager
+async def creating(
+    journal: Journal, session: str, root: str | None, parent: str | None = None
+) -> AsyncIterator[Claim]:
+    """Claim a name that no session has."""
+    check_id(session)
+    taken = SetupError(f"this journal already has a session {session!r}: give another id")
+    if await journal.about(session):
+        raise taken
+    async with claimed(journal, session, root, parent) as claim:
+        if await journal.about(session):
+            raise taken
+        yield claim
+
+
+async def fork(journal: Journal, session: str, turn: int | None, id: str | None = None) -> str:
+    """The source may be running meanwhile, and is not changed."""
+    if (about := await journal.about(session)) is None:
+        raise unknown(session)
+    cut = Cut.at(await journal.lineage(session), turn)
+    async with creating(journal, journal.new_id() if id is None else id, about.root) as claim:
+        await journal.graft(claim, cut.kept, cut.forked(session))
+    return claim.session
+
+
+async def delete(journal: Journal, session: str) -> None:
+    """No entry is read, so a damaged session can be deleted too."""
+    if await journal.about(session) is None:
+        raise unknown(session)
+    async with AsyncExitStack() as stack:
+        family, claims = [session], []
+        for each in family:
+            claims.append(await stack.enter_async_context(claimed(journal, each)))
+            family += [child.id for child in await journal.sessions(parent=each)]
+        await journal.erase(claims)

@@ -1,0 +1,207 @@
+"""Sessions as JSON Lines: a heading for each session, and then a line for each of its entries."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec.structs import replace
+
+from ..core.failures import SetupError
+from ..core.messages import Value
+from .branches import creating
+from .facts import (
+    Answered,
+    Asked,
+    Branched,
+    Changed,
+    Compacted,
+    Entry,
+    Fact,
+    Remembered,
+    Switched,
+)
+from .records import Record
+from .state import State
+from .store import Claim, Journal, Stored, check_id, child_id
+
+FORMAT = 1
+MAX_BYTES = 1 << 30
+_MAX_DEPTH = 32
+
+
+class _Heading(Value, frozen=True):
+    norma: int
+    """The version of the format."""
+    session: str
+    root: str | None = None
+    parent: str | None = None
+    entries: int | None = None
+    """How many follow, by which a file that lost lines is noticed."""
+
+
+class _Line(Value, frozen=True):
+    at: Annotated[float, msgspec.Meta(ge=0, le=2**34)]
+    fact: Fact
+
+
+_encode = msgspec.json.Encoder().encode
+_lines = msgspec.json.Decoder(_Line)
+
+
+def export(record: Record, id: str | None = None, parent: str | None = None) -> Iterator[bytes]:
+    id = id or record.id
+    yield _encode(_Heading(FORMAT, id, record.root, parent, len(record.stored))) + b"\n"
+    for stored in record.stored:
+        yield _encode(_Line(*stored.entry)) + b"\n"
+    for call_id, subagent in record.subagents.items():
+        yield from export(subagent, child_id(id, call_id), id)
+
+
+def read(path: str | os.PathLike[str]) -> list[Record]:
+    try:
+        with Path(path).open("rb") as file:
+            too_large = os.fstat(file.fileno()).st_size > MAX_BYTES
+            data = b"" if too_large else file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise SetupError(f"cannot read {path}: {error.strerror}") from None
+    if too_large or len(data) > MAX_BYTES:
+        raise SetupError(f"{path} is over {MAX_BYTES >> 30} GB: export fewer sessions to one file")
+    return parse(data, str(path))
+
+
+def parse(data: bytes, name: str) -> list[Record]:
+    """The sessions in a file. Whatever is wrong with it is found here, and named with its line."""
+    reader = _Reader()
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        number = data.count(b"\n", 0, error.start) + 1
+        raise SetupError(f"{name}, line {number}: this is not UTF-8 text: save it so") from None
+    try:
+        for line in re.split(r"\r*\n|\r", text):
+            reader.add(line.strip("\ufeff \t\xa0"))  # Joined files may each have had a BOM.
+        reader.end_session()
+    except (ValueError, RecursionError) as error:
+        raise SetupError(f"{name}, line {reader.number}: {error}") from None
+    if not reader.top:
+        raise SetupError(f"{name} is empty: make it with `norma sessions export`")
+    return reader.top
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.number = 0
+        self.top: list[Record] = []
+        self._all: dict[str, tuple[Record, int]] = {}
+        self._heading: tuple[_Heading, int] | None = None
+        self._stored: list[Stored] = []
+        self._state = State()
+
+    def add(self, line: str) -> None:
+        self.number += 1
+        if not line:
+            return None
+        try:
+            at, fact = msgspec.structs.astuple(_lines.decode(line))
+        except msgspec.DecodeError as error:
+            return self._begin_session(_heading(line, self._heading and error))
+        if self._heading is None:
+            raise ValueError("an entry comes before any session's heading: put that line back")
+        if isinstance(fact, Asked) and fact.by is None and (open := self._state.turn.open):
+            raise ValueError(f"the call {open[0].id} has no result before this: a line is missing")
+        try:
+            self._state.apply(Entry(at, fact))
+        except LookupError:
+            raise ValueError("this refers to messages that are not in the file") from None
+        self._stored.append(Stored(self.number, self._heading[0].session, Entry(at, fact)))
+        return None
+
+    def _begin_session(self, heading: _Heading) -> None:
+        self.end_session()
+        id, parent, depth = heading.session, heading.parent, 0
+        check_id(id)
+        if id in self._all:
+            raise ValueError(f"the session {id!r} is here twice: remove one")
+        self._heading, self._stored, self._state = (heading, self.number), [], State()
+        record = Record(id, heading.root, self._stored)
+        if parent is None:
+            self.top.append(record)
+        elif parent in self._all and id.startswith(prefix := child_id(parent, "")):
+            above, depth = self._all[parent]
+            above.subagents[id.removeprefix(prefix)] = record
+        else:
+            raise ValueError(f"{id!r} is no subagent of a session above it: remove its parent")
+        if depth >= _MAX_DEPTH:
+            raise ValueError(f"subagents go only {_MAX_DEPTH} deep")
+        self._all[id] = record, depth + 1
+
+    def end_session(self) -> None:
+        if self._heading is None:
+            return
+        (heading, number), count = self._heading, len(self._stored)
+        if not count or heading.entries not in (None, count):
+            self.number = number
+            raise ValueError(
+                f"{count:,} entries follow, not {heading.entries or 'one or more'}: export it "
+                'again or, if you changed it on purpose, remove "entries" from this line'
+            )
+
+
+def _heading(line: str, as_entry: Exception | None) -> _Heading:
+    """`as_entry` is why the line is not an entry, if one could stand here."""
+    try:
+        value = msgspec.json.decode(line)
+    except msgspec.DecodeError as error:
+        if line in ("{", "[", "[{"):
+            raise ValueError("each object must be on one line, as `jq -c` puts it") from None
+        raise ValueError(f"this is not one whole JSON object ({error})") from None
+    if not isinstance(value, dict) or "norma" not in value:
+        if as_entry is None:
+            raise ValueError("this is not a session's heading, as `norma sessions export` writes")
+        raise ValueError(f"this is not a journal entry ({as_entry})")
+    if value["norma"] != FORMAT:
+        raise ValueError(f"its format is not {FORMAT}, which this Norma reads: upgrade Norma")
+    return msgspec.convert(value, _Heading)
+
+
+async def import_sessions(
+    journal: Journal, records: Sequence[Record], id: str | None = None
+) -> list[str]:
+    """Add all of them, or none. `id` renames one."""
+    if id is not None and len(records) > 1:
+        raise SetupError(f"one id cannot name {len(records)} sessions: leave it out")
+    names = [record.id if id is None else id for record in records]
+    async with AsyncExitStack() as stack:
+        claims: list[tuple[Claim, Record]] = []
+        due: list[tuple[str, str | None, Record]] = [
+            (name, None, record) for name, record in zip(names, records, strict=True)
+        ]
+        for name, parent, record in due:
+            made = creating(journal, name, record.root, parent)
+            claims.append((await stack.enter_async_context(made), record))
+            due += [(child_id(name, call), name, each) for call, each in record.subagents.items()]
+        try:
+            for claim, record in reversed(claims):  # A session appears once its subagents are in.
+                await journal.graft(claim, (), list(_powerless(record.entries)))
+        except BaseException:
+            await journal.erase([claim for claim, _ in claims])
+            raise
+    return names
+
+
+def _powerless(entries: Sequence[Entry]) -> Iterator[Entry]:
+    """A file may be anyone's, so it grants no right, and gives a rewind nothing to write."""
+    for at, fact in entries:
+        match fact:
+            case Answered() | Remembered() | Switched() | Changed():
+                continue
+            case Compacted(carried=carried):
+                fact = replace(fact, carried=replace(carried, rules=(), mode=None))
+            case Branched():
+                fact = replace(fact, rules=())
+        yield Entry(at, fact)

@@ -1,0 +1,49 @@
+"""A whole session with its subagents, read into memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from .facts import Entry, Started
+from .store import Journal, Stored, child_id, unknown
+
+
+@dataclass
+class Record:
+    id: str
+    root: str | None
+    stored: Sequence[Stored]
+    subagents: dict[str, Record] = field(default_factory=dict)
+    """By the id of the call that ran each."""
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [each.entry for each in self.stored]
+
+    def walk(self) -> Iterator[Record]:
+        yield self
+        for subagent in self.subagents.values():
+            yield from subagent.walk()
+
+
+async def load(journal: Journal, session: str) -> Record:
+    if (about := await journal.about(session)) is None:
+        raise unknown(session)
+    stored = await journal.lineage(session)
+    return Record(session, about.root, stored, await subagents_of(journal, stored))
+
+
+async def subagents_of(journal: Journal, stored: Sequence[Stored]) -> dict[str, Record]:
+    """A fork's earlier subagents are filed under the session that called them."""
+    calls = {
+        child_id(session, fact.call_id): (session, fact.call_id)
+        for _, session, (_, fact) in stored
+        if type(fact) is Started and not fact.mutating
+    }
+    return {
+        calls[child.id][1]: await load(journal, child.id)
+        for caller in dict.fromkeys(session for session, _ in calls.values())
+        for child in reversed(await journal.sessions(parent=caller))
+        if child.id in calls
+    }

@@ -1,0 +1,97 @@
+"""Finding sessions by what was said and done in them."""
+
+import re
+import unicodedata
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any, NamedTuple
+
+from ..core.failures import JournalError, SetupError
+from . import timeline
+from .records import load
+from .store import About, Journal
+
+_AROUND = 60
+
+
+class Found(NamedTuple):
+    about: About
+    session: str
+    """The one that has the excerpt, which may be a subagent's."""
+    turn: int
+    excerpt: str
+
+
+async def search(
+    journal: Journal,
+    query: str,
+    root: str | None = None,
+    skipped: Callable[[JournalError], object] | None = None,
+) -> AsyncIterator[Found]:
+    """The sessions that have every word and "quoted phrase", the last used first.
+
+    There is no index, so recording costs nothing more and deleted text survives nowhere. A damaged
+    session raises, unless `skipped` takes its error.
+    """
+    terms = [" ".join((a or b).split()) for a, b in re.findall(r'"([^"]*)"|(\S+)', _fold(query))]
+    if not (terms := list(filter(None, terms))):
+        raise SetupError("the search is empty: give a word or more")
+    for about in await journal.sessions(root=root):
+        try:
+            found = _first(about, timeline.timeline(await load(journal, about.id)), terms)
+        except SetupError:
+            continue  # It was deleted meanwhile.
+        except JournalError as error:
+            if skipped is None:
+                raise
+            skipped(error)
+        else:
+            if found is not None:
+                yield found
+
+
+def _first(about: About, line: timeline.Timeline, terms: list[str]) -> Found | None:
+    missing, first = terms, None
+    for session, turn, step in line.steps():
+        for text in _texts(step):
+            folded = _fold(text)
+            if here := [term for term in missing if _has(folded, term)]:
+                first = first or Found(about, session, turn, _excerpt(text, here[0]))
+                if not (missing := [term for term in missing if term not in here]):
+                    return first
+    return None
+
+
+def _has(text: str, term: str) -> bool:
+    """A phrase may be broken over lines."""
+    word, space, _ = term.partition(" ")
+    return word in text and (not space or term in " ".join(text.split()))
+
+
+def _fold(text: str) -> str:
+    return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).casefold()
+
+
+def _texts(step: timeline.Step) -> Iterator[str]:
+    if isinstance(step, timeline.Call):
+        yield from _strings(step.input)
+    if not isinstance(step, timeline.Event):
+        yield step.text
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _strings(each)
+    else:
+        yield str(value)
+
+
+def _excerpt(text: str, term: str) -> str:
+    """Folding may change a text's length, so the place is found by the words before it."""
+    words = text.split()
+    folded = " ".join([_fold(word).replace(" ", "_") for word in words])
+    at = max(0, folded.find(term))
+    into_word = at - folded.rfind(" ", 0, at) - 1
+    at = sum(len(word) + 1 for word in words[: folded.count(" ", 0, at)]) + into_word
+    line, start, end = " ".join(words), max(0, at - _AROUND), at + len(term) + _AROUND
+    return "…" * (start > 0) + line[start:end] + "…" * (end < len(line))

@@ -1,0 +1,217 @@
+"""A session as people read it: runs, and in them messages, asks, calls and subagents.
+
+These are plain values, which `msgspec.json.encode` turns into JSON. Times are seconds since the
+epoch, and money is in micro-dollars, or None where the price is unknown.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from ..core.messages import Json, Media, Message, Thinking, ToolCall, Usage
+from ..core.money import Money
+from . import facts
+from .records import Record
+from .run_state import Spend
+
+
+class Said(Struct, tag="said"):
+    at: float
+    by: str
+    """Who said it: user, norma, or in a given history, system or assistant."""
+    text: str
+    attachments: list[str]
+
+
+class Ask(Struct, tag="ask"):
+    at: float
+    model: str
+    cost: int | None
+    purpose: str | None
+    """Set for an ask outside the conversation, such as a summary."""
+    confirmed: bool = False
+    """False if `cost` is only the most that it can have been."""
+    turn: int | None = None
+    """Set if its reply joined the conversation."""
+    seconds: float | None = None
+    usage: Usage | None = None
+    thinking: str = ""
+    text: str = ""
+    error: str | None = None
+
+
+class Call(Struct, tag="call"):
+    at: float
+    id: str
+    name: str = ""
+    input: Json = {}
+    status: str = "open"
+    """That of its result; until then open, waiting or started."""
+    mutating: bool = False
+    """Whether it started, and could change things."""
+    seconds: float | None = None
+    text: str = ""
+    changed: list[str] = []
+    subagent: Timeline | None = None
+    delegated: bool = False
+    """Whether a subagent worked for it, even if that one's record is gone."""
+
+
+class Event(Struct, tag="event"):
+    at: float
+    kind: str
+    text: str
+
+
+Step = Said | Ask | Call | Event
+
+
+class Run(Struct):
+    at: float
+    steps: list[Step] = []
+    reason: str | None = None
+    error: str | None = None
+    cost: int | None = 0
+    """With that of its subagents."""
+
+
+class Timeline(Struct):
+    session: str
+    runs: list[Run]
+
+    def steps(self) -> Iterator[tuple[str, int, Step]]:
+        """Each step, subagents' too, after its session and the turn that it is part of."""
+        turn = 0
+        for step in (step for run in self.runs for step in run.steps):
+            turn = (step.turn or turn) if isinstance(step, Ask) else turn
+            yield self.session, turn + isinstance(step, Said), step
+            if isinstance(step, Call) and step.subagent is not None:
+                yield from step.subagent.steps()
+
+
+def timeline(record: Record) -> Timeline:
+    builder = _Builder(record)
+    for _, _, (at, fact) in record.stored:
+        builder.add(at, fact)
+    return builder.finish()
+
+
+class _Builder:
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._runs: list[Run] = []
+        self._begun, self._turns, self._spend = False, 0, Spend()
+        self._asks: dict[str, Ask] = {}
+        self._calls: dict[str, Call] = {}
+
+    def finish(self) -> Timeline:
+        if self._runs:
+            self._runs[-1].cost = self._spend.cost.micros
+        return Timeline(self._record.id, self._runs)
+
+    def add(self, at: float, fact: facts.Fact) -> None:
+        fresh = isinstance(fact, facts.Began) and not fact.resumed
+        if not self._runs or (fresh and self._begun):
+            self.finish()
+            self._runs.append(Run(at))
+            self._spend = Spend()
+        self._begun |= fresh
+        run = self._runs[-1]
+        match fact:
+            case facts.Said(message):
+                by = "norma" if message.synthetic else message.role
+                run.steps.append(Said(at, by, _words(message), _attachments(message)))
+            case facts.Asked():
+                self._asked(at, fact)
+            case facts.Settled():
+                self._settled(at, fact)
+            case facts.Paused() | facts.Started() | facts.Changed() | facts.Finished():
+                self._called(at, fact)
+            case facts.Ended():
+                run.reason, run.error = fact.reason, fact.error
+            case facts.Began(resumed=True):
+                run.steps.append(Event(at, "resumed", f"after {run.reason or 'a crash'}"))
+                run.reason = run.error = None
+            case _ if (text := _describe(fact)) is not None:
+                run.steps.append(Event(at, str(fact.__struct_config__.tag), text))
+
+    def _asked(self, at: float, fact: facts.Asked) -> None:
+        self._spend.open[fact.ask] = fact
+        _, slash, call_id = (fact.by or "").rpartition("/")
+        if slash and call_id in self._calls:
+            self._calls[call_id].delegated = True
+            return
+        if fact.by is None:
+            self._calls = {}
+        ask = self._asks[fact.ask] = Ask(at, fact.model, fact.held, fact.by)
+        self._runs[-1].steps.append(ask)
+
+    def _settled(self, at: float, fact: facts.Settled) -> None:
+        self._spend.settle(fact)
+        if (ask := self._asks.pop(fact.ask, None)) is None:
+            return
+        ask.cost, ask.confirmed, ask.usage = fact.cost, fact.confirmed, fact.usage
+        ask.seconds, ask.error = at - ask.at, fact.error
+        if (reply := fact.reply) is None:
+            return
+        ask.text = reply.text
+        ask.thinking = "".join([each.text for each in reply.blocks if isinstance(each, Thinking)])
+        if ask.purpose is None:
+            self._turns = ask.turn = self._turns + 1
+            for asked in reply.calls:
+                call = self._call(at, asked.id, None if asked.id in self._calls else asked)
+                if asked.id in self._record.subagents:
+                    call.subagent = timeline(self._record.subagents[asked.id])
+                self._runs[-1].steps.append(call)
+
+    def _called(
+        self, at: float, fact: facts.Paused | facts.Started | facts.Changed | facts.Finished
+    ) -> None:
+        match fact:
+            case facts.Paused(waiting):
+                self._call(at, waiting.id, waiting).status = "waiting"
+            case facts.Started():
+                call = self._call(at, fact.call_id, fact.call)
+                call.at, call.status, call.mutating = at, "started", fact.mutating
+            case facts.Changed(call_id, change):
+                self._call(at, call_id).changed.append(change.path)
+            case facts.Finished(result):
+                call = self._call(at, result.call_id)
+                call.seconds = at - call.at if call.status == "started" else None
+                call.status, call.text = result.status, result.text
+
+    def _call(self, at: float, id: str, form: ToolCall | None = None) -> Call:
+        call = self._calls.get(id) or self._calls.setdefault(id, Call(at, id))
+        if form is not None:
+            call.name, call.input = form.name, form.input
+        return call
+
+
+def _words(message: Message) -> str:
+    return "\n\n".join(filter(None, [message.text, *(each.text for each in message.results)]))
+
+
+def _attachments(message: Message) -> list[str]:
+    return [each.name or each.mime for each in message.blocks if isinstance(each, Media)]
+
+
+def _describe(fact: facts.Fact) -> str | None:
+    match fact:
+        case facts.Compacted():
+            return f"from {fact.tokens_before:,} tokens"
+        case facts.Rewritten(messages):
+            return f"{len(messages):,} messages were shortened"
+        case facts.Answered(call, allow, why):
+            return f"{call.id} was {'approved' if allow else 'denied'}{why and ': '}{why}"
+        case facts.Checked(command, passed):
+            return f"{command} {'passed' if passed else 'failed'}"
+        case facts.Branched(None, turn, spent=spent):
+            lost = f", and the {Money(spent)} spent after it still counts" if spent else ""
+            return f"rewound to turn {turn}{lost}"
+        case facts.Branched(source, turn):
+            return f"forked from turn {turn} of {source}"
+        case facts.Remembered(text) | facts.Switched(text) | facts.Dropped(text):
+            return text
+    return None
