@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import time
+from collections.abc import Callable
 
 from ..core.failures import JournalError
 from ..core.result import Call
 from .facts import Entry, Fact
 from .state import State
 from .store import Claim, Journal
+
+watchers: list[Callable[[Writer, Fact | None], None]] = []
+"""Each is told of every fact once it is stored, and of None as a writer closes. None may raise."""
 
 
 class Writer:
@@ -36,6 +40,8 @@ class Writer:
         entry = Entry(time.time(), fact)
         await self.journal.append(self._claim, entry, note)
         self.state.apply(entry)
+        for watch in watchers:
+            watch(self, fact)
 
     async def all_calls(self) -> list[Call]:
         """Those of the latest run. The ones from before a compaction are read back only now."""
@@ -46,4 +52,6 @@ class Writer:
         return run.calls + self.state.turn.finished
 
     async def close(self) -> None:
+        for watch in watchers:
+            watch(self, None)
         await self.journal.release(self._claim, finished=self.state.run.reason == "completed")
