@@ -11,9 +11,12 @@ from ..core.failures import Failure
 from .options import agent_options
 
 COMMANDS = {
+    "cost": ("cost:cost", "Add up what was spent, by day, model, session or project."),
     "demo": ("demo:demo", "Watch an agent fix a test, and a budget stop another."),
+    "doctor": ("doctor:doctor", "See which keys, models and programs are usable."),
     "lang": ("lang:lang", "Check, test and run µNorman programs."),
     "permissions": ("permissions:permissions", "See which rule decides a call."),
+    "sessions": ("sessions:sessions", "List, search, fork, rewind, export and answer sessions."),
     "trust": ("trust:trust", "Let this project's config take effect."),
 }
 """Each name's module and attribute, and its line in the help."""

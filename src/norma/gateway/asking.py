@@ -25,15 +25,19 @@ _log = logging.getLogger("norma")
 
 _PASSING = ("rate_limit", "server", "timeout", "reset", "closed", "cut", "malformed", "stall")
 _NOT_CONNECTED = ("dns", "refused", "unreachable")
+_NO_RESPONSE = (*_NOT_CONNECTED, "tls", "timeout", "reset", "closed")
 _NUDGES = {
     "empty": "Your last reply was empty. Give your answer, or call a tool.",
-    "repetition": "Your last reply went round in a loop. Answer afresh, with no repeats.",
+    "repetition": "Your last reply was stopped, because it repeated one passage. Answer afresh.",
     "reasoning_budget": "You thought for too long. Think briefly, then answer.",
 }
 _LEAST_ROOM = 256
 _BAD_THINKING = re.compile(r"signature|thinking.{0,3} block|encrypted|reasoning|\brs_", re.I)
-_BAD_SCHEMA = re.compile(r"response_?format|schema|output_config|text\.format|grammar", re.I)
-_BAD_LIMIT = re.compile(r"max(imum)?[_ ]?(completion|output)?[_ ]?tokens", re.I)
+_BAD_SCHEMA = re.compile(
+    r"response_?format|schema|output_?config|text\.format|grammar|mime.?type|structured", re.I
+)
+_BAD_LIMIT = re.compile(r"max(imum)?[_ ]?(completion|output|new)?[_ ]?tokens", re.I)
+_WITH_OUTPUT = re.compile(rf"{_BAD_LIMIT.pattern}|output tokens", re.I)
 
 
 @dataclass
@@ -61,6 +65,7 @@ class _Tries:
         self._failures = 0
         self._output: int | None = None
         self._nudge: str | None = None
+        self._mended: set[str] = set()
 
     async def run(self) -> tuple[Message, Ending]:
         gateway, what = self._gateway, self._what
@@ -76,10 +81,14 @@ class _Tries:
                 if what.on_void is not None:
                     await what.on_void()
                 if isinstance(error, TooShort):
+                    if "room" in self._mended:
+                        full = Overflow("the window has no room left for the reply")
+                        raise model.explain(full) from None
                     self._output = min(2 * attempt.max_tokens, model.learned_output or MOST_OUTPUT)
                     why, wait = f"the reply was cut at {attempt.max_tokens:,} tokens", 0.0
                 else:
-                    why, wait = str(error).rpartition("; ")[0], await self._recover(error, attempt)
+                    why = str(error).rpartition("; ")[0] or str(error)
+                    wait = await self._recover(error, attempt)
             _log.info("asking %s in %.1f s, because %s", gateway.model.name, wait, why)
             if what.aside is None:
                 gateway.emit(Retry(why, wait, gateway.model.name))
@@ -99,11 +108,16 @@ class _Tries:
         """Seconds to wait before the next try. Raises if there is to be none."""
         if await self._mend(error, attempt):
             return 0
-        if (wait := self._backoff(error, attempt.model)) is not None:
+        wait = self._backoff(error, attempt.model)
+        if error.category in _NO_RESPONSE and error.status is None:
+            endpoint = attempt.model.route.endpoint
+            endpoint.connection = "disconnected" if wait is None else "reconnecting"
+        if wait is not None:
             return wait
         if attempt.model.fallback is None or isinstance(error, Overflow):
             raise error
         self._gateway.model, self._failures, self._output = attempt.model.fallback, 0, None
+        self._mended.clear()
         return 0
 
     def _backoff(self, error: ModelError, model: Model) -> float | None:
@@ -132,15 +146,14 @@ class _Tries:
         model, request = attempt.model, attempt.request
         if isinstance(error, Overflow):
             model.learned_window = error.window or model.learned_window
-            room = (error.window or 0) - (error.input or MOST_OUTPUT**2)
-            if _LEAST_ROOM <= room < attempt.max_tokens:
-                self._output = room
-                return True
-            return False
-        if error.category == "media":
+            return self._lower_output(error, attempt)
+        if error.category == "media" and _has_media(request.messages):
             return _may_drop_media(request.messages) and await self._drop("media")
-        if error.category != "bad_request":
+        if error.category not in ("bad_request", "media"):  # A schema may mention an image.
             return False
+        if (field := model.route.codec.adapt(error.body)) and field not in self._mended:
+            self._mended.add(field)
+            return True
         if request.output is not None and _BAD_SCHEMA.search(error.body):
             model.native_output = False
             return True
@@ -152,6 +165,20 @@ class _Tries:
         thought = any(isinstance(b, Thinking) for each in request.messages for b in each.blocks)
         return bool(thought and _BAD_THINKING.search(error.body)) and await self._drop("thinking")
 
+    def _lower_output(self, error: Overflow, attempt: Attempt) -> bool:
+        """The prompt may fit by itself, and only the output limit be too much for the window."""
+        input = error.input or (attempt.size.likely if _WITH_OUTPUT.search(error.body) else None)
+        if error.window is None or input is None:
+            return False
+        room = error.window - input
+        if "room" in self._mended or (error.input is None and room >= attempt.max_tokens):
+            room = min(room, attempt.max_tokens // 2)
+        if not _LEAST_ROOM <= room < attempt.max_tokens:
+            return False
+        self._output = room
+        self._mended.add("room")
+        return True
+
     async def _drop(self, what: str) -> bool:
         if self._what.aside is None:
             await self._gateway.record(Dropped("media" if what == "media" else "thinking"))
@@ -161,8 +188,10 @@ class _Tries:
 def _may_drop_media(messages: Sequence[Message]) -> bool:
     """Not if the latest prompt has some: the model would answer about what it never saw."""
     prompts = (m for m in reversed(messages) if m.role == "user" and not (m.synthetic or m.results))
-    if any(isinstance(block, Media) for block in next(prompts, messages[0]).blocks):
-        return False
+    return not any(isinstance(block, Media) for block in next(prompts, messages[0]).blocks)
+
+
+def _has_media(messages: Sequence[Message]) -> bool:
     return any(
         isinstance(block, Media) or (isinstance(block, ToolResult) and block.media)
         for message in messages

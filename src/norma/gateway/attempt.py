@@ -18,10 +18,12 @@ from ..core.messages import Block, Message, Text, Thinking, ToolCall
 from ..core.money import MICRO
 from ..core.text import clean, one_line
 from ..journal.facts import Asked, Ending, Settled
+from ..journal.state import Anchor
 from ..models.draft import Draft
 from ..models.model import Model
 from ..models.request import Reply, Request
 from ..models.transcript import Transcript
+from ..models.windows import SLACK
 from . import sizing
 from .gateway import Gateway, ignore
 from .hooks import as_text, stopped
@@ -29,7 +31,6 @@ from .sizing import Size
 
 _counter = itertools.count()
 _PREFIX = os.urandom(4).hex()
-_WINDOW_SLACK = 16
 
 
 class TooShort(Exception):
@@ -47,18 +48,21 @@ class Attempt:
     on_call: Callable[[ToolCall], object] | None = None
     max_tokens = 0
     """The output limit that was sent."""
+    size = Size(0, 0, 0)
 
     async def run(self) -> tuple[Message, Ending]:
         gateway, model, request = self.gateway, self.model, self.request
         unspent = gateway.scope.unspent
         if unspent is not None:
             model.require_bound()
-        transcript = self._transcript()
-        items = transcript.encode(request.messages)
-        size = Size.of(request, model, transcript, None if self.aside else gateway.state.anchor)
+        transcript, anchor = self._transcript(), self._anchor()
+        if anchor is not None:
+            request.counted = anchor.messages, anchor.tokens
         try:
+            items = transcript.encode(request.messages)
+            self.size = size = await Size.of(request, model, transcript, anchor)
             sizing.check_fit(size, model)
-        except Overflow as error:
+        except ModelError as error:
             raise model.explain(error) from None
         held = size
         if sizing.worth_counting(size, model, unspent) and (n := await model.count(request, items)):
@@ -74,7 +78,7 @@ class Attempt:
                 await gateway.account(Asked(ask, model.name, amount, self.max_tokens, self.aside))
                 await model.send(request, items, self.max_tokens, draft)
                 reply = draft.finish()
-                self._check(reply, draft, size)
+                self._check(reply, draft)
                 message = await self._accept(reply)
             except BaseException as error:
                 await self._fail(ask, hold, draft, error)
@@ -86,6 +90,14 @@ class Attempt:
     def _screened(self) -> bool:
         """Whether nothing of the reply may be seen before a hook has seen all of it."""
         return self.aside is None and "Reply" in self.gateway.hooks.at
+
+    def _anchor(self) -> Anchor | None:
+        anchor = None if self.aside else self.gateway.state.anchor
+        return (
+            anchor
+            if anchor and anchor[:2] == (self.model.name, self.request.setup.digest)
+            else None
+        )
 
     def _transcript(self) -> Transcript:
         model, digest, kept = self.model, self.request.setup.digest, self.gateway.transcripts
@@ -102,20 +114,13 @@ class Attempt:
         state, guards = gateway.state, self.model.settings.guards
         return Draft(self.request, guards, emit, state.call_ids, state.asks + 1, on_call)
 
-    def _check(self, reply: Reply, draft: Draft, size: Size) -> None:
+    def _check(self, reply: Reply, draft: Draft) -> None:
         model, usage, scope = self.model, draft.usage, self.gateway.scope
         if time.monotonic() >= scope.deadline:
             raise scope.late()
-        local = model.route.preset.listed_as is None and model.settings.guards.truncation
-        if local and usage is not None and 256 < usage.input < size.least:
-            raise Overflow(
-                f"the server read only {usage.input:,} tokens of a longer prompt: raise its "
-                "context length",
-                window=usage.input,
-            )
         if reply.stop != "length":
             return
-        if usage is not None and model.window and usage.total >= model.window - _WINDOW_SLACK:
+        if usage is not None and model.window and usage.total >= model.window - SLACK:
             raise Overflow("the reply ran into the end of the context window", window=model.window)
         ours = usage is None or usage.output >= self.max_tokens // 2
         most = model.learned_output or sizing.MOST_OUTPUT

@@ -9,6 +9,7 @@ from ..budgets.prices import FREE, Worst
 from ..core import schemas
 from ..core.failures import Overflow, SetupError
 from ..journal.state import Anchor
+from ..models.extras import points_elsewhere
 from ..models.media import UNBOUNDED
 from ..models.model import Model
 from ..models.request import Request
@@ -30,18 +31,19 @@ class Size(NamedTuple):
     framing: int
 
     @classmethod
-    def of(
+    async def of(
         cls, request: Request, model: Model, transcript: Transcript, anchor: Anchor | None
     ) -> "Size":
         framing = model.route.codec.framing_tokens
         if request.output is not None or model.settings.extra:
             framing += len(msgspec.json.encode([request.output, model.settings.extra]))
-        if anchor is not None and anchor[:2] == (model.name, request.setup.digest):
-            # What a link points to may have grown since it was last counted.
-            linked = UNBOUNDED if transcript.has_links else 0
-            return cls(anchor.tokens, linked + transcript.tokens_after(anchor.messages), framing)
-        setup = len(msgspec.json.encode(request.setup))
-        return cls(0, setup + transcript.tokens_after(0), framing)
+        # What a link points to may have grown since it was last counted.
+        linked = transcript.has_links or points_elsewhere(model.settings.extra)
+        new = UNBOUNDED if linked else 0
+        if anchor is not None:
+            return cls(anchor.tokens, new + await transcript.tokens_after(anchor.messages), framing)
+        new += len(msgspec.json.encode(request.setup))
+        return cls(0, new + await transcript.tokens_after(0), framing)
 
     @property
     def most(self) -> int:
@@ -82,7 +84,7 @@ def bound(
         tokens = min(tokens, ceiling)
     elif tokens >= UNBOUNDED and capped:
         raise SetupError(
-            f"an attachment of unknown size could fill the window of {model.name}, which is "
+            f"input of unknown size could fill the window of {model.name}, which is "
             "unknown too: give the model a window=, or attach the file's bytes"
         )
     worst = (model.price or FREE).worst(tokens if tokens < UNBOUNDED else size.likely)

@@ -1,5 +1,6 @@
 """A reply while it streams. Codecs write into it; it emits events and applies the guards."""
 
+import json
 from collections.abc import Callable, Container
 
 from ..core.arguments import make_call
@@ -21,14 +22,18 @@ CUT_CALL = "The reply hit its output limit, so this call did not run. Make it ag
 class Part:
     """One block of the reply, in pieces."""
 
-    __slots__ = ("call", "checked", "id", "kind", "name", "pieces", "replay", "tail")
+    __slots__ = ("call", "checked", "id", "key", "kind", "name", "pieces", "replay", "seen", "tail")
 
     def __init__(self, kind: str, id: str = "", name: str = "") -> None:
         self.kind, self.id, self.name = kind, id, name
+        self.key: object = None
+        """What tells a call from the others, if it has no id."""
         self.pieces: list[str] = []
         self.replay: Json | None = None
         self.call: ToolCall | None = None
         """The call, once it has been announced."""
+        self.seen = 0
+        """How many of the pieces `call` was made from."""
         self.checked, self.tail = 0, ""
 
     @property
@@ -52,8 +57,12 @@ class Draft:
         """Whether the provider may be working on the request, and so may bill it."""
         self.size = 0
         """Grows with all real output, so that a stall can be told from it."""
-        self.stop: Stop | Failure | None = None
-        """How the provider said that the reply ends. A failure if that is not an answer."""
+        self.limit: int | None = None
+        """The output limit that the provider was sent."""
+        self.expects_call = False
+        """Whether the provider said that the reply ends in a call."""
+        self._stop: Stop | Failure | None = None
+        self._size_at_stop = self._uncounted = 0
         self.usage: Usage | None = None
         """Set only once it is final."""
         self.charged: float | None = None
@@ -62,12 +71,43 @@ class Draft:
         self.parts: list[Part] = []
         self._request, self._guards, self._emit = request, guards, emit
         self._taken, self._ids, self._on_call = taken, set[str](), on_call
+        self._calls: dict[object, list[Json]] = {}
         self._text: Part | None = None
         self._thinking: Part | None = None
         self._check_at = min(_CHECK_EVERY, guards.reasoning or _CHECK_EVERY)
         self._may_leak = guards.leaked_calls and request.may_call and bool(request.setup.tools)
         self._held: list[str] = []
         """Text that is not shown yet, because it may be a call or half a character."""
+
+    @property
+    def stop(self) -> Stop | Failure | None:
+        """How the provider said that the reply ends. A failure if that is not an answer.
+
+        Some servers say "stop" more than once, so output that comes after it takes it back.
+        """
+        return None if self._stop == "end" and self.size > self._size_at_stop else self._stop
+
+    @stop.setter
+    def stop(self, stop: Stop | Failure) -> None:
+        if self._stop in (None, "end"):
+            self._stop, self._size_at_stop = stop, self.size
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether a block has been opened and is still empty, as with hidden thinking."""
+        last = self.parts[-1] if self.parts else None
+        return last is None or not (last.pieces or last.name)
+
+    @property
+    def is_at_limit(self) -> bool:
+        return bool(self.usage and self.limit and self.usage.output >= self.limit)
+
+    def report(self, usage: Usage) -> None:
+        """Take the final usage, unless it cannot be true. Zeros stand for "not counted"."""
+        counts = usage.output, usage.cache_read, usage.cache_write, usage.cache_write_1h
+        silent = not any(part.pieces for part in self.parts)
+        if usage.input > 0 and min(counts) >= 0 and (usage.output or silent):
+            self.usage = usage if usage.total < 1 << 40 else None
 
     def text(self, piece: str) -> None:
         if (part := self._text) is None:
@@ -83,8 +123,8 @@ class Draft:
 
     def thinking(self, piece: str) -> Part:
         part = self._thinking or self.open("thinking")
-        self.add(part, piece)
         if piece:
+            self.add(part, piece)
             self._emit(Thinking(clean(piece)))
         return part
 
@@ -95,9 +135,16 @@ class Draft:
         part = Part(kind, id, name)
         self.parts.append(part)
         self.size += 1
-        self._text = part if kind == "text" else None
-        self._thinking = part if kind == "thinking" else None
+        self.resume(part)
         return part
+
+    def resume(self, part: Part | None) -> None:
+        """Make a block the one that further text or thinking of its kind goes into."""
+        self._text = part if part and part.kind == "text" else None
+        self._thinking = part if part and part.kind == "thinking" else None
+
+    def end_block(self) -> None:
+        self.resume(None)
 
     def add(self, part: Part, piece: str) -> None:
         """Add to a block without showing it, as with a call's arguments."""
@@ -105,17 +152,24 @@ class Draft:
         self.size += len(piece)
         if self.size > self._check_at:
             self._check(part)
-        if part.call is not None and piece.strip():
-            part.call = None  # It was announced too soon, and will be again under another id.
 
-    def close(self, part: Part) -> None:
-        """A call's arguments may be whole. If they parse, it is announced."""
-        if part.call is None and part.name and (arguments := part.text).strip():
-            call = make_call(self._free_id(part.id), clean(part.name), arguments, part.replay)
-            if call.fault is None:
-                self._announce(part, call)
-                if self._on_call is not None:
-                    self._on_call(call)
+    def count(self, characters: int) -> None:
+        """Count output that a codec keeps for itself, such as a signature."""
+        self.size += characters
+        self._uncounted += characters
+        if self.size > MAX_CHARACTERS:
+            raise ModelError(f"the reply is over {MAX_CHARACTERS >> 20} MB", "too_large")
+
+    def close(self, part: Part) -> bool:
+        """A call's arguments may be whole. If they parse, it is announced and this is True."""
+        if part.call is not None and part.seen == len(part.pieces):
+            return True
+        if not (part.name and (arguments := part.text).strip()):
+            return False
+        call = make_call(self._free_id(part.id), clean(part.name), arguments)
+        if call.fault is None and self._announce(part, call) and self._on_call is not None:
+            self._on_call(call)
+        return call.fault is None
 
     @property
     def said(self) -> str:
@@ -124,37 +178,56 @@ class Draft:
 
     def finish(self) -> Reply:
         """Raises unless the provider finished, and said something."""
-        if self.stop is None:
+        if (stop := self.stop) is None:
             raise ModelError("the reply broke off before its end", "cut")
-        if isinstance(self.stop, Failure):
-            raise self.stop
-        self._release_held()
-        blocks = tuple(filter(None, map(self._block, self.parts)))
-        if self.stop == "end" and not any(
-            isinstance(block, ToolCall) or (isinstance(block, Text) and block.text.strip())
-            for block in blocks
-        ):
-            raise ModelError("the reply has no text and no call", "empty")
-        return Reply(blocks, self.stop)
+        if isinstance(stop, Failure):
+            raise stop
+        self._release_held(stop)
+        if stop == "end" and self.is_at_limit and self.parts and self.parts[-1].kind == "call":
+            stop = "end" if self.close(self.parts[-1]) else "length"  # vLLM hides such a cut.
+        blocks = tuple(filter(None, [self._block(part, stop) for part in self.parts]))
+        if stop == "end" and not any(isinstance(block, ToolCall) for block in blocks):
+            if not any(isinstance(block, Text) and block.text.strip() for block in blocks):
+                raise ModelError("the reply has no text and no call", "empty")
+            if self.expects_call:
+                raise ModelError("the reply ends in a call that did not come", "malformed")
+        return Reply(blocks, stop)
 
-    def _block(self, part: Part) -> Block | None:
+    def _block(self, part: Part, stop: Stop) -> Block | None:
         if part.kind != "call":
             text, kind = part.text, Text if part.kind == "text" else Thinking
             return kind(text, part.replay) if text or part.replay else None
         if not part.name:
-            raise ModelError("the reply has a call that names no tool", "malformed")
-        if part.call is None:
-            call = make_call(self._free_id(part.id), clean(part.name), part.text)
-            if self.stop == "length" and (call.fault or not part.text.strip()):
-                call = ToolCall(call.id, call.name, {}, CUT_CALL)
+            if stop == "end" and (part.id or part.text.strip()):
+                raise ModelError("the reply has a call that names no tool", "malformed")
+            return None
+        if part.call is None or part.seen < len(part.pieces):
+            id, name, arguments = self._free_id(part.id), clean(part.name), part.text
+            call = make_call(id, name, arguments)
+            if stop == "length" and (call.fault or not arguments.strip()):
+                call = ToolCall(id, name, {}, CUT_CALL)
+            elif call.fault and (once := _said_once(part.pieces, arguments)):
+                call = make_call(id, name, once)
             self._announce(part, call)
-        assert part.call is not None
-        return ToolCall(part.call.id, part.call.name, part.call.input, part.call.fault, part.replay)
+        if (made := part.call) is None:
+            return None
+        return ToolCall(made.id, made.name, made.input, made.fault, part.replay)
 
-    def _announce(self, part: Part, call: ToolCall) -> None:
+    def _announce(self, part: Part, call: ToolCall) -> bool:
+        """False if there is nothing new: the part has not changed, or repeats another call."""
+        early, part.seen = part.call, len(part.pieces)
+        if early is not None and (early.input, None) == (call.input, call.fault):
+            return False
+        if call.fault is None and (key := part.id or part.key) is not None:
+            same = self._calls.setdefault((key, call.name), [])
+            if call.input in same:
+                part.call = None
+                return False
+            same.append(call.input)
         self._ids.add(call.id)
         part.call = call
         self._emit(call)
+        return True
 
     def _free_id(self, given: str) -> str:
         """Deterministic, so that the history stays the same for a prefix cache."""
@@ -178,10 +251,10 @@ class Draft:
         if safe:
             self._emit(Text(clean(text[:safe])))
 
-    def _release_held(self) -> None:
+    def _release_held(self, stop: Stop) -> None:
         held = clean("".join(self._held))
         self._held = []
-        if self._may_leak and self.stop == "end" and all(p.kind != "call" for p in self.parts):
+        if self._may_leak and stop == "end" and not any(part.name for part in self.parts):
             shown = len(said := self.said) - len(held)
             if held and self._recover("text"):
                 held = self.said[shown:]
@@ -203,12 +276,11 @@ class Draft:
         return bool(calls)
 
     def _check(self, part: Part) -> None:
-        if self.size > MAX_CHARACTERS:
-            raise ModelError(f"the reply is over {MAX_CHARACTERS >> 20} MB", "too_large")
+        self.count(0)
         self._check_at = self.size + _CHECK_EVERY * (8 if part.kind == "call" else 1)
         allowed = self._guards.reasoning
         if allowed is not None and all(each.kind == "thinking" for each in self.parts):
-            if self.size - len(self.parts) > allowed:
+            if self.size - self._uncounted - len(self.parts) > allowed:
                 raise ModelError(f"it thought for over {allowed:,} characters", "reasoning_budget")
             self._check_at = min(self._check_at, allowed)
         if self._guards.repetition:
@@ -216,3 +288,20 @@ class Draft:
             part.checked = len(part.pieces)
             if repetition.is_looping(part.tail, part.kind):
                 raise ModelError("the reply repeats one passage without end", "repetition")
+
+
+def _said_once(pieces: list[str], text: str) -> str | None:
+    """Arguments that came more than once: whole each time, growing, or after an empty `{}`."""
+    if len(pieces) > 2 and all(pieces[-1].startswith(piece) for piece in pieces):
+        return clean(pieces[-1])
+    decode, found, rest = json.JSONDecoder(strict=False).raw_decode, [], text.strip()
+    for _ in range(4):
+        try:
+            value, end = decode(rest)
+        except (ValueError, RecursionError):
+            return None
+        found.append((value, rest[:end]))
+        if not (rest := rest[end:].lstrip()):
+            full = [each for each in found if each[0] != {}] or found
+            return full[0][1] if all(value == full[0][0] for value, _ in full) else None
+    return None

@@ -1,18 +1,28 @@
 """Where requests go, and what they carry to be let in."""
 
 import ipaddress
+import os
 import re
 import ssl
 from functools import cached_property
+from typing import Literal
 from urllib.parse import urlsplit
 
 from ..core.failures import SetupError
+from .debug_log import DebugLog
 from .settings import Settings
+
+Connection = Literal["connected", "reconnecting", "disconnected"]
 
 
 class Endpoint:
     def __init__(self, base: str, headers: dict[str, str], key: str, settings: Settings) -> None:
-        self.base, self._key, self._settings = base, key, settings
+        self.base, self._settings = base, settings
+        self.connection: Connection = "connected"
+        log = settings.debug_log or os.environ.get("NORMA_DEBUG_LOG")
+        self.log = DebugLog(log, self.redact) if log else None
+        private = (v for k, v in settings.headers.items() if re.search("(?i)auth|key|token", k))
+        self._secrets = {key, *(str(value).rpartition(" ")[2] for value in private)}
         self._headers = {"Content-Type": "application/json", "User-Agent": "norma"}
         self._headers |= headers | dict(settings.headers)
         try:
@@ -22,7 +32,7 @@ class Endpoint:
             usable = False
         if not (usable and self._parts.hostname):
             raise SetupError(
-                f"{self.redact(base)!r} is not a base URL: write it like http://127.0.0.1:8080/v1"
+                f"{self.redact(base.partition('?')[0])!r} is not a base URL: write it like http://127.0.0.1:8080/v1"
             )
         for name, value in self._headers.items():
             if not (isinstance(value, str) and f"{name}{value}".isprintable()):
@@ -36,14 +46,21 @@ class Endpoint:
         query = self._parts.query
         return f"{joined}{'&' if '?' in joined else '?'}{query}" if query else joined
 
+    def server_url(self, path: str) -> str:
+        """For what a local server has beside its /v1."""
+        root = self._parts.path.rstrip("/").removesuffix("/v1")
+        return self._parts._replace(path=root + path).geturl()
+
     async def headers(self, url: str, body: bytes) -> dict[str, str]:
         """For one request. An endpoint that signs its requests overrides this."""
         return self._headers
 
     def redact(self, text: str) -> str:
         """Servers quote the key that they refuse, and errors go into the journal."""
-        text = re.sub(r"(?<=://)[^/@\s]+@", "", text)
-        return text.replace(self._key, "[key]") if len(self._key) > 7 else text
+        text = re.sub(r"(?<=://)[^/@\s]{1,500}@", "", text)
+        for secret in tuple(self._secrets):
+            text = text.replace(secret, "[key]") if len(secret) > 7 else text
+        return text
 
     @property
     def shown(self) -> str:

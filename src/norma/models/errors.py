@@ -8,9 +8,10 @@ from typing import Any
 import msgspec
 
 from ..core.failures import Category, ModelError, Overflow
-from ..core.text import one_line
+from ..core.text import clean_json, one_line
 
 KEPT_CHARACTERS = 1024
+_READ_CHARACTERS = 8192
 
 
 def _words(pattern: str) -> re.Pattern[str]:
@@ -21,39 +22,47 @@ _QUOTA = _words(
     r"insufficient.(quota|balance|credits|funds)|exceeded your current quota(?!.*retry)"
     r"|credit balance|billing.(error|hard)|monthly (quota|limit|spend)|usage limits?\b"
 )
-_RATE = _words(r"rate.?limit|throttl|too many (tokens,|requests)|per min|resource.exhausted")
+_BAD_KEY = _words(r"api.key.(not.valid|invalid|expired)")
+_RATE = _words(r"rate.?limit|throttl|too many (tokens(?!:)|requests)|\bper min|resource.exhausted")
 _OVERFLOW = _words(
-    r"(prompt|input) is too long|context.(length|size|window|limit)|too many total text bytes"
-    r"|input token count.*exceeds|available context|maximum prompt length|request_too_large"
+    r"(prompt|input) (is )?too long|context.(length|size|window|limit|overflow)"
+    r"|too many (total text bytes|tokens:)|input token count.{0,200}exceeds|available context"
+    r"|maximum (prompt|model|sequence) length|request_too_large|max_model_len|max_seq_len"
+    r"|reduce the length of the (messages|prompt)|exceeded model token limit"
+    r"|`inputs` tokens \+ `max_new_tokens`|range of input length"
 )
+_ECHO = re.compile(r"""\\?["']input\\?["']: ?\\?["'\[{]""")
+"""Validators quote the request, and what the user wrote must not decide the kind of failure."""
+_WAIT = _words(r'(?:(?:retry|try again) in |"retryDelay":\s*")(\d{1,9}(?:\.\d+)?) ?(ms|s)')
 _MEDIA = _words(r"\b(image|pdf|document|multimodal|vision)s?(\b|_)")
 _WINDOW = (
     r'"n_ctx":\s*(\d+)',
     r"tokens > ([\d,]+)",
     r"\+ [\d,]+ > ([\d,]+)",
     r"tokens allowed \(?([\d,]+)",
-    r"(?:context|prompt).(?:length|size|window|limit)(?: is| of| only|[ (:])+([\d,]+)",
+    r"(?:context|prompt|model).(?:length|size|window|limit)(?: is| of| only|[ (:]){1,9}([\d,]+)",
+    r"(?:max_model_len=(?:max_total_tokens=)?|token limit: |must be <= )(\d+)",
 )
 _INPUT = (
     r'"n_prompt_tokens":\s*(\d+)',
     r"too long: ([\d,]+)",
-    r"([\d,]+) \+ [\d,]+ >",
-    r"([\d,]+) (?:in the messages|input tokens|of text input)",
+    r"\b([\d,]{1,15}) \+ [\d,]+ >",
+    r"(?<!least )\b(?<!,)([\d,]{1,15}) (?:in the messages|input tokens|of text input)",
     r"(?:resulted in|token count \(?) ?([\d,]+)",
 )
 _NAMED_STATUS = (
-    (_words(r"authentication|permission|unauthenticated|invalid_api_key"), 401),
+    (_words(r"authentication|permission|unauthenticated|invalid_api_key|access.?denied"), 401),
     (_words(r"not_found"), 404),
-    (_words(r"invalid_(request|argument|prompt)|validation|bad.?request"), 400),
+    (_words(r"invalid_(request|argument|prompt|image)|validation|bad.?request|_policy"), 400),
 )
 _BY_STATUS: dict[int, Category] = {
     401: "auth", 402: "quota", 403: "auth", 404: "not_found", 408: "timeout", 409: "server",
-    413: "overflow", 429: "rate_limit",
+    413: "overflow", 424: "server", 429: "rate_limit",
 }  # fmt: skip
 
 
 def http_error(status: int, body: bytes, headers: Mapping[str, str]) -> ModelError:
-    text = body.decode(errors="replace")
+    text = body[:_READ_CHARACTERS].decode(errors="replace")
     try:
         said = _message(msgspec.json.decode(body))
     except (ValueError, RecursionError):
@@ -66,7 +75,8 @@ def http_error(status: int, body: bytes, headers: Mapping[str, str]) -> ModelErr
 
 def stream_error(error: Any) -> ModelError:
     """An error that came after HTTP 200 is treated as the status that it stands for."""
-    text = msgspec.json.encode(error).decode()
+    error = clean_json(error)
+    text = msgspec.json.encode(error).decode()[:_READ_CHARACTERS]
     code = re.search(r'"(?:code|status|status_code)":"?([45]\d\d)\b', text)
     named = (status for pattern, status in _NAMED_STATUS if pattern.search(text))
     status = int(code[1]) if code else next(named, 500)
@@ -76,7 +86,12 @@ def stream_error(error: Any) -> ModelError:
 def _classify(status: int, said: str, text: str, retry_after: float | None) -> ModelError:
     details: dict[str, Any] = {"status": status, "body": text[:KEPT_CHARACTERS]}
     category = _BY_STATUS.get(status, "server" if status >= 500 else "bad_request")
-    if category != "auth":
+    text = _ECHO.split(text, 1)[0]
+    if retry_after is None and (wait := _WAIT.search(text)):
+        retry_after = float(wait[1]) / (1000 if wait[2] == "ms" else 1)
+    if _BAD_KEY.search(text):
+        category = "auth"
+    elif category != "auth":
         if _QUOTA.search(text):
             category = "quota"
         elif category == "rate_limit" or _RATE.search(text):
@@ -102,7 +117,7 @@ def _message(error: Any) -> str:
 
 def _number(patterns: tuple[str, ...], text: str) -> int | None:
     for pattern in patterns:
-        found = re.search(pattern, text[:8192], re.IGNORECASE)
+        found = re.search(pattern, text, re.IGNORECASE)
         if found and 0 < len(digits := found[1].replace(",", "")) < 12:
             return int(digits) or None
     return None
@@ -119,6 +134,6 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
             seconds = parsedate_to_datetime(value).timestamp() - time.time()
         else:
             seconds = float(value)
-    except ValueError:
+    except (ValueError, OverflowError):
         return None
     return seconds if seconds >= 0 else None

@@ -1,7 +1,7 @@
-"""Calls that a chat template left in the reply's text, as markup."""
+"""Calls and thinking that a chat template left in the reply's text, as markup."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -9,13 +9,59 @@ import msgspec
 from ..core.messages import Json
 
 _OPENERS = ("<tool_call>", "<function=")
-_MARKS = re.compile(r"^[ \t]*(?:```|~~~)|`[^`\n]+`|<tool_call>|<function=", re.I | re.M)
+_MARKS = re.compile(
+    r"^[ \t]*(`{3,}+(?![^\n]*`)|~{3,})|^> .*|`[^`\n]+`"
+    r"|<tool_call>|<function=",
+    re.I | re.M,
+)
 _CLOSERS = {
     "<tool_call>": re.compile(r"</tool_call>", re.I),
     "<function=": re.compile(r"</function>", re.I),
 }
 _FUNCTION = re.compile(r"<function=([^<>]{1,200})>(.*)</function>", re.I | re.S)
 _PARAMETER = re.compile(r"\s*<parameter=([^<>]{1,200})>(.*?)</parameter>\s*", re.I | re.S)
+
+
+class ThinkTags:
+    """Sends a `<think>` block that opens a text to the thinking, and the rest to the text."""
+
+    def __init__(self, text: Callable[[str], None], thinking: Callable[[str], object]) -> None:
+        self._text, self._thinking, self._held = text, thinking, ""
+        self.write: Callable[[str], None] = self._opening
+        """Takes the next piece. Once past the block, it is `text` itself, at no extra cost."""
+
+    def flush(self) -> None:
+        held, self._held = self._held, ""
+        if held:
+            (self._thinking if self.write == self._inside else self._text)(held)
+
+    def _opening(self, piece: str) -> None:
+        text, self._held = self._held + piece, ""
+        start = text.lstrip()
+        if start.startswith("<think>"):
+            self.write = self._inside
+            self._inside(start.removeprefix("<think>"))
+        elif "<think>".startswith(start) and len(text) < 20:
+            self._held = text
+        else:
+            self.write = self._text
+            self._text(text)
+
+    def _inside(self, piece: str) -> None:
+        thought, closed, rest = (self._held + piece).partition("</think>")
+        at = thought.rfind("<", -len("</think>"))
+        partly = not closed and at >= 0 and "</think>".startswith(thought[at:])
+        thought, self._held = (thought[:at], thought[at:]) if partly else (thought, "")
+        if thought:
+            self._thinking(thought)
+        if closed:
+            self.write = self._after
+            self._after(rest)
+
+    def _after(self, piece: str) -> None:
+        if piece := piece.lstrip():
+            self.write = self._text
+            self._text(piece)
 
 
 def safe_length(text: str) -> int:
@@ -32,7 +78,8 @@ def safe_length(text: str) -> int:
 def recover(text: str, schemas: Mapping[str, Json]) -> tuple[str, list[tuple[str, str]]]:
     """The text without the calls, and each call's name and JSON arguments.
 
-    Only calls of offered tools count, and none inside code. What does not parse stays as text.
+    Only calls of offered tools count, and none in code or a quotation.
+    What does not parse stays as text.
     """
     kept, calls, done = [], [], 0
     for start, end in _candidates(text):
@@ -44,22 +91,26 @@ def recover(text: str, schemas: Mapping[str, Json]) -> tuple[str, list[tuple[str
 
 
 def _candidates(text: str) -> Iterator[tuple[int, int]]:
-    at, fenced, closers = 0, False, dict(_CLOSERS)
+    at, fence, closers = 0, "", dict(_CLOSERS)
     while mark := _MARKS.search(text, at):
         at, opener = mark.end(), mark[0].lower()
-        if opener.strip() in ("```", "~~~"):
-            fenced = not fenced
-        elif not fenced and opener in closers:
+        if mark[1]:
+            fence = mark[1] if not fence else "" if mark[1].startswith(fence) else fence
+        elif not fence and opener in closers:
             if closed := closers[opener].search(text, at):
                 at = closed.end()
                 yield mark.start(), at
-            else:
-                del closers[opener]  # Searching again for each opener would take quadratic time.
+                continue
+            del closers[opener]  # Searching again for each opener would take quadratic time.
+            if opener == "<tool_call>":  # Its closing tag may be the server's stop word.
+                yield mark.start(), len(text)
+                return
 
 
 def _parse(markup: str, schemas: Mapping[str, Json]) -> tuple[str, str] | None:
     if markup[1] in "tT":
-        markup = markup[len("<tool_call>") : -len("</tool_call>")].strip()
+        closed = markup[-len("</tool_call>") :].lower() == "</tool_call>"
+        markup = markup[len("<tool_call>") : -len("</tool_call>") if closed else None].strip()
     if function := _FUNCTION.fullmatch(markup):
         name, body = function[1].strip(), function[2].strip()
         properties = schemas.get(name, {}).get("properties", {})
@@ -67,6 +118,8 @@ def _parse(markup: str, schemas: Mapping[str, Json]) -> tuple[str, str] | None:
         at = 0
         while parameter := _PARAMETER.match(body, at):
             key, at = parameter[1].strip(), parameter.end()
+            if "<parameter=" in parameter[2]:
+                return None  # One was left open, and would swallow the next.
             arguments[key] = _typed(parameter[2], properties.get(key))
         if at < len(body):
             return None
@@ -76,15 +129,15 @@ def _parse(markup: str, schemas: Mapping[str, Json]) -> tuple[str, str] | None:
         return None
     if not isinstance(name, str) or name not in schemas:
         return None
-    return name, arguments if isinstance(arguments, str) else msgspec.json.encode(
-        arguments
-    ).decode()
+    if not isinstance(arguments, str):
+        arguments = msgspec.json.encode(arguments).decode()
+    return name, arguments
 
 
 def _typed(value: str, schema: Any) -> Any:
     """Templates put a value on lines of its own. The indentation of its first line is its own."""
     options = schema.get("anyOf", [schema]) if isinstance(schema, dict) else []
-    if any(isinstance(each, dict) and "string" in each.get("type", ()) for each in options):
+    if any(isinstance(each, dict) and "string" in str(each.get("type")) for each in options):
         return value.removeprefix("\n").removesuffix("\n") if "\n" in value else value.strip()
     return _json_or_text(value.strip())
 

@@ -2,30 +2,35 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import dataclasses
+import time
 from functools import cached_property
 from typing import NamedTuple, Unpack
 
 import msgspec
 
 from ..budgets.prices import FREE, Price
-from ..core.failures import Category, ModelError, SetupError
+from ..core.failures import Category, ModelError, Overflow, SetupError
 from ..core.messages import Json
 from ..core.text import choices, printable
+from . import extras, windows
 from .draft import Draft
+from .endpoint import Connection
 from .request import Request
 from .routes import Route, find_route, split_name
 from .settings import Options, Settings
 
-_FEE_FIELDS = ("web_search_options", "plugins", "mcp_servers", "container", "audio", "prediction")
-_OWN_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "model", "tools")
+PROBE_EVERY = 5
+_LARGE_OUTPUT = 16_000
 _ADVICE: dict[Category, str] = {
-    "auth": "check the key{variable}",
+    "auth": "check {credentials}",
     "quota": "add credit to the account, or name a fallback",
     "rate_limit": "try again later, or slow down with a Pool",
     "not_found": "check the model's name, and the address {address}",
     "bad_request": "check the model's name and settings",
-    "overflow": "shorten the conversation, or use a larger window",
+    "overflow": "shorten the conversation, or {widen}",
     "media": "use a model that takes this attachment, or leave it out",
     "tls": "check the address {address}, or name its authority in SSL_CERT_FILE",
     "dns": "check the address {address} and the network",
@@ -53,15 +58,20 @@ class Model:
         self.provider, self.id = split_name(name)
         self.name = f"{self.provider}:{self.id}"
         self.settings = settings = Settings(**options)
-        if own := [key for key in _OWN_FIELDS if settings.extra.get(key) is not None]:
-            raise SetupError(f"extra= cannot set {own[0]}, since the cost limit rests on it")
+        extras.check(settings.extra)
         self.fallback = None if settings.fallback is None else Model.of(settings.fallback)
         self.learned_window: int | None = None
-        """What an overflow has shown the window to be."""
+        """What the server has said or shown the window to be."""
+        self.served_window: int | None = None
+        """What `ask_window` was told."""
         self.learned_output: int | None = None
         """The largest output limit that the server takes, once it has refused a larger one."""
         self.native_output = True
         """Whether the server takes a schema for the answer. False once it has refused one."""
+        self._asked_window = self._cannot_count = False
+        self.warned = False
+        """Whether the user has been told that the server seems to drop input."""
+        self._next_probe = 0.0
 
     @classmethod
     def of(cls, model: Model | str) -> Model:
@@ -90,7 +100,7 @@ class Model:
         price, window, tiers = self.settings.price, None, {}
         if preset.listed_as is None:
             price = price or (FREE if endpoint.is_loopback else None)
-        elif price is None or endpoint.base == preset.url:
+        elif price is None or not self.settings.base_url:
             from ..budgets.table import look_up
 
             listing = look_up(preset.listed_as, self.id, endpoint.shown)
@@ -109,22 +119,11 @@ class Model:
                 f"the price of {self.name} is unknown, so a cost limit cannot hold: give "
                 "price=Price(input=..., output=...) in dollars a million tokens, or --price"
             )
-        fees = [key for key in _FEE_FIELDS if self.settings.extra.get(key) is not None]
-        if fees or self.id.endswith(":online") or "-search" in self.id:
-            raise SetupError(
-                f"{fees[0] if fees else self.name} brings fees with no bound, so a cost limit "
-                "cannot hold: leave out one or the other"
-            )
+        extras.require_bound(self.id, self.settings)
 
     def body(self, request: Request, items: list[msgspec.Raw], max_tokens: int) -> Json:
         body = self.route.codec.body(request, items, max_tokens)
-        for key, value in self.settings.extra.items():
-            if value is None:
-                body.pop(key, None)
-            else:
-                both = isinstance(value, dict) and isinstance(body.get(key), dict)
-                body[key] = body[key] | value if both else value
-        return body
+        return extras.merged(body, self.settings.extra) if self.settings.extra else body
 
     async def send(
         self, request: Request, items: list[msgspec.Raw], max_tokens: int, draft: Draft
@@ -133,7 +132,49 @@ class Model:
 
         _, codec, endpoint = self.route
         body = msgspec.json.encode(self.body(request, items, max_tokens))
-        await stream(endpoint, self._url, body, codec, self.settings.guards, draft)
+        draft.limit = max_tokens
+        try:
+            await stream(endpoint, self._url, body, codec, self.settings.guards, draft)
+        except Overflow as overflow:
+            overflow.window = overflow.window or await self.ask_window()
+            raise
+        if not codec.official:
+            await windows.check(self, request, draft)
+
+    async def ask_window(self) -> int | None:
+        """What a server that users run themselves says its window is. Hosted ones are not asked."""
+        preset, _, endpoint = self.route
+        if not self._asked_window and (preset.listed_as is None or self.settings.base_url):
+            found = await windows.from_server(endpoint, preset.window_path, self.id)
+            self._asked_window = True
+            self.served_window = found
+            self.learned_window = found or self.learned_window
+        return self.served_window
+
+    @property
+    def connection(self) -> Connection:
+        """Any answer from the server, even an error, means "connected"."""
+        return self.route.endpoint.connection
+
+    async def probe(self) -> None:
+        """Make a request that costs nothing. Raises `ModelError` if it fails."""
+        from .transport import fetch
+
+        preset, _, endpoint = self.route
+        try:
+            await fetch(endpoint, endpoint.url(preset.probe_path), None, 3)
+        except ModelError as error:
+            raise self.explain(error) from None
+
+    async def reconnected(self) -> None:
+        """Return once the server answers. However many wait, one probe goes every 5 seconds."""
+        while self.connection != "connected":
+            if time.monotonic() < self._next_probe:
+                await asyncio.sleep(0.1)
+                continue
+            self._next_probe = time.monotonic() + PROBE_EVERY
+            with contextlib.suppress(ModelError):
+                await self.probe()
 
     @cached_property
     def _url(self) -> str:
@@ -142,22 +183,27 @@ class Model:
     async def count(self, request: Request, items: list[msgspec.Raw]) -> int | None:
         """The provider's own count of a prompt's tokens, if it gives one."""
         _, codec, endpoint = self.route
-        if codec.count_path is None:
+        if codec.count_path is None or self._cannot_count:
             return None
         from .transport import fetch
 
-        body = codec.count_body(self.body(request, items, 1))
+        body = codec.count_body(self.body(request, items, _LARGE_OUTPUT))
         try:
-            return codec.read_count(await fetch(endpoint, endpoint.url(codec.count_path), body, 20))
-        except (ModelError, LookupError, TypeError, ValueError):
-            return None
+            answer = await fetch(endpoint, endpoint.url(codec.count_path), body, 20)
+            return max(0, codec.read_count(answer))
+        except ModelError as error:
+            self._cannot_count = error.category in ("not_found", "auth")
+        except (LookupError, TypeError, ValueError, OverflowError):
+            self._cannot_count = True
+        return None
 
     def explain(self, error: ModelError) -> ModelError:
         """Make an error name the model and the way out, and keep the key out of it."""
         preset, _, endpoint = self.route
         advice = _ADVICE.get(error.category, "try again, or use another model").format(
             address=endpoint.shown,
-            variable=f" in {preset.key_variable}" if not self.settings.api_key else "",
+            credentials="the key" if self.settings.api_key else preset.credentials,
+            widen=preset.widen,
         )
         said = printable(endpoint.redact(str(error))).rstrip(". ")
         error.args = (f"{self.name}: {said}{'; ' if advice else ''}{advice}",)

@@ -7,8 +7,8 @@ SPAN = 65_536
 
 _PROBE = 1000
 _PROSE_SPAN = 3000
-_DATA_SPAN = 20_000
-"""Rulers, padding, rows of zeros and base64 repeat for a long time in honest output."""
+_BLANK_SPAN = 10_000
+"""Anything else must fill all of `SPAN`: rulers, rows of zeros and base64 repeat honestly."""
 _THOUGHT_SPAN = 8000
 
 
@@ -19,7 +19,11 @@ def is_looping(tail: str, kind: str) -> bool:
     probe = tail[-_PROBE:]
     if (earlier := tail.rfind(probe, 0, len(tail) - 1)) >= 0:
         period = len(tail) - _PROBE - earlier
-        least = SPAN if kind == "call" else _PROSE_SPAN if _is_prose(probe) else _DATA_SPAN
+        least = SPAN
+        if probe.isspace():
+            least = _BLANK_SPAN
+        elif kind != "call" and _is_prose(probe):
+            least = _PROSE_SPAN
         span = max(least, 4 * period)
         if len(tail) >= span and tail[-span:-period] == tail[-span + period :]:
             return True
@@ -34,4 +38,5 @@ def _is_prose(text: str) -> bool:
     letters = sum(map(str.isalpha, text))
     spaced = " " in text or not text.isascii()
     marks = sum(map(text.count, '"|{}<>=;\t'))
+    marks += text.count(",") // 3  # Rows of values have far more commas than sentences do.
     return spaced and letters > 0.6 * len(text) and marks < 0.02 * len(text)

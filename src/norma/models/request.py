@@ -32,6 +32,8 @@ class Request:
     """A schema for the provider to hold the answer to."""
     may_call: bool = True
     """False keeps the tools declared, and so the cache warm, but forbids their use."""
+    counted: tuple[int, int] = (0, 0)
+    """A number of messages from the start, and the tokens that the model reported for them."""
 
     @property
     def system(self) -> str:

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 from typing import NamedTuple
 
 from ..core.failures import SetupError
@@ -15,35 +16,84 @@ class Preset(NamedTuple):
     codec: str
     """A module of `codecs`, and its class."""
     url: str
-    key_variable: str | None = None
+    """Empty where it depends on the account."""
+    key_variables: tuple[str, ...] = ()
     url_variable: str | None = None
     listed_as: str | None = None
     """The provider's name in the price table. None for a server that users run themselves."""
+    cloud: str | None = None
+    """The class in `clouds` that finds the address and the credentials."""
+    probe_path: str = "/models"
+    window_path: str | None = None
+    widen: str = "use a larger window"
+
+    @property
+    def credentials(self) -> str:
+        if self.cloud:
+            return f"your {self.cloud} credentials, and their right to use this model"
+        return f"the key in {self.key_variables[0]}" if self.key_variables else "the key"
 
 
-_OPENAI = ("https://api.openai.com/v1", "OPENAI_API_KEY", "OPENAI_BASE_URL", "openai")
+def _local(port: int, window_path: str, widen: str, *keys: str, at: str | None = None) -> Preset:
+    url = f"http://127.0.0.1:{port}/v1"
+    return Preset("chat.Chat", url, keys, at, window_path=window_path, widen=widen)
+
+
+_OPENAI = ("https://api.openai.com/v1", ("OPENAI_API_KEY",), "OPENAI_BASE_URL", "openai")
+_AZURE = ("", ("AZURE_OPENAI_API_KEY",), "AZURE_OPENAI_ENDPOINT", "azure")
+_BEDROCK = ("", ("AWS_BEARER_TOKEN_BEDROCK",), "AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "aws", "AWS")
+_VERTEX = ("", (), "GOOGLE_VERTEX_BASE_URL", "google", "Google")
 
 PRESETS = {
-    "openai": Preset("chat.Chat", *_OPENAI),
+    "openai": Preset("responses.Responses", *_OPENAI),
+    "openai-responses": Preset("responses.Responses", *_OPENAI),
     "openai-chat": Preset("chat.Chat", *_OPENAI),
+    "azure": Preset("responses.Responses", *_AZURE),
+    "azure-chat": Preset("chat.Chat", *_AZURE),
     "anthropic": Preset(
         "messages.Messages",
         "https://api.anthropic.com",
-        "ANTHROPIC_API_KEY",
+        ("ANTHROPIC_API_KEY",),
         "ANTHROPIC_BASE_URL",
         "anthropic",
+        probe_path="/v1/models",
     ),
+    "gemini": Preset(
+        "gemini.Gemini",
+        "https://generativelanguage.googleapis.com",
+        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        "GOOGLE_GEMINI_BASE_URL",
+        "google",
+        probe_path="/v1beta/models",
+    ),
+    "vertex": Preset("gemini.VertexGemini", *_VERTEX),
+    "anthropic-vertex": Preset("hosted.VertexMessages", *_VERTEX),
+    "bedrock": Preset("converse.Converse", *_BEDROCK),
+    "anthropic-bedrock": Preset("hosted.BedrockMessages", *_BEDROCK),
     "openrouter": Preset(
-        "chat.Chat", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", None, "openrouter"
+        "chat.Chat", "https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",), None, "openrouter"
     ),
     "deepseek": Preset(
-        "chat.Chat", "https://api.deepseek.com", "DEEPSEEK_API_KEY", None, "deepseek"
+        "chat.Chat", "https://api.deepseek.com", ("DEEPSEEK_API_KEY",), None, "deepseek"
     ),
-    "ollama": Preset("chat.Chat", "http://127.0.0.1:11434/v1"),
-    "llamacpp": Preset("chat.Chat", "http://127.0.0.1:8080/v1"),
-    "vllm": Preset("chat.Chat", "http://127.0.0.1:8000/v1", "VLLM_API_KEY"),
-    "lmstudio": Preset("chat.Chat", "http://127.0.0.1:1234/v1"),
+    "ollama": Preset(
+        "ollama.Ollama",
+        "http://127.0.0.1:11434",
+        ("OLLAMA_API_KEY",),
+        "OLLAMA_HOST",
+        probe_path="/api/tags",
+        window_path="/api/ps",
+        widen="give the model a larger window= (--window), or set OLLAMA_CONTEXT_LENGTH",
+    ),
+    "llamacpp": _local(
+        8080, "/v1/models", "raise the server's --ctx-size", "LLAMA_API_KEY", at="LLAMACPP_HOST"
+    ),
+    "vllm": _local(8000, "/v1/models", "raise the server's --max-model-len", "VLLM_API_KEY"),
+    "lmstudio": _local(1234, "/api/v0/models", "load the model with a larger context length"),
 }
+_OLLAMA_CHAT = PRESETS["ollama"]._replace(
+    codec="chat.Chat", probe_path="/models", widen="raise the server's OLLAMA_CONTEXT_LENGTH"
+)
 
 
 class Route(NamedTuple):
@@ -55,28 +105,66 @@ class Route(NamedTuple):
 def split_name(name: str) -> tuple[str, str]:
     if not isinstance(name, str):
         raise SetupError(f'{name!r} is not a model: give a name such as "openai:gpt-5", or a Model')
-    provider, colon, model = name.strip().partition(":")
-    if not colon or not model.strip():
+    provider, colon, model = (part.strip() for part in name.partition(":"))
+    if not colon or not model:
         raise SetupError(
             f'{name!r} is not a full model name: write provider:model, as in "openai:gpt-5" or '
             '"anthropic:claude-sonnet-4-5"'
         )
     if provider.lower() not in PRESETS:
         raise SetupError(f"{provider!r} is not a provider: {choices(provider, PRESETS)}")
-    return provider.lower(), model.strip()
+    return provider.lower(), model
+
+
+def address(provider: str, given: str | None = None) -> str:
+    """The base URL, or "" if it is for a cloud's settings to give."""
+    preset = PRESETS[provider]
+    url = (given or os.environ.get(preset.url_variable or "") or "").strip().rstrip("/")
+    if not url:
+        return preset.url
+    if preset.listed_as is None and "://" not in url:  # As OLLAMA_HOST is written.
+        url = url.strip("\"'").removeprefix("0.0.0.0")
+        url = f"127.0.0.1{url}" if url[:1] in (":", "") else url
+        port = re.findall(r":\d+", preset.url)[0]
+        url = f"http://{url}{'' if re.search(r':[0-9]+(/|$)|/', url) else port}"
+    bare = url.count("/") == 2 and "?" not in url
+    if bare and preset.listed_as == "azure":
+        return f"{url}/openai/v1"
+    return f"{url}/v1" if bare and preset.listed_as is None and provider != "ollama" else url
 
 
 def find_route(provider: str, model: str, settings: Settings) -> Route:
-    preset = PRESETS[provider]
-    url = settings.base_url or os.environ.get(preset.url_variable or "") or preset.url
-    url = url.strip().rstrip("/")
-    key = (settings.api_key or os.environ.get(preset.key_variable or "", "")).strip()
-    official = url == preset.url and preset.listed_as is not None
-    if official and not key and not settings.headers:
-        raise SetupError(f"{provider}:{model} needs a key: set {preset.key_variable}")
+    url = address(provider, settings.base_url)
+    preset = _preset(provider, url, settings)
+    keys = (settings.api_key, *map(os.environ.get, preset.key_variables))
+    key = next(filter(None, keys), "").strip()
     if not (key.isascii() and key.isprintable()):
         raise SetupError(f"the key for {provider} holds a character that no key has: copy it again")
+    is_azure = preset.listed_as == "azure"
+    if is_azure and not url:
+        raise SetupError(f"{provider}:{model} needs an address: set {preset.url_variable}")
+    own = is_azure or (url == preset.url and preset.listed_as is not None)
+    if own and not (key or settings.headers or preset.cloud):
+        raise SetupError(f"{provider}:{model} needs a key: set {preset.key_variables[0]}")
+    for name, owner in (("guardrail", "aws"), ("safety", "google")):
+        if getattr(settings, name) and (
+            preset.listed_as != owner or (name, provider) == ("safety", "anthropic-vertex")
+        ):
+            raise SetupError(f"{provider} has no {name}=, so it would do nothing: leave it out")
     module, _, name = preset.codec.partition(".")
     kind = getattr(importlib.import_module(f"{__package__}.codecs.{module}"), name)
-    codec: Codec = kind(model, settings, official and preset.listed_as in ("openai", "anthropic"))
-    return Route(preset, codec, Endpoint(url, codec.headers(key), key, settings))
+    codec: Codec = kind(model, settings, own and provider not in ("openrouter", "deepseek"))
+    headers = {"api-key": key} if is_azure and key else codec.headers(key)
+    if preset.cloud is None:
+        return Route(preset, codec, Endpoint(url, headers, key, settings))
+    from . import clouds
+
+    return Route(preset, codec, getattr(clouds, preset.cloud)(url, headers, key, settings))
+
+
+def _preset(provider: str, url: str, settings: Settings) -> Preset:
+    if provider == "openai" and settings.base_url:
+        return PRESETS["openai-chat"]
+    if provider == "azure" and "/deployments/" in url:
+        return PRESETS["azure-chat"]
+    return _OLLAMA_CHAT if provider == "ollama" and url.endswith("/v1") else PRESETS[provider]

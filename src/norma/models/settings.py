@@ -10,10 +10,22 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 from ..budgets.prices import Price
 from ..core.failures import SetupError
+from ..core.text import choices
 
 if TYPE_CHECKING:
     from .model import Model
     from .pool import Pool
+
+_TRACES = ("enabled", "disabled", "enabled_full")
+_HARMS = ("hate_speech", "harassment", "dangerous_content", "sexually_explicit")
+_THRESHOLDS = (
+    "block_none", "block_low_and_above", "block_medium_and_above", "block_only_high", "off",
+)  # fmt: skip
+_SAMPLING = {
+    "temperature": 0, "top_p": 0, "top_k": -1, "min_p": 0,
+    "presence_penalty": -2, "frequency_penalty": -2, "repetition_penalty": 0,
+}  # fmt: skip
+"""Each with its least value."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +45,21 @@ class Guards:
     """Fail as an overflow when a server reports far less input than it was sent."""
 
 
+@dataclass(frozen=True)
+class Guardrail:
+    """A Bedrock guardrail. A reply in which it steps in fails as `Refused`."""
+
+    id: str
+    version: str
+    trace: str = "enabled"
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(each, str) and each.strip() for each in (self.id, self.version)):
+            raise SetupError('a guardrail needs an id and a version: Guardrail("abc123", "1")')
+        if str(self.trace).lower() not in _TRACES:
+            raise SetupError(f"{self.trace!r} is not a trace: {choices(str(self.trace), _TRACES)}")
+
+
 class Options(TypedDict, total=False):
     base_url: str | None
     api_key: str | None
@@ -41,6 +68,11 @@ class Options(TypedDict, total=False):
     max_tokens: int | None
     temperature: float | None
     top_p: float | None
+    top_k: int | None
+    min_p: float | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
+    repetition_penalty: float | None
     stop: Sequence[str]
     effort: str | None
     thinking: bool | int | None
@@ -53,6 +85,12 @@ class Options(TypedDict, total=False):
     guards: Guards
     proxy: str | None
     ca_file: str | os.PathLike[str] | None
+    debug_log: str | os.PathLike[str] | None
+    region: str | None
+    project: str | None
+    profile: str | None
+    guardrail: Guardrail | None
+    safety: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -66,6 +104,11 @@ class Settings:
     max_tokens: int | None = None
     temperature: float | None = None
     top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    repetition_penalty: float | None = None
     stop: Sequence[str] = ()
     effort: str | None = None
     thinking: bool | int | None = None
@@ -80,19 +123,39 @@ class Settings:
     guards: Guards = Guards()
     proxy: str | None = field(default=None, repr=False)
     ca_file: str | os.PathLike[str] | None = None
+    debug_log: str | os.PathLike[str] | None = None
+    region: str | None = None
+    project: str | None = None
+    profile: str | None = None
+    """Of AWS."""
+    guardrail: Guardrail | None = None
+    safety: Mapping[str, str] = field(default_factory=dict)
+    """Gemini's threshold for each kind of harm."""
 
     def __post_init__(self) -> None:
         for name, least in (("window", 1), ("max_tokens", 1), ("retries", 0)):
             value = getattr(self, name)
             if value is not None and (type(value) is not int or value < least):
                 raise SetupError(f"{name}={value!r} cannot be used: give {least} or more")
-        for name in ("temperature", "top_p"):
+        for name, least in _SAMPLING.items():
             value = getattr(self, name)
-            if value is not None and not (isinstance(value, int | float) and 0 <= value < math.inf):
+            usable = isinstance(value, int | float) and least <= value < math.inf
+            if value is not None and not usable:
                 raise SetupError(f"{name}={value!r} cannot be used: give a number such as 0.7")
         if not isinstance(self.price, Price | None):
             raise SetupError(
                 f"price={self.price!r} is not a Price: write Price(input=3, output=15)"
             )
+        if not isinstance(self.thinking, int | None) or (self.thinking or 0) < 0:
+            raise SetupError(
+                f"thinking={self.thinking!r} cannot be used: give True, False or a number of "
+                'tokens, and a level such as "high" as effort='
+            )
+        if not isinstance(self.guardrail, Guardrail | None):
+            raise SetupError('guardrail= takes a Guardrail, such as Guardrail("abc123", "1")')
+        for pair in self.safety.items():
+            for word, known in zip(map(str, pair), (_HARMS, _THRESHOLDS), strict=True):
+                if word.lower() not in known:
+                    raise SetupError(f"safety= cannot hold {word!r}: {choices(word, known)}")
         if isinstance(self.stop, str):
             object.__setattr__(self, "stop", [self.stop])

@@ -1,4 +1,4 @@
-"""Server-sent events: bytes in, each event's data out."""
+"""Framing as text: bytes in, each event's data out."""
 
 import codecs
 
@@ -7,6 +7,31 @@ import msgspec
 from ..core.failures import ModelError
 
 MAX_EVENT_BYTES = 16 * 1024 * 1024
+_KEEP_ALIVES = (b"", b"null", b"ping", b"keep-alive", b"keepalive", b"heartbeat")
+
+
+def too_large() -> ModelError:
+    return ModelError(f"an event of the reply is over {MAX_EVENT_BYTES >> 20} MB", "too_large")
+
+
+class JsonLines:
+    """One JSON value a line."""
+
+    def __init__(self) -> None:
+        self._partial = bytearray()
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        lines = chunk.split(b"\n")
+        rest = lines.pop()
+        if lines and self._partial:
+            lines[0], self._partial = bytes(self._partial + lines[0]), bytearray()
+        self._partial += rest
+        if len(self._partial) > MAX_EVENT_BYTES:
+            raise too_large()
+        return [line for line in lines if len(line) > 1]
+
+    def close(self) -> list[bytes]:
+        return list(filter(is_json, self.feed(b"\n")))
 
 
 class EventStream:
@@ -16,11 +41,13 @@ class EventStream:
     """
 
     def __init__(self) -> None:
-        self._partial: list[bytes] = []
+        self._partial = bytearray()
         self._data: list[bytes] = []
         self._size = 0
         self._after_cr = False
         self._is_error = False
+        self._is_plain = True
+        """Whether the event so far is as nearly all are: one line of data, with an object."""
 
     def feed(self, chunk: bytes) -> list[bytes]:
         if self._after_cr or b"\r" in chunk:
@@ -29,27 +56,25 @@ class EventStream:
         lines = chunk.split(b"\n")
         rest = lines.pop()
         if lines and self._partial:
-            lines[0] = b"".join([*self._partial, lines[0]])
-            self._partial = []
+            lines[0], self._partial = bytes(self._partial + lines[0]), bytearray()
         if rest:
-            self._partial.append(rest)
+            self._partial += rest
         events: list[bytes] = []
         data = self._data
         for line in lines:
             if not line:
-                if len(data) == 1 and not self._is_error:
+                if data and self._is_plain:
                     events.append(data.pop())
                 else:
                     self._dispatch(events)
-            elif not data and line.startswith(b"data: "):
+            elif not data and line.startswith(b"data: {"):
                 data.append(line[6:])
             elif not line.startswith(b"event: ") or line == b"event: error":
                 self._field(line, events)
         if events or (lines and not data):
             self._size = len(rest)
         elif self._size > MAX_EVENT_BYTES:
-            limit = MAX_EVENT_BYTES >> 20
-            raise ModelError(f"an event of the reply is over {limit} MB", "too_large")
+            raise too_large()
         return events
 
     def close(self) -> list[bytes]:
@@ -65,27 +90,30 @@ class EventStream:
         line = line.removeprefix(codecs.BOM_UTF8)
         name, _, value = (b"data", b"", line) if line.startswith(b"{") else line.partition(b":")
         value = value.removeprefix(b" ")
-        if name in (b"data", b"error") and len(self._data) == 1 and is_json(self._data[0]):
+        marks_error = name == b"error" or (name, value.strip()) == (b"event", b"error")
+        if (marks_error or name == b"data") and len(self._data) == 1 and is_json(self._data[0]):
             self._dispatch(events)
-        if name == b"error" or (name, value.strip()) == (b"event", b"error"):
-            self._is_error = True
+        self._is_plain = False
+        self._is_error |= marks_error
         if name in (b"data", b"error"):
             self._data.append(value)
+            if len(self._data) > 100_000:
+                raise too_large()
 
     def _dispatch(self, events: list[bytes]) -> None:
-        data = b"\n".join(self._data)
+        data = b"\n".join(self._data).strip()
         if self._is_error:
             error = msgspec.Raw(data) if is_json(data) else data.decode(errors="replace")
             data = msgspec.json.encode({"type": "error", "error": error})
-        if data:
+        if data.lower() not in _KEEP_ALIVES:
             events.append(data)
         self._data.clear()
-        self._is_error = False
+        self._is_error, self._is_plain = False, True
 
 
 def is_json(data: bytes) -> bool:
     try:
         msgspec.json.decode(data, type=msgspec.Raw)
-    except (msgspec.DecodeError, RecursionError):
+    except (ValueError, RecursionError):
         return False
     return True

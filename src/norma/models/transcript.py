@@ -6,9 +6,11 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from ..core.failures import ModelError
 from ..core.messages import Block, Media, Message, Text, Thinking, ToolCall, ToolResult
+from ..system.threads import in_thread
 from .codecs.base import Codec
-from .media import UNBOUNDED
+from .media import UNBOUNDED, is_image, with_true_type
 
 _EMPTY = "(empty)"
 _NO_RESULT = "No result was recorded, so this call may or may not have run."
@@ -21,7 +23,8 @@ class _Exchange(NamedTuple):
 
     end: int
     tokens: int
-    """The most that it can count for: one token a byte, and media by the provider's rule."""
+    """The most that it can count for: one token a byte, its media aside."""
+    media: Sequence[Media]
 
 
 class Transcript:
@@ -32,19 +35,22 @@ class Transcript:
         self._pieces: list[msgspec.Raw] = []
         self._exchanges: list[_Exchange] = []
         self._media: dict[Media, int] = {}
+        self._ids: dict[str, tuple[int, int]] = {}
+        """The message and the block where each call id was first used."""
         self.has_links = False
         self._open = 0
         """Where the last exchange starts. It is encoded again each time: it may have grown."""
 
     def encode(self, messages: Sequence[Message]) -> list[msgspec.Raw]:
         """The wire items. Each piece holds those of one exchange, with commas between them."""
+        self._check_prompt(messages)
         start = self._open
         # Equal by identity, so this takes nanoseconds a message.
         if list(messages[: start + 1]) == self._seen[: start + 1]:
             del self._pieces[-1:], self._exchanges[-1:]
         else:
-            start, self._pieces, self._exchanges, self._media = 0, [], [], {}
-            self.has_links = False
+            start, self._pieces, self._exchanges, self._ids = 0, [], [], {}
+            self._media, self.has_links = {}, False
         self._seen = list(messages)
         for end in range(start + 1, len(messages) + 1):
             last = end == len(messages)
@@ -53,48 +59,65 @@ class Transcript:
                 self._open, start = start, end
         return self._pieces
 
-    def tokens_after(self, index: int) -> int:
+    async def tokens_after(self, index: int) -> int:
         """The most that the messages from `index` on can count for."""
         total = 0
         for exchange in reversed(self._exchanges):
             if exchange.end <= index:
                 break
             total += exchange.tokens
+            for media in exchange.media:
+                total += await self._measure(media)
         return total
+
+    async def _measure(self, media: Media) -> int:
+        if media.data is None:
+            return UNBOUNDED
+        if media not in self._media:
+            rule = self._codec.media_tokens
+            self._media[media] = rule(media) if is_image(media) else await in_thread(rule, media)
+        return self._media[media]
+
+    def _check_prompt(self, messages: Sequence[Message]) -> None:
+        """Elsewhere a note stands in for an attachment. Here the answer would rest on it."""
+        for message in reversed(messages):
+            if message.role == "assistant":
+                return
+            for block in message.blocks:
+                if isinstance(block, Media) and (why := self._codec.objection(block)):
+                    raise ModelError(f"{block.name or 'an attachment'} {why}", "media")
+            if not message.synthetic:
+                return
 
     def _add(self, messages: Sequence[Message], start: int, end: int, last: bool) -> None:
         codec = self._codec
-        repaired = self._repair(messages, last)
+        repaired = self._repair(messages, start, last)
         if start == 0 and codec.alternates and repaired[0].role == "assistant":
             repaired.insert(0, Message("user", (Text(_EMPTY),)))
         items = [item for message in repaired for item in codec.items(message)]
         if last and codec.settings.cache:
             items = codec.mark(items)
         piece = _encode(items)[1:-1]
-        tokens = len(piece)
+        media: list[Media] = []
         for block in repaired[-1].blocks:
             if isinstance(block, Media):
-                tokens += self._beyond_its_bytes(block)
-            elif isinstance(block, ToolResult) and block.media:
-                tokens += sum(map(self._beyond_its_bytes, block.media))
+                media.append(block)
+            elif isinstance(block, ToolResult):
+                media += block.media
+        tokens = len(piece)
+        for each in media:
+            tokens -= len(each.data or b"") * 4 // 3
+            self.has_links |= each.data is None
         self._pieces.append(msgspec.Raw(piece))
-        self._exchanges.append(_Exchange(end, tokens))
+        self._exchanges.append(_Exchange(end, tokens, media))
 
-    def _beyond_its_bytes(self, media: Media) -> int:
-        if media.data is None:
-            self.has_links = True
-            return UNBOUNDED
-        if media not in self._media:
-            self._media[media] = self._codec.media_tokens(media) - len(media.data) * 4 // 3
-        return self._media[media]
-
-    def _repair(self, messages: Sequence[Message], last: bool) -> list[Message]:
+    def _repair(self, messages: Sequence[Message], start: int, last: bool) -> list[Message]:
         """At most a reply and one user message, with one result for each call and no blank text."""
         repaired: list[Message] = []
-        calls: list[ToolCall] = []
+        calls: list[tuple[ToolCall, ToolCall]] = []
         if messages[0].role == "assistant":
-            calls = messages[0].calls
-            repaired.append(self._reply(messages[0]))
+            repaired.append(self._reply(messages[0], start))
+            calls = list(zip(messages[0].calls, repaired[0].calls, strict=True))
             messages = messages[1:]
             if last and not calls and not messages:
                 return repaired
@@ -104,27 +127,41 @@ class Transcript:
             for block in message.blocks if message.role == "user" else ():
                 if isinstance(block, ToolResult):
                     results.setdefault(block.call_id, []).append(block)
-                elif isinstance(block, Media) or (isinstance(block, Text) and block.text.strip()):
+                elif isinstance(block, Media):
+                    rest.append(self._sendable(block))
+                elif isinstance(block, Text) and block.text.strip():
                     rest.append(block)
-        answers = [self._answer(call, results.get(call.id)) for call in calls]
+        answers = [self._answer(sent, results.get(call.id)) for call, sent in calls]
         return [*repaired, Message("user", (*answers, *rest) or (Text(_EMPTY),))]
 
     def _answer(self, call: ToolCall, results: list[ToolResult] | None) -> ToolResult:
-        id = self._codec.wire_id(call.id)
         if not results:
-            return ToolResult(id, call.name, _NO_RESULT, "unknown")
+            return ToolResult(call.id, call.name, _NO_RESULT, "unknown")
         result = results.pop(0)
-        text = result.text if result.text.strip() else _EMPTY
-        return ToolResult(id, call.name, text, result.status, result.media)
+        text, media = result.text if result.text.strip() else _EMPTY, []
+        for each in map(self._sendable, result.media):
+            if isinstance(each, Media):
+                media.append(each)
+            else:
+                text += f"\n{each.text}"
+        return ToolResult(call.id, call.name, text, result.status, tuple(media))
 
-    def _reply(self, message: Message) -> Message:
+    def _sendable(self, media: Media) -> Media | Text:
+        if why := self._codec.objection(media):
+            return Text(f"[An attachment was left out here, because it {why}.]")
+        return with_true_type(media)
+
+    def _reply(self, message: Message, start: int) -> Message:
         """What a provider signed goes back only to the same model, under the same setup."""
         own = message.model in (self._model, None)
         blocks: list[Block] = []
-        for block in message.blocks:
+        for index, block in enumerate(message.blocks):
             if isinstance(block, ToolCall):
-                id, replay = self._codec.wire_id(block.id), block.replay if own else None
-                blocks.append(ToolCall(id, block.name, block.input, None, replay))
+                first = self._ids.setdefault(block.id, (start, index)) == (start, index)
+                id = block.id if first and block.id else f"{block.id}_{start}_{index}"
+                call = ToolCall(id, block.name, block.input, None, block.replay if own else None)
+                sent = self._codec.wire_id(call)
+                blocks.append(call if sent == id else replace(call, id=sent))
             elif isinstance(block, Thinking):
                 unsigned = block.replay is not None and "field" in block.replay
                 if own and (unsigned or message.setup == self.setup):

@@ -10,16 +10,18 @@ from typing import Any
 import aiohttp
 import msgspec
 from aiohttp.abc import AbstractStreamWriter
+from aiohttp.http import HttpProcessingError
 
 from ..core.failures import Category, ModelError
 from ..core.messages import Json
 from .codecs.base import Codec, Reader, malformed
 from .connections import session
+from .debug_log import DebugLog
 from .draft import Draft
 from .endpoint import Endpoint
 from .errors import http_error
 from .settings import Guards
-from .sse import MAX_EVENT_BYTES, is_json
+from .sse import MAX_EVENT_BYTES, EventStream, is_json
 
 MAX_REPLY_BYTES = 256 * 1024 * 1024
 _ERROR_BYTES = 64 * 1024
@@ -27,6 +29,7 @@ _LINGER = 0.25
 """Seconds to wait, after a terminator, for the end that lets the connection be used again."""
 _TRAILER = 10
 """Seconds to wait, after a finish reason, for the usage."""
+_MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError)
 _MAYBE_BILLED = (408, 504, 524)
 """A gateway gave up waiting, and the provider behind it may have gone on."""
 
@@ -48,12 +51,26 @@ class _Body(aiohttp.Payload):
         await writer.write(self._value)
 
 
+class _Logged:
+    def __init__(self, content: aiohttp.StreamReader, log: DebugLog, status: int) -> None:
+        self._content, self._log, self._status = content, log, status
+        self.is_eof = content.is_eof
+
+    async def readany(self) -> bytes:
+        if chunk := await self._content.readany():
+            self._log.write("response", self._status, chunk)
+        return chunk
+
+
+_Content = aiohttp.StreamReader | _Logged
+
+
 class _Watchdog:
     """One timer for a whole reply. Setting one for each chunk would cost more than reading it."""
 
     def __init__(self, timeout: asyncio.Timeout, guards: Guards) -> None:
         self._timeout, self._loop = timeout, asyncio.get_running_loop()
-        self.allowed = guards.first_token or math.inf
+        self.patience = self.allowed = guards.first_token or math.inf
         self.since = self._loop.time()
         self._step = min(self.allowed, guards.stall or math.inf, _TRAILER)
         self._timer = self._loop.call_later(self._step, self._look)
@@ -75,6 +92,9 @@ async def stream(
     """Returns when the stream ends. Whether the reply is whole is for the draft to say."""
     headers = await endpoint.headers(url, body)
     http = await session()
+    content: _Content
+    if log := endpoint.log:
+        log.write("request", url.partition("?")[0], body)
     try:
         async with asyncio.timeout(None) as timeout:
             watchdog = _Watchdog(timeout, guards)
@@ -82,23 +102,27 @@ async def stream(
                 async with http.post(
                     url, data=_Body(body, draft), headers=headers, **_options(endpoint)
                 ) as response:
+                    endpoint.connection, content = "connected", response.content
+                    if log:
+                        content = _Logged(content, log, response.status)
                     if response.status >= 300:
                         draft.sent = response.status in _MAYBE_BILLED
-                        raise await _refusal(response)
-                    await _read(response.content, codec, draft, watchdog, guards, timeout)
+                        raise await _refusal(response, content)
+                    draft.sent = True
+                    await _read(content, codec, draft, watchdog, guards, timeout)
             finally:
                 watchdog.cancel()
-    except (aiohttp.ClientError, OSError) as error:
+    except (aiohttp.ClientError, OSError, HttpProcessingError) as error:
         if draft.stop is not None:
             return  # All that can be missing is the usage.
         if timeout.expired():
             waited = f"no output came for {watchdog.allowed:g} s"
-            raise ModelError(waited, "stall" if draft.size else "timeout") from None
+            raise ModelError(waited, "stall" if draft.parts else "timeout") from None
         raise _network_error(error) from error
 
 
 async def _read(
-    content: aiohttp.StreamReader,
+    content: _Content,
     codec: Codec,
     draft: Draft,
     watchdog: _Watchdog,
@@ -107,11 +131,12 @@ async def _read(
 ) -> None:
     reader, frames = codec.reader(draft), codec.frames()
     chunk = await _opening(content)
-    if _sniff(chunk) in (b"{", b"[", b"<"):
+    if _sniff(chunk) in codec.documents:
         body = chunk + await _at_most(content, MAX_EVENT_BYTES + 1)
-        return _read_whole(reader, body.removeprefix(codecs.BOM_UTF8), codec)
+        return _read_whole(reader, body.removeprefix(codecs.BOM_UTF8))
     now, stall = asyncio.get_running_loop().time, guards.stall or math.inf
     size = total = 0
+    ended = False
     while chunk:
         _feed(reader, frames.feed(chunk))
         if reader.done:
@@ -120,9 +145,12 @@ async def _read(
                 await _at_most(content, _ERROR_BYTES)
             return None
         if draft.size != size:
-            size, watchdog.since, watchdog.allowed = draft.size, now(), stall
+            size, watchdog.since = draft.size, now()
+            watchdog.allowed = watchdog.patience if draft.is_waiting else stall
         if draft.stop is not None:
             watchdog.allowed = min(stall, _TRAILER)
+            if not ended:
+                ended, watchdog.since = True, now()
         if (total := total + len(chunk)) > MAX_REPLY_BYTES:
             raise ModelError(f"the reply is over {MAX_REPLY_BYTES >> 20} MB", "too_large")
         chunk = await content.readany()
@@ -135,25 +163,25 @@ def _feed(reader: Reader, events: list[bytes]) -> None:
             reader.event(data)
             if reader.done:
                 return
-    except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
+    except _MISSHAPEN as error:
         raise malformed(data, error) from error
 
 
-def _read_whole(reader: Reader, body: bytes, codec: Codec) -> None:
+def _read_whole(reader: Reader, body: bytes) -> None:
     if len(body) > MAX_EVENT_BYTES:
         raise ModelError(f"the reply is over {MAX_EVENT_BYTES >> 20} MB", "too_large")
     if _sniff(body) == b"<":
         raise ModelError("a web page came instead of a reply", "not_found")
     if not is_json(body) and is_json(body.strip().partition(b"\n")[0]):
-        frames = codec.frames()  # One JSON value a line.
+        frames = EventStream()  # One JSON value a line.
         return _feed(reader, frames.feed(body) + frames.close())
     try:
         return reader.whole(body)
-    except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
+    except _MISSHAPEN as error:
         raise malformed(body, error) from error
 
 
-async def _opening(content: aiohttp.StreamReader) -> bytes:
+async def _opening(content: _Content) -> bytes:
     """Enough of a body to tell a stream from a document, whatever its headers claim."""
     start = await content.readany()
     while (len(start) < 3 or not _sniff(start)) and (more := await content.readany()):
@@ -165,17 +193,17 @@ def _sniff(start: bytes) -> bytes:
     return start.lstrip(codecs.BOM_UTF8 + b" \t\r\n")[:1]
 
 
-async def _at_most(content: aiohttp.StreamReader, limit: int) -> bytes:
-    try:
-        return await content.readexactly(limit)
-    except asyncio.IncompleteReadError as short:
-        return short.partial
+async def _at_most(content: _Content, limit: int) -> bytes:
+    body = bytearray()
+    while len(body) < limit and (chunk := await content.readany()):
+        body += chunk
+    return bytes(body[:limit])
 
 
-async def _refusal(response: aiohttp.ClientResponse) -> ModelError:
+async def _refusal(response: aiohttp.ClientResponse, content: _Content) -> ModelError:
     try:
         async with asyncio.timeout(5):
-            body = await _at_most(response.content, _ERROR_BYTES)
+            body = await _at_most(content, _ERROR_BYTES)
     except (aiohttp.ClientError, OSError):
         body = b""
     return http_error(response.status, body, response.headers)
@@ -194,8 +222,9 @@ async def fetch(endpoint: Endpoint, url: str, body: Json | None, seconds: float)
                 "POST" if data else "GET", url, data=payload, headers=headers, **_options(endpoint)
             ) as response,
         ):
+            endpoint.connection = "connected"
             if response.status >= 300:
-                raise await _refusal(response)
+                raise await _refusal(response, response.content)
             answer = await _at_most(response.content, MAX_EVENT_BYTES)
     except (aiohttp.ClientError, OSError) as error:
         raise _network_error(error) from error
@@ -227,7 +256,7 @@ def _network_error(error: Exception) -> ModelError:
     elif isinstance(error, aiohttp.ClientConnectorError) and code != errno.ECONNRESET:
         to = " to the proxy" if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
         category, said = "refused", f"the connection{to} was refused"
-    elif isinstance(error, aiohttp.ClientPayloadError):
+    elif isinstance(error, aiohttp.ClientPayloadError | HttpProcessingError):
         category, said = "cut", "the reply broke off before its end"
     elif isinstance(error, aiohttp.ServerDisconnectedError):
         category, said = "closed", "the connection closed before a reply"

@@ -10,8 +10,9 @@ from typing import Any, ClassVar, Protocol, TypeVar, cast
 import msgspec
 
 from ...core.failures import Failure, ModelError, Overflow, Refused
-from ...core.messages import Json, Media, Message
-from ...core.text import one_line
+from ...core.messages import Json, Media, Message, ToolCall
+from ...core.text import clean, clean_json, one_line
+from .. import media as sizes
 from ..draft import Draft
 from ..request import Request, Stop
 from ..settings import Settings
@@ -33,6 +34,11 @@ class Reader(ABC):
         self.done = False
         """Whether the stream's terminator has come."""
 
+    def begin(self) -> None:
+        """A gateway that loses its upstream may start a second reply in the same stream."""
+        if any(part.pieces or part.name for part in self.draft.parts):
+            raise ModelError("the reply broke off and began again", "cut")
+
     @abstractmethod
     def event(self, data: bytes) -> None: ...
 
@@ -50,14 +56,24 @@ class Codec(ABC):
     """What the provider adds to a prompt, at most: templates, and its guide to the tools."""
     alternates: ClassVar[bool] = True
     """Whether the conversation must open with the user."""
+    documents: ClassVar[tuple[bytes, ...]] = (b"{", b"[", b"<")
+    """The first bytes of a body that is not a stream."""
+    hides_cuts: ClassVar[bool] = False
+    """Whether a compatible server may call a reply complete that it has cut."""
+    takes_links: ClassVar[bool] = True
+    family: ClassVar[str] = ""
+    """Whose rule prices media, if the model's name does not say."""
+    sampling: ClassVar[dict[str, str]] = {}
+    """The settings that the provider has, and its name for each."""
     legal_id: re.Pattern[str] = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
     def __init__(self, model: str, settings: Settings, official: bool) -> None:
         """`official` says that the server is the format's owner, not a compatible one."""
         self.model, self.settings, self.official = model, settings, official
+        self.sampled = present(**{to: getattr(settings, at) for at, to in self.sampling.items()})
 
-    @abstractmethod
-    def headers(self, key: str | None) -> dict[str, str]: ...
+    def headers(self, key: str | None) -> dict[str, str]:
+        return {"Authorization": f"Bearer {key}"} if key else {}
 
     @abstractmethod
     def items(self, message: Message) -> list[Json]:
@@ -69,9 +85,20 @@ class Codec(ABC):
     @abstractmethod
     def reader(self, draft: Draft) -> Reader: ...
 
-    @abstractmethod
     def media_tokens(self, media: Media) -> int:
-        """The most that an attachment given as bytes can count for."""
+        """The most that an attachment given as bytes can count for. Slow for a PDF."""
+        return sizes.most_tokens(media, self.model, self.family)
+
+    def objection(self, media: Media) -> str | None:
+        """Why an attachment cannot be sent, where that is known beforehand."""
+        if media.data is None:
+            return None if self.takes_links else "is a link, and this provider takes only bytes"
+        is_claude = sizes.family_of(self.model, self.family) == "claude"
+        return sizes.claude_objection(media) if is_claude else None
+
+    def adapt(self, complaint: str) -> str | None:
+        """Stop sending an optional field that the server has refused, and name it."""
+        return None
 
     def frames(self) -> Framing:
         return EventStream()
@@ -97,14 +124,38 @@ class Codec(ABC):
     def choices(self) -> int:
         return int(self.settings.extra.get("n") or 1)
 
-    def wire_id(self, id: str) -> str:
+    def wire_id(self, call: ToolCall) -> str:
         """A call's id as this provider allows it. The same id always maps to the same one."""
+        id = call.id
         return id if self.legal_id.fullmatch(id) else hashlib.sha256(id.encode()).hexdigest()[:24]
+
+
+def to_text(value: Any) -> str:
+    """Arguments as JSON text, whether they came as that or as an object."""
+    if isinstance(value, str):
+        return value
+    return "" if value is None else msgspec.json.encode(clean_json(value)).decode()
+
+
+def tokens(usage: Json | None, name: str) -> int:
+    return int((usage or {}).get(name) or 0)
+
+
+def latest(usage: Json, update: Json | None) -> None:
+    """Counts are running totals, and a null or a zero among them resets nothing."""
+    for key, value in (update or {}).items():
+        if isinstance(value, dict) and isinstance(usage.get(key), dict):
+            latest(usage[key], value)
+        elif value or (value is not None and key not in usage):
+            usage[key] = value
 
 
 def present(**fields: Any) -> Json:
     """The fields that are set. Zero and False are; None and an empty list are not."""
     return {key: value for key, value in fields.items() if value not in (None, [], (), "")}
+
+
+objects = msgspec.json.Decoder(Json)
 
 
 def decode(decoder: msgspec.json.Decoder[T], data: bytes) -> T:
@@ -113,7 +164,7 @@ def decode(decoder: msgspec.json.Decoder[T], data: bytes) -> T:
     except (ValueError, RecursionError):
         pass
     try:  # msgspec refuses half an emoji, which comes when one is split between two events.
-        plain = json.loads(data.decode(errors="replace"), strict=False)
+        plain = json.loads(data.decode("utf-8-sig", errors="replace"), strict=False)
         return cast(T, msgspec.convert(plain, decoder.type))
     except (ValueError, RecursionError) as error:
         raise malformed(data, error) from None
@@ -126,7 +177,7 @@ def malformed(data: bytes, error: Exception) -> ModelError:
 
 def stop_for(reason: str, known: Mapping[str, str], detail: str = "") -> Stop | Failure:
     """`known` maps a provider's reasons to a `Stop`, "refused", "overflow" or "error"."""
-    said = f"{reason}: {one_line(detail)}" if detail else reason
+    said = one_line(clean(f"{reason}: {detail}" if detail else reason))
     match known.get(reason.lower()):
         case "end" | "length" | "paused" as stop:
             return stop
@@ -136,4 +187,4 @@ def stop_for(reason: str, known: Mapping[str, str], detail: str = "") -> Stop | 
             return Overflow(f"the reply ran into the end of the context window ({said})")
         case "error":
             return ModelError(f"the reply failed ({said})", "malformed")
-    return ModelError(f"the reply stopped for an unknown reason ({one_line(said)})", "bad_request")
+    return ModelError(f"the reply stopped for an unknown reason ({said})", "bad_request")

@@ -2,23 +2,26 @@
 
 import hashlib
 import re
-from typing import Any
+from operator import attrgetter
+from typing import Any, ClassVar
 
 import msgspec
 
 from ...core import schemas
 from ...core.failures import Refused
-from ...core.messages import Json, Media, Message, Thinking, Usage
+from ...core.messages import Json, Message, Thinking, ToolCall, Usage
 from ...core.openai_format import openai_items
-from ...core.text import one_line
-from .. import media as sizes
+from ...core.text import clean, one_line
 from ..draft import Draft, Part
 from ..errors import stream_error
+from ..leaks import ThinkTags
 from ..request import Request
-from .base import Codec, Reader, decode, present, stop_for
+from ..settings import Settings
+from .base import Codec, Reader, decode, latest, objects, present, stop_for, to_text, tokens
 
+_CALLING = ("tool_calls", "tool_call", "function_call", "tool_use")
 _STOPS = {
-    **dict.fromkeys(["stop", "tool_calls", "tool_call", "function_call", "tool_use"], "end"),
+    **dict.fromkeys(["stop", *_CALLING], "end"),
     **dict.fromkeys(["eos", "eos_token", "end_turn", "stop_sequence", "end", "complete"], "end"),
     **dict.fromkeys(["length", "max_tokens", "model_length"], "length"),
     **dict.fromkeys(["content_filter", "safety", "refusal", "recitation", "sensitive"], "refused"),
@@ -35,14 +38,38 @@ class Chat(Codec):
     path = "/chat/completions"
     framing_tokens = 512
     alternates = False
+    sampling: ClassVar = {
+        name: name
+        for name in (
+            "temperature", "top_p", "top_k", "min_p", "stop",
+            "presence_penalty", "frequency_penalty", "repetition_penalty",
+        )
+    } | {"effort": "reasoning_effort"}  # fmt: skip
 
-    def headers(self, key: str | None) -> dict[str, str]:
-        return {"Authorization": f"Bearer {key}"} if key else {}
+    def __init__(self, model: str, settings: Settings, official: bool) -> None:
+        super().__init__(model, settings, official)
+        # Compatible servers ignore the newer name, and OpenAI's reasoning models refuse the older.
+        newer = official or re.match(r"o\d|gpt-[5-9]", model)
+        self._limit = "max_completion_tokens" if newer else "max_tokens"
+        self._asks_usage = True
+        for name in ("top_k", "min_p", "repetition_penalty") if official else ():
+            self.sampled.pop(name, None)
+        if "repetition_penalty" in self.sampled:  # As llama.cpp and LM Studio call it.
+            self.sampled["repeat_penalty"] = settings.repetition_penalty
 
-    def wire_id(self, id: str) -> str:
-        if _MISTRAL.search(self.model) and not _NINE_ALPHANUMERICS.fullmatch(id):
-            return hashlib.sha256(id.encode()).hexdigest()[:9]
-        return super().wire_id(id)
+    def adapt(self, complaint: str) -> str | None:
+        if "stream_options" in complaint:
+            self._asks_usage = False
+            return "stream_options"
+        if re.search(r"use \W{0,2}max_completion_tokens", complaint, re.IGNORECASE):
+            self._limit = "max_completion_tokens"
+            return "max_tokens"
+        return None
+
+    def wire_id(self, call: ToolCall) -> str:
+        if _MISTRAL.search(self.model) and not _NINE_ALPHANUMERICS.fullmatch(call.id):
+            return hashlib.sha256(call.id.encode()).hexdigest()[:9]
+        return super().wire_id(call)
 
     def items(self, message: Message) -> list[Json]:
         items = openai_items(message)
@@ -74,39 +101,30 @@ class Chat(Codec):
         return items
 
     def body(self, request: Request, items: list[msgspec.Raw], max_tokens: int) -> Json:
-        settings, setup = self.settings, request.setup
+        setup = request.setup
         system = [{"role": "system", "content": setup.system}] if setup.system else []
-        # Compatible servers ignore the newer name, and OpenAI's reasoning models refuse the older.
-        newer = self.official or re.match(r"o\d|gpt-[5-9]", self.model)
-        body: Json = {
-            "model": self.model,
-            "stream": True,
-            "stream_options": {"include_usage": True},
-            "max_completion_tokens" if newer else "max_tokens": max_tokens,
-        }
+        body: Json = {"model": self.model, "stream": True, self._limit: max_tokens, **self.sampled}
         body |= present(
-            temperature=settings.temperature,
-            top_p=settings.top_p,
-            stop=settings.stop,
-            reasoning_effort=settings.effort,
-            tools=[_function(tool) for tool in setup.tools],
+            stream_options={"include_usage": True} if self._asks_usage else None,
+            tools=list(map(function_tool, setup.tools)),
             tool_choice="none" if setup.tools and not request.may_call else None,
         )
         if request.output is not None:
-            strict = schemas.strict(request.output)
-            shape = {"name": "answer", "schema": strict or request.output, "strict": bool(strict)}
+            shape = answer_shape(request.output)
             body["response_format"] = {"type": "json_schema", "json_schema": shape}
         body["messages"] = [*system, *items]
         return body
 
     def reader(self, draft: Draft) -> Reader:
-        return _ChatReader(draft)
-
-    def media_tokens(self, media: Media) -> int:
-        return sizes.openai_tokens(media, self.model)
+        return _ChatReader(draft, self)
 
 
-def _function(tool: Json) -> Json:
+def answer_shape(schema: Json) -> Json:
+    strict = schemas.strict(schema)
+    return {"name": "answer", "schema": strict or schema, "strict": bool(strict)}
+
+
+def function_tool(tool: Json) -> Json:
     described = present(name=tool["name"], description=tool["description"])
     return {"type": "function", "function": described | {"parameters": tool["schema"]}}
 
@@ -138,6 +156,7 @@ class _Choice(msgspec.Struct, gc=False):
     delta: _Delta | None = None
     message: _Delta | None = None
     finish_reason: str | None = None
+    usage: Json | None = None
     error: Any = None
 
 
@@ -153,8 +172,10 @@ _chunks = msgspec.json.Decoder(_Chunk)
 
 
 class _ChatReader(Reader):
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: Draft, codec: Chat) -> None:
         super().__init__(draft)
+        self._has_rivals = codec.choices > 1
+        self._tags = ThinkTags(draft.text, draft.thinking)
         self._by_index: dict[int | str | None, Part] = {}
         self._by_id: dict[str, Part] = {}
         self._last: Part | None = None
@@ -167,19 +188,21 @@ class _ChatReader(Reader):
             return self._end()
         chunk = decode(_chunks, data)
         if chunk.error or (chunk.message and chunk.choices is None):
-            raise stream_error(chunk.error or msgspec.json.decode(data))
+            raise stream_error(chunk.error or decode(objects, data))
         for choice in chunk.choices or ():
-            if choice.index:
+            if choice.index and self._has_rivals:
                 continue
             if choice.error:
                 raise stream_error(choice.error)
-            delta = choice.delta or (None if self.draft.parts else choice.message)
-            if delta is not None:
-                self._delta(delta)
-            if choice.finish_reason:
+            if choice.delta is not None:
+                self._delta(choice.delta)
+            if choice.message is not None and not self.draft.parts:
+                self._delta(choice.message)
+            if choice.finish_reason and choice.finish_reason not in ("null", "none"):
                 self._stop(choice.finish_reason)
+                chunk.usage = chunk.usage or choice.usage
         if chunk.usage:
-            self._usage |= {key: value for key, value in chunk.usage.items() if value is not None}
+            latest(self._usage, chunk.usage)
             self.draft.tier = chunk.service_tier
             if self.draft.stop is not None:
                 self._settle()
@@ -191,9 +214,8 @@ class _ChatReader(Reader):
             self._end()
 
     def _delta(self, delta: _Delta) -> None:
-        draft = self.draft
         if thought := delta.reasoning_content or delta.reasoning:
-            part = draft.thinking(thought)
+            part = self.draft.thinking(thought)
             if part.replay is None:
                 field = "reasoning_content" if delta.reasoning_content else "reasoning"
                 part.replay = {"field": field}
@@ -201,7 +223,7 @@ class _ChatReader(Reader):
             self._reasoning_details(delta.reasoning_details)
         if content := delta.content:
             if isinstance(content, str):
-                draft.text(content)
+                self._tags.write(content)
             else:
                 self._content_parts(content)
         if delta.tool_calls:
@@ -211,6 +233,7 @@ class _ChatReader(Reader):
             self._fragment(_Call(function=delta.function_call))
         if delta.refusal:
             self._refusal.append(delta.refusal)
+            self.draft.count(len(delta.refusal))
 
     def _content_parts(self, parts: list[Json]) -> None:
         for part in parts:
@@ -223,7 +246,7 @@ class _ChatReader(Reader):
         function = call.function or _Function()
         id, name, arguments = str(call.id or ""), function.name or "", function.arguments
         if not isinstance(arguments, str):
-            arguments = "" if arguments is None else msgspec.json.encode(arguments).decode()
+            arguments = to_text(arguments)
         part = self._by_index.get(call.index)
         if id or name or part is None:
             part = self._part_for(call.index, id, name, arguments)
@@ -243,24 +266,34 @@ class _ChatReader(Reader):
             part = self._by_id[id]
         if part is None and not name and not id and index is None:
             part = self._last
-        if part is not None and name and part.name:
-            if id and part.id and id != part.id:
-                part = None
-            elif arguments.lstrip().startswith("{") or name != part.name:
-                self.draft.close(part)
-                part = None if part.call is not None else part
-        if part is not None:
-            return part
-        if self._last is not None:
-            self.draft.close(self._last)
-        return self.draft.open("call", id)
+        if part is not None and name and part.name and self._starts_anew(part, id, name, arguments):
+            part = None
+        if part is None:
+            self._tags.flush()
+            if self._last is not None:
+                self.draft.close(self._last)
+            part = self.draft.open("call", id)
+            part.key = index
+        return part
+
+    def _starts_anew(self, part: Part, id: str, name: str, arguments: str) -> bool:
+        """For a fragment that has a name, in the place of a call that has one too."""
+        opens = arguments.lstrip().startswith("{")
+        if id and part.id and id != part.id:
+            goes_on = name == part.name and part.pieces and arguments and not opens
+            return not goes_on or self.draft.close(part)
+        if name != part.name:
+            return self.draft.close(part)
+        if not opens or (part.pieces == ["{}"] and id):  # A placeholder for what comes now.
+            return False
+        return "}" in "".join(part.pieces[-2:]) and self.draft.close(part)
 
     def _reasoning_details(self, pieces: list[Json]) -> None:
         """One entry comes in pieces, and has to go back whole."""
         if not self._details:
             self.draft.thinking("").replay = {"reasoning_details": self._details}
         for piece in pieces:
-            self.draft.size += 1
+            self.draft.count(len(piece.get("data") or piece.get("text") or "") + 1)
             last = self._details[-1] if self._details else {}
             same = all(piece.get(k, last.get(k)) == last.get(k) for k in ("index", "type", "id"))
             if not (last and same) or "data" in piece:
@@ -271,11 +304,17 @@ class _ChatReader(Reader):
                 last[key] = last[key] + (value or "") if joined else value or last.get(key, value)
 
     def _stop(self, reason: str) -> None:
+        draft = self.draft
+        self._tags.flush()
         if self._refusal:
-            said = one_line("".join(self._refusal))
-            self.draft.stop = Refused(f"the model would not answer: {said}")
-        elif self.draft.stop in (None, "end"):
-            self.draft.stop = stop_for(reason, _STOPS)
+            said = one_line(clean("".join(self._refusal)))
+            draft.stop = Refused(f"the model would not answer: {said}")
+        draft.stop = stop_for(reason, _STOPS)
+        draft.expects_call |= reason in _CALLING
+        calls = [part for part in draft.parts if part.kind == "call"]
+        if len(calls) > 1 and len({p.key for p in calls if type(p.key) is int}) == len(calls):
+            ordered = iter(sorted(calls, key=attrgetter("key")))
+            draft.parts[:] = [next(ordered) if p.kind == "call" else p for p in draft.parts]
 
     def _end(self) -> None:
         self.done = True
@@ -284,20 +323,16 @@ class _ChatReader(Reader):
 
     def _settle(self) -> None:
         usage = self._usage
-        input, output = usage.get("prompt_tokens", 0), usage.get("completion_tokens", 0)
-        if not input or "completion_tokens" not in usage:
-            return
-        cached = usage.get("prompt_tokens_details") or {}
-        self.draft.usage = Usage(
-            input=int(input),
-            # Some count reasoning beside the output. The total has it either way.
-            output=int(max(output, usage.get("total_tokens", 0) - input)),
-            cache_read=int(cached.get("cached_tokens") or usage.get("prompt_cache_hit_tokens", 0)),
-            cache_write=int(cached.get("cache_write_tokens") or 0),
-            reasoning=int(
-                (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0
-            ),
-        )
-        if isinstance(cost := usage.get("cost"), int | float):
+        input, cached = tokens(usage, "prompt_tokens"), usage.get("prompt_tokens_details")
+        read = tokens(cached, "cached_tokens") or tokens(usage, "prompt_cache_hit_tokens")
+        written = tokens(cached, "cache_write_tokens")
+        written = written or tokens(usage, "cache_creation_input_tokens")
+        if read + written > input:  # A gateway has passed on Anthropic's way of counting.
+            input += read + written
+        # Some count reasoning beside the output. The total has it either way.
+        output = max(tokens(usage, "completion_tokens"), tokens(usage, "total_tokens") - input)
+        reasoning = tokens(usage.get("completion_tokens_details"), "reasoning_tokens")
+        self.draft.report(Usage(input, output, read, written, reasoning=reasoning))
+        if self.draft.usage and isinstance(cost := usage.get("cost"), int | float):
             upstream = (usage.get("cost_details") or {}).get("upstream_inference_cost") or 0
             self.draft.charged = cost + (upstream if usage.get("is_byok", cost < upstream) else 0)

@@ -2,17 +2,18 @@
 
 import base64
 import re
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 
 from ...core import schemas
+from ...core.failures import Refused
 from ...core.messages import Block, Json, Media, Message, Text, Thinking, ToolCall, Usage
-from .. import media as sizes
 from ..draft import Draft, Part
 from ..errors import stream_error
 from ..request import Request
-from .base import Codec, Reader, decode, present, stop_for
+from ..settings import Settings
+from .base import Codec, Reader, decode, latest, objects, present, stop_for, to_text, tokens
 
 _STOPS = {
     **dict.fromkeys(["end_turn", "tool_use", "stop_sequence"], "end"),
@@ -24,12 +25,30 @@ _STOPS = {
 }
 _MARK = {"cache_control": {"type": "ephemeral"}}
 _COUNTED = ("model", "system", "messages", "tools", "tool_choice", "thinking", "output_config")
+_BEFORE_ADAPTIVE = re.compile(r"claude-(3|\w+-4(?![-.](?:[6-9]|\d\d)\b))")
+
+
+def thinking_budget(model: str, settings: Settings) -> int:
+    """Older models cannot choose how long to think, so `thinking=True` is a budget for them."""
+    if settings.thinking is True:
+        return 4096 if _BEFORE_ADAPTIVE.search(model) else 0
+    return max(1024, settings.thinking) if settings.thinking else 0
+
+
+def thinking_field(model: str, settings: Settings, max_tokens: int) -> Json | None:
+    if budget := thinking_budget(model, settings):
+        room = max_tokens - min(1024, max_tokens // 4)
+        return {"type": "enabled", "budget_tokens": max(1024, min(budget, room))}
+    thinking = settings.thinking
+    return None if thinking is None else {"type": "adaptive" if thinking else "disabled"}
 
 
 class Messages(Codec):
     path = "/v1/messages"
     count_path: str | None = "/v1/messages/count_tokens"
     framing_tokens = 1024
+    family = "claude"
+    sampling: ClassVar = {"temperature": "temperature", "top_p": "top_p", "top_k": "top_k"}
     legal_id = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
     def headers(self, key: str | None) -> dict[str, str]:
@@ -58,31 +77,26 @@ class Messages(Codec):
         body: Json = {"model": self.model, "stream": True, "max_tokens": max_tokens}
         body |= present(
             stop_sequences=settings.stop,
-            thinking=self._thinking(),
+            thinking=thinking_field(self.model, settings, max_tokens),
             output_config=config or None,
             tools=tools,
             tool_choice={"type": "none"} if tools and not request.may_call else None,
             system=setup.system and [{"type": "text", "text": setup.system} | mark],
         )
         if not settings.thinking:
-            body |= present(temperature=settings.temperature, top_p=settings.top_p)
+            body |= self.sampled
         body["messages"] = items
         return body
 
-    def _thinking(self) -> Json | None:
-        if self.thinking_tokens:
-            return {"type": "enabled", "budget_tokens": self.thinking_tokens}
-        thinking = self.settings.thinking
-        return None if thinking is None else {"type": "adaptive" if thinking else "disabled"}
+    @property
+    def thinking_tokens(self) -> int:
+        return thinking_budget(self.model, self.settings)
 
     def count_body(self, body: Json) -> Json:
         return {key: body[key] for key in _COUNTED if key in body}
 
     def reader(self, draft: Draft) -> Reader:
         return MessagesReader(draft)
-
-    def media_tokens(self, media: Media) -> int:
-        return sizes.claude_tokens(media)
 
 
 def _format(schema: Json) -> Json:
@@ -134,10 +148,10 @@ class _Event(msgspec.Struct, gc=False):
     message: Any = None
     usage: Json | None = None
     error: Any = None
+    guardrail: str | None = msgspec.field(default=None, name="amazon-bedrock-guardrailAction")
 
 
 _events = msgspec.json.Decoder(_Event)
-_bodies = msgspec.json.Decoder(Json)
 
 
 class MessagesReader(Reader):
@@ -151,6 +165,8 @@ class MessagesReader(Reader):
             return
         event = decode(_events, data)
         kind, delta = event.type, event.delta
+        if event.guardrail == "INTERVENED":
+            self.draft.stop = Refused("the guardrail stepped in: reword the task")
         if kind == "content_block_delta" and delta is not None:
             self._delta(event.index, delta)
         elif event.error or kind == "error":
@@ -161,15 +177,16 @@ class MessagesReader(Reader):
             if (part := self._parts.get(event.index)) and part.kind == "call":
                 self.draft.close(part)
         elif kind == "message_start":
+            self.begin()
             self._usage = dict(event.message.get("usage") or {})
         elif kind == "message_delta":
             self._stop(delta or _Delta(), event.usage)
         elif kind == "message_stop":
             self.done = True
-            self.draft.stop = self.draft.stop or "end"
+            self.draft.stop = "end"
 
     def whole(self, body: bytes) -> None:
-        message = decode(_bodies, body)
+        message = decode(objects, body)
         if message.get("error"):
             raise stream_error(message["error"])
         for index, block in enumerate(message["content"]):
@@ -183,7 +200,7 @@ class MessagesReader(Reader):
             case "tool_use":
                 part = self.draft.open("call", block.get("id") or "", block.get("name") or "")
                 if block.get("input"):
-                    self.draft.add(part, msgspec.json.encode(block["input"]).decode())
+                    self.draft.add(part, to_text(block["input"]))
             case "thinking" | "redacted_thinking":
                 part = self.draft.open("thinking")
                 part.replay = {"redacted": block["data"]} if "data" in block else None
@@ -203,29 +220,30 @@ class MessagesReader(Reader):
         elif delta.thinking:
             self._parts[index] = self.draft.thinking(delta.thinking)
         if delta.signature:
+            self.draft.count(len(delta.signature))
             part = self._parts[index]
             part.replay = {"signature": (part.replay or {}).get("signature", "") + delta.signature}
 
     def _stop(self, delta: _Delta, usage: Json | None) -> None:
-        self._usage |= {key: value for key, value in (usage or {}).items() if value is not None}
+        latest(self._usage, usage)
         if delta.stop_reason:
             why = (delta.stop_details or {}).get("explanation") or ""
             self.draft.stop = stop_for(delta.stop_reason, _STOPS, why)
+            self.draft.expects_call = delta.stop_reason == "tool_use"
         if usage and "output_tokens" in usage and self.draft.stop is not None:
             total = sum(map(_usage, self._usage.get("iterations") or [self._usage]), Usage())
-            self.draft.usage = total if total.input else None
+            self.draft.report(total)
             self.draft.tier = self._usage.get("service_tier")
 
 
 def _usage(usage: Json) -> Usage:
-    def tokens(name: str, within: Json = usage) -> int:
-        return int(within.get(name) or 0)
-
-    read, written = tokens("cache_read_input_tokens"), tokens("cache_creation_input_tokens")
+    read = tokens(usage, "cache_read_input_tokens")
+    written = tokens(usage, "cache_creation_input_tokens")
     return Usage(
-        input=tokens("input_tokens") + read + written,
-        output=tokens("output_tokens"),
+        input=tokens(usage, "input_tokens") + read + written,
+        output=tokens(usage, "output_tokens"),
         cache_read=read,
         cache_write=written,
-        cache_write_1h=tokens("ephemeral_1h_input_tokens", usage.get("cache_creation") or {}),
+        cache_write_1h=tokens(usage.get("cache_creation"), "ephemeral_1h_input_tokens"),
+        reasoning=tokens(usage.get("output_tokens_details"), "thinking_tokens"),
     )

@@ -1,0 +1,118 @@
+"""`norma doctor`."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import shutil
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Literal
+
+import click
+
+from ..core.failures import Failure, ModelError
+from ..core.text import printable
+from .options import model_options, project_options
+
+if TYPE_CHECKING:
+    from ..models.model import Model
+    from .assembly import Flags
+
+Finding = tuple[Literal["ok", "note", "FAIL"], str]
+
+_PROGRAMS = {
+    "git": "swarms and worktrees need it",
+    "bash": "the Bash tool needs it",
+    "rg": "searches are slower without ripgrep",
+}
+_EXTRAS = {"bedrock": "botocore", "vertex": "google.auth", "web": "html_to_markdown", "mcp": "mcp"}
+
+
+@click.command()
+@model_options
+@project_options
+@click.pass_context
+def doctor(ctx: click.Context, /, **given: Any) -> None:
+    """Say which keys, models, sandbox and helper programs are usable. Nothing is spent.
+
+    The exit code is 1 if the config or the model cannot be used.
+    """
+    from .assembly import Flags
+
+    failed = False
+    for verdict, said in _findings(Flags.of(**given)):
+        click.echo(f"{verdict:5} {printable(said)}")
+        failed |= verdict == "FAIL"
+    ctx.exit(int(failed))
+
+
+def _findings(flags: Flags) -> Iterator[Finding]:
+    from ..models.local import find_local
+    from ..permissions import Sandbox
+    from ..system.threads import run_blocking
+
+    try:
+        model = flags.make_model()
+        yield from run_blocking(_model(model))
+    except Failure as failure:
+        yield "FAIL", str(failure)
+    yield from _keys()
+    if local := find_local():
+        yield "ok", f"local models: {', '.join(local)}"
+    else:
+        yield "note", "no local model: start Ollama or llama-server, or set OLLAMA_HOST"
+    problem = Sandbox.problem()
+    yield ("note", problem) if problem else ("ok", "commands run in a sandbox")
+    for program, why in _PROGRAMS.items():
+        path = shutil.which(program)
+        yield ("ok", f"{program}: {path}") if path else ("note", f"install {program}: {why}")
+    for extra, module in _EXTRAS.items():
+        if _is_installed(module):
+            yield "ok", f"the {extra} extra is installed"
+        else:
+            yield "note", f"for {extra}: pip install 'norma-agent[{extra}]'"
+
+
+async def _model(model: Model) -> list[Finding]:
+    preset, _, endpoint = model.route
+    found: Finding = "ok", f"{model.name} answers at {endpoint.shown}"
+    try:
+        await model.probe()
+    except ModelError as error:
+        # A cloud has no free request on this host, and not every server lists its models.
+        if error.status is None or (error.category == "auth" and not preset.cloud):
+            return [("FAIL", str(error))]
+        found = (
+            "note",
+            f"{endpoint.shown} answers, but only an ask can show that {model.name} works",
+        )
+    findings = [found]
+    if (price := model.price) is None:
+        findings.append(("note", "its price is unknown: give --price to use a cost limit"))
+    else:
+        rates = f"${price.input:g} in and ${price.output:g} out"
+        findings.append(("ok", f"a million tokens cost {rates}"))
+    if window := model.window or await model.ask_window():
+        findings.append(("ok", f"its window is {window:,} tokens"))
+    else:
+        findings.append(("note", "its window is not known yet: --window sets it"))
+    return findings
+
+
+def _keys() -> Iterator[Finding]:
+    from ..models.routes import PRESETS
+
+    names = dict.fromkeys(
+        name for preset in PRESETS.values() if preset.listed_as for name in preset.key_variables
+    )
+    if given := [name for name in names if os.environ.get(name, "").strip()]:
+        yield "ok", f"keys set: {', '.join(given)}"
+    else:
+        yield "note", f"no key is set: a hosted model needs one of {', '.join(names)}"
+
+
+def _is_installed(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ModuleNotFoundError:  # Its parent package is missing.
+        return False

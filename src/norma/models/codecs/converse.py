@@ -1,0 +1,254 @@
+"""Bedrock's Converse, which serves any vendor's model."""
+
+import base64
+import hashlib
+import re
+from typing import Any, ClassVar
+
+import msgspec
+
+from ...core import schemas
+from ...core.messages import Block, Json, Media, Message, Text, Thinking, ToolCall, Usage
+from ...core.openai_format import said
+from ..aws_frames import AwsFrames
+from ..draft import Draft, Part
+from ..errors import stream_error
+from ..media import is_image
+from ..request import Request
+from ..settings import Settings
+from .base import Codec, Framing, Reader, decode, objects, present, stop_for, to_text, tokens
+from .hosted import bedrock_path
+from .messages import thinking_budget, thinking_field
+
+_STOPS = {
+    **dict.fromkeys(["end_turn", "tool_use", "stop_sequence"], "end"),
+    **dict.fromkeys(["guardrail_intervened", "content_filtered", "refusal"], "refused"),
+    **dict.fromkeys(["malformed_model_output", "malformed_tool_use"], "error"),
+    "max_tokens": "length",
+    "model_context_window_exceeded": "overflow",
+}
+_MARK = {"cachePoint": {"type": "default"}}
+_CACHES = re.compile(r"claude-(?!3-(haiku|sonnet|opus|5-sonnet))|nova")
+_COUNTED = ("messages", "system", "toolConfig", "additionalModelRequestFields")
+_NO_TOOLS = {"name": "no_tools", "description": "Do not use.", "schema": {"type": "object"}}
+"""Bedrock refuses a history with calls in it unless some tool is declared."""
+
+
+class Converse(Codec):
+    framing_tokens = 1024
+    takes_links = False
+    sampling: ClassVar = {"temperature": "temperature", "top_p": "topP", "stop": "stopSequences"}
+    legal_id = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+    def __init__(self, model: str, settings: Settings, official: bool) -> None:
+        super().__init__(model, settings, official)
+        self.path = bedrock_path(model, "converse-stream")
+        self.count_path = bedrock_path(model, "count-tokens")
+        self._is_claude = "claude" in model or model.startswith("arn:")
+        self._caches = bool(settings.cache and _CACHES.search(model))
+        self._has_status = "claude" in model or "nova" in model
+        if settings.thinking and self._is_claude:
+            self.sampled = present(stopSequences=settings.stop)
+
+    @property
+    def thinking_tokens(self) -> int:
+        return thinking_budget(self.model, self.settings)
+
+    def items(self, message: Message) -> list[Json]:
+        content = list(filter(None, map(self._block, message.blocks)))
+        if any("document" in each for each in content) and not message.text:
+            content.append({"text": "(attached)"})
+        return [{"role": message.role, "content": content}]
+
+    def _block(self, block: Block) -> Json | None:
+        if isinstance(block, Text):
+            return {"text": block.text}
+        if isinstance(block, Media):
+            return _media(block)
+        if isinstance(block, ToolCall):
+            return {"toolUse": {"toolUseId": block.id, "name": block.name, "input": block.input}}
+        if isinstance(block, Thinking):
+            replay = block.replay or {}
+            if "redacted" in replay:
+                return {"reasoningContent": {"redactedContent": replay["redacted"]}}
+            thought = {"text": block.text, "signature": replay.get("signature")}
+            return (
+                {"reasoningContent": {"reasoningText": thought}} if thought["signature"] else None
+            )
+        text = block.text if self._has_status else said(block)
+        result = {
+            "toolUseId": block.call_id,
+            "content": [{"text": text}, *map(_media, block.media)],
+        }
+        if block.is_error and self._has_status:
+            result["status"] = "error"
+        return {"toolResult": result}
+
+    def mark(self, items: list[Json]) -> list[Json]:
+        for item in items[-2:] if self._caches else ():
+            last = item["content"][-1]
+            # Nova takes a mark only after text, and no model takes one after these two.
+            if "text" in last or (
+                self._is_claude and not last.keys() & {"document", "reasoningContent"}
+            ):
+                item["content"].append(_MARK)
+        return items
+
+    def body(self, request: Request, items: list[msgspec.Raw], max_tokens: int) -> Json:
+        settings, setup = self.settings, request.setup
+        marks = [_MARK] * self._caches
+        tools = list(map(_tool, setup.tools))
+        if not tools and any(message.calls for message in request.messages):
+            tools = [_tool(_NO_TOOLS)]
+        own = {}
+        if self._is_claude:
+            own = present(
+                thinking=thinking_field(self.model, settings, max_tokens),
+                top_k=None if settings.thinking else settings.top_k,
+            )
+        strict = request.output and schemas.strict(request.output)
+        config = present(effort=settings.effort, textFormat=strict and _format(strict))
+        body: Json = {"inferenceConfig": {"maxTokens": max_tokens, **self.sampled}}
+        body |= present(
+            system=setup.system and [{"text": setup.system}, *marks],
+            toolConfig=tools and {"tools": tools + marks * self._is_claude},
+            additionalModelRequestFields=own or None,
+            outputConfig=config or None,
+        )
+        if guardrail := settings.guardrail:
+            body["guardrailConfig"] = {
+                "guardrailIdentifier": guardrail.id,
+                "guardrailVersion": guardrail.version,
+                "trace": guardrail.trace.lower(),
+            }
+        body["messages"] = items
+        return body
+
+    def count_body(self, body: Json) -> Json:
+        return {"input": {"converse": {key: body[key] for key in _COUNTED if key in body}}}
+
+    def read_count(self, answer: Json) -> int:
+        return int(answer["inputTokens"])
+
+    def frames(self) -> Framing:
+        return AwsFrames()
+
+    def reader(self, draft: Draft) -> Reader:
+        return _ConverseReader(draft)
+
+
+def _tool(tool: Json) -> Json:
+    described = present(name=tool["name"], description=tool["description"])
+    return {"toolSpec": described | {"inputSchema": {"json": tool["schema"]}}}
+
+
+def _format(schema: Json) -> Json:
+    structure = {"jsonSchema": {"name": "answer", "schema": to_text(schema)}}
+    return {"type": "json_schema", "structure": structure}
+
+
+def _media(media: Media) -> Json:
+    source = {"bytes": base64.b64encode(media.data or b"").decode()}
+    if is_image(media):
+        return {"image": {"format": media.mime.removeprefix("image/"), "source": source}}
+    name = f"document-{hashlib.sha256(media.data or b'').hexdigest()[:8]}"  # No two may share one.
+    return {"document": {"format": "pdf", "name": name, "source": source}}
+
+
+class _Fragment(msgspec.Struct, gc=False):
+    input: str = ""
+
+
+class _Delta(msgspec.Struct, gc=False, rename="camel"):
+    text: str | None = None
+    tool_use: _Fragment | None = None
+    reasoning_content: Json | None = None
+
+
+class _Event(msgspec.Struct, gc=False, rename="camel"):
+    """Each kind of event has a field that no other has, so its frame's name is not needed."""
+
+    content_block_index: int | None = None
+    delta: _Delta | None = None
+    start: Json | None = None
+    role: str | None = None
+    stop_reason: str | None = None
+    usage: Json | None = None
+    service_tier: Json | None = None
+    error: Any = None
+
+
+_events = msgspec.json.Decoder(_Event)
+
+
+class _ConverseReader(Reader):
+    def __init__(self, draft: Draft) -> None:
+        super().__init__(draft)
+        self._parts: dict[int | None, Part] = {}
+
+    def event(self, data: bytes) -> None:
+        event = decode(_events, data)
+        index, delta = event.content_block_index, event.delta
+        if delta is not None:
+            if delta.text:
+                self.draft.text(delta.text)
+            elif delta.tool_use and delta.tool_use.input:
+                self.draft.add(self._parts[index], delta.tool_use.input)
+            elif delta.reasoning_content:
+                self._reasoning(index, delta.reasoning_content)
+        elif event.error:
+            raise stream_error(event.error)
+        elif event.start is not None:
+            self._start(index, event.start.get("toolUse"))
+        elif event.role:
+            self.begin()
+        elif index in self._parts and self._parts[index].kind == "call":
+            self.draft.close(self._parts[index])
+        else:
+            self._end(event)
+
+    def whole(self, body: bytes) -> None:
+        answer = decode(objects, body)
+        if "output" not in answer:
+            raise stream_error(answer)
+        for index, block in enumerate(answer["output"]["message"]["content"]):
+            if block.get("text"):
+                self.draft.text(block["text"])
+            elif use := block.get("toolUse"):
+                self._start(index, use)
+                self.draft.add(self._parts[index], to_text(use.get("input")))
+            elif thought := block.get("reasoningContent"):
+                self._reasoning(index, thought.get("reasoningText") or thought)
+        self._end(decode(_events, body))
+
+    def _start(self, index: int | None, use: Json | None) -> None:
+        if use and use.get("type") != "server_tool_use":
+            self._parts[index] = self.draft.open("call", use.get("toolUseId") or "", use["name"])
+        elif use:
+            self._parts[index] = Part("other")
+
+    def _reasoning(self, index: int | None, piece: Json) -> None:
+        if index not in self._parts:
+            self._parts[index] = self.draft.open("thinking")
+        part = self._parts[index]
+        if piece.get("text"):
+            self.draft.thinking(piece["text"])
+        for field, key in (("signature", "signature"), ("redactedContent", "redacted")):
+            if piece.get(field):
+                self.draft.count(len(piece[field]))
+                part.replay = {key: (part.replay or {}).get(key, "") + piece[field]}
+
+    def _end(self, event: _Event) -> None:
+        if event.stop_reason:
+            self.draft.stop = stop_for(event.stop_reason, _STOPS)
+            self.draft.expects_call = event.stop_reason == "tool_use"
+        if (usage := event.usage) is None:
+            return
+        read = tokens(usage, "cacheReadInputTokens")
+        written = tokens(usage, "cacheWriteInputTokens")
+        details = usage.get("cacheDetails") or ()
+        hour = sum(tokens(each, "inputTokens") for each in details if each.get("ttl") == "1h")
+        input = tokens(usage, "inputTokens") + read + written
+        self.draft.report(Usage(input, tokens(usage, "outputTokens"), read, written, hour))
+        self.draft.tier = (event.service_tier or {}).get("type")
+        self.done = self.draft.stop is not None

@@ -1,0 +1,276 @@
+"""Google's Gemini, directly and on Vertex.
+
+A thought signature is kept as a `Thinking` block before the part that carried it, so that it is
+replayed, and dropped, by the same rules as every other provider's signed thinking.
+"""
+
+import base64
+import contextlib
+from typing import Any, ClassVar
+from urllib.parse import quote
+
+import msgspec
+
+from ...core.failures import Refused
+from ...core.messages import Json, Media, Message, Text, Thinking, ToolCall, ToolResult, Usage
+from ...core.text import one_line
+from ..draft import Draft
+from ..errors import stream_error
+from ..request import Request
+from ..settings import Settings
+from .base import Codec, Reader, decode, present, stop_for, to_text
+
+_REFUSALS = (
+    "safety", "recitation", "language", "blocklist", "prohibited_content", "spii", "model_armor",
+    "image_safety", "image_prohibited_content", "image_recitation", "escalation",
+)  # fmt: skip
+_FAULTS = (
+    "malformed_function_call", "malformed_response", "unexpected_tool_call", "too_many_tool_calls",
+    "other",
+)  # fmt: skip
+_STOPS = {
+    **dict.fromkeys(_REFUSALS, "refused"),
+    **dict.fromkeys(_FAULTS, "error"),
+    "stop": "end",
+    "max_tokens": "length",
+    "continuation": "length",
+}
+_SIGNATURE = "thoughtSignature"
+_UNSIGNED = "skip_thought_signature_validator"
+
+
+class Gemini(Codec):
+    prefix: ClassVar[str] = "/v1beta/models"
+    framing_tokens = 256
+    family = "gemini"
+    sampling: ClassVar = {
+        "temperature": "temperature", "top_p": "topP", "top_k": "topK", "stop": "stopSequences",
+        "presence_penalty": "presencePenalty", "frequency_penalty": "frequencyPenalty",
+    }  # fmt: skip
+
+    def __init__(self, model: str, settings: Settings, official: bool) -> None:
+        # Before Gemini 3, a schema for the answer cannot go with tools.
+        super().__init__(model, settings, official and "gemini-2" not in model)
+        at = f"{self.prefix}/{quote(model.removeprefix('models/'), safe='@')}"
+        self.path, self.count_path = f"{at}:streamGenerateContent?alt=sse", f"{at}:countTokens"
+
+    def headers(self, key: str | None) -> dict[str, str]:
+        return {"x-goog-api-key": key} if key else {}
+
+    def wire_id(self, call: ToolCall) -> str:
+        """Only an id that Gemini gave goes back. Without one, results go by name and order."""
+        return str((call.replay or {}).get("id", ""))
+
+    def items(self, message: Message) -> list[Json]:
+        if message.role == "assistant":
+            return [{"role": "model", "parts": _reply(message)}]
+        parts: list[Json] = []
+        later: list[Json] = []
+        for block in message.blocks:
+            if isinstance(block, ToolResult):
+                parts.append({"functionResponse": _response(block)})
+                later += map(_media, block.media)
+            elif isinstance(block, Text | Media):
+                later.append({"text": block.text} if isinstance(block, Text) else _media(block))
+        return [{"role": "user", "parts": each} for each in (parts, later) if each]
+
+    def body(self, request: Request, items: list[msgspec.Raw], max_tokens: int) -> Json:
+        setup = request.setup
+        config: Json = {"maxOutputTokens": max_tokens, **self.sampled}
+        if thinking := self._thinking():
+            config["thinkingConfig"] = thinking
+        if request.output is not None:
+            config |= {"responseMimeType": "application/json", "responseJsonSchema": request.output}
+        declared = [
+            present(name=t["name"], description=t["description"], parametersJsonSchema=t["schema"])
+            for t in setup.tools
+        ]
+        forbidden = declared and not request.may_call
+        return present(
+            generationConfig=config,
+            systemInstruction=setup.system and {"parts": [{"text": setup.system}]},
+            tools=declared and [{"functionDeclarations": declared}],
+            toolConfig={"functionCallingConfig": {"mode": "NONE"}} if forbidden else None,
+            safetySettings=[
+                {"category": f"HARM_CATEGORY_{harm.upper()}", "threshold": threshold.upper()}
+                for harm, threshold in self.settings.safety.items()
+            ],
+            contents=items,
+        )
+
+    def _thinking(self) -> Json:
+        thinking, effort = self.settings.thinking, self.settings.effort
+        config: Json = {"includeThoughts": True} if thinking else {}
+        if effort:
+            return config | {"thinkingLevel": effort.upper()}
+        return (
+            config
+            if thinking is None or thinking is True
+            else config | {"thinkingBudget": int(thinking)}
+        )
+
+    def count_body(self, body: Json) -> Json:
+        model = f"models/{self.model.removeprefix('models/')}"
+        return {"generateContentRequest": body | {"model": model}}
+
+    def read_count(self, answer: Json) -> int:
+        return int(answer["totalTokens"])
+
+    def reader(self, draft: Draft) -> Reader:
+        return _GeminiReader(draft)
+
+
+class VertexGemini(Gemini):
+    prefix = "/publishers/google/models"
+
+    def headers(self, key: str | None) -> dict[str, str]:
+        return Codec.headers(self, key)
+
+    def count_body(self, body: Json) -> Json:
+        counted = ("contents", "systemInstruction", "tools", "generationConfig")
+        return {key: body[key] for key in counted if key in body}
+
+
+def _reply(message: Message) -> list[Json]:
+    parts: list[Json] = []
+    signed: Json = {}
+    has_call = False
+    for block in message.blocks:
+        if isinstance(block, Thinking):
+            if signature := (block.replay or {}).get(_SIGNATURE):
+                parts += [{"text": ""} | signed] if signed else []
+                signed = {_SIGNATURE: signature}
+                if block.text:
+                    parts.append({"text": block.text, "thought": True} | signed)
+                    signed = {}
+            continue
+        if isinstance(block, ToolCall):
+            call = present(id=block.id, name=block.name) | {"args": block.input}
+            fallback = {} if has_call else {_SIGNATURE: _UNSIGNED}
+            parts.append({"functionCall": call} | (signed or fallback))
+            has_call = True
+        elif isinstance(block, Text):
+            parts.append({"text": block.text} | signed)
+        signed = {}
+    return [*parts, {"text": ""} | signed] if signed else parts
+
+
+def _response(result: ToolResult) -> Json:
+    response: Any = {"error" if result.is_error else "content": result.text}
+    # Gemini takes a "$ref" in a result for the name of an attachment.
+    if not result.is_error and result.text.startswith("{") and "$ref" not in result.text:
+        with contextlib.suppress(ValueError, RecursionError):
+            response = msgspec.json.decode(result.text, type=Json)
+    return present(id=result.call_id, name=result.name) | {"response": response}
+
+
+def _media(media: Media) -> Json:
+    if media.data is None:
+        mime = None if media.mime.endswith("*") else media.mime
+        return {"fileData": present(mimeType=mime, fileUri=media.url)}
+    return {"inlineData": {"mimeType": media.mime, "data": base64.b64encode(media.data).decode()}}
+
+
+class _Part(msgspec.Struct, gc=False, rename="camel"):
+    text: str | None = None
+    thought: bool | None = None
+    thought_signature: str | None = None
+    function_call: Json | None = None
+
+
+class _Content(msgspec.Struct, gc=False):
+    parts: list[_Part] | None = None
+
+
+class _Candidate(msgspec.Struct, gc=False, rename="camel"):
+    content: _Content | None = None
+    finish_reason: str | None = None
+    finish_message: str | None = None
+
+
+class _Usage(msgspec.Struct, gc=False, rename="camel"):
+    prompt_token_count: int | None = None
+    candidates_token_count: int | None = None
+    thoughts_token_count: int | None = None
+    cached_content_token_count: int | None = None
+    tool_use_prompt_token_count: int | None = None
+    total_token_count: int | None = None
+    service_tier: str | None = None
+
+
+class _Chunk(msgspec.Struct, gc=False, rename="camel"):
+    candidates: list[_Candidate] | None = None
+    usage_metadata: _Usage | None = None
+    prompt_feedback: Json | None = None
+    error: Any = None
+
+
+_chunks = msgspec.json.Decoder(_Chunk)
+_bodies: msgspec.json.Decoder[Any] = msgspec.json.Decoder(_Chunk | list[_Chunk])
+
+
+class _GeminiReader(Reader):
+    def __init__(self, draft: Draft) -> None:
+        super().__init__(draft)
+        self._usage: _Usage | None = None
+        self._has_stopped = False
+
+    def event(self, data: bytes) -> None:
+        if data != b"[DONE]":  # Gateways add it.
+            self._chunk(decode(_chunks, data))
+
+    def whole(self, body: bytes) -> None:
+        chunks = decode(_bodies, body)
+        for chunk in chunks if isinstance(chunks, list) else [chunks]:
+            self._chunk(chunk)
+
+    def _chunk(self, chunk: _Chunk) -> None:
+        draft = self.draft
+        if chunk.error:
+            raise stream_error(chunk.error)
+        if chunk.candidates:
+            candidate = chunk.candidates[0]
+            for part in (candidate.content and candidate.content.parts) or ():
+                if part.text and not (part.thought or part.thought_signature):
+                    draft.text(part.text)
+                else:
+                    self._part(part)
+            if (reason := candidate.finish_reason) and reason != "FINISH_REASON_UNSPECIFIED":
+                draft.stop = stop_for(reason, _STOPS, candidate.finish_message or "")
+                self._has_stopped = True
+        elif why := (chunk.prompt_feedback or {}).get("blockReason"):
+            draft.stop = Refused(f"the provider blocked the prompt ({one_line(why)}): reword it")
+            self._has_stopped = True
+        usage = chunk.usage_metadata
+        if usage is not None and usage.prompt_token_count:
+            self._usage = usage
+        if self._has_stopped and self._usage is not None:
+            self._settle(self._usage)
+
+    def _part(self, part: _Part) -> None:
+        draft = self.draft
+        if part.thought:
+            thinking = draft.thinking(part.text or "")
+        elif part.thought_signature:
+            thinking = draft.open("thinking")
+        if part.thought_signature:
+            draft.count(len(part.thought_signature))
+            thinking.replay = {_SIGNATURE: part.thought_signature}
+            draft.end_block()
+        if call := part.function_call:
+            made = draft.open("call", call.get("id") or "", call.get("name") or "")
+            made.replay = {"id": made.id} if made.id else None
+            draft.add(made, to_text(call.get("args")) or "{}")
+            draft.close(made)
+        elif part.text and not part.thought:
+            draft.text(part.text)
+
+    def _settle(self, usage: _Usage) -> None:
+        input = (usage.prompt_token_count or 0) + (usage.tool_use_prompt_token_count or 0)
+        thoughts = usage.thoughts_token_count or 0
+        output = (usage.candidates_token_count or 0) + thoughts
+        if (usage.total_token_count or 0) > input:
+            output = (usage.total_token_count or 0) - input
+        cached = usage.cached_content_token_count or 0
+        self.draft.report(Usage(input, output, cached, reasoning=thoughts))
+        self.draft.tier = usage.service_tier

@@ -1,0 +1,89 @@
+"""Anthropic's Messages as Bedrock and Vertex serve them."""
+
+import base64
+from urllib.parse import quote
+
+import msgspec
+
+from ...core.messages import Json
+from ..aws_frames import AwsFrames
+from ..draft import Draft
+from ..request import Request
+from ..settings import Settings
+from .base import Codec, Framing, Reader
+from .messages import Messages, MessagesReader
+
+
+class VertexMessages(Messages):
+    count_path = "/publishers/anthropic/models/count-tokens:rawPredict"
+    takes_links = False
+
+    def __init__(self, model: str, settings: Settings, official: bool) -> None:
+        super().__init__(model, settings, official)
+        self.path = f"/publishers/anthropic/models/{quote(model, safe='@')}:streamRawPredict"
+
+    def headers(self, key: str | None) -> dict[str, str]:
+        return Codec.headers(self, key)
+
+    def body(self, request: Request, items: list[msgspec.Raw], max_tokens: int) -> Json:
+        body = super().body(request, items, max_tokens)
+        del body["model"]
+        body["anthropic_version"] = "vertex-2023-10-16"
+        return body
+
+    def count_body(self, body: Json) -> Json:
+        version = {"anthropic_version": body["anthropic_version"], "model": self.model}
+        return super().count_body(body) | version
+
+
+class BedrockMessages(Messages):
+    takes_links = False
+
+    def __init__(self, model: str, settings: Settings, official: bool) -> None:
+        super().__init__(model, settings, official)
+        self.path = bedrock_path(model, "invoke-with-response-stream")
+        self.count_path = bedrock_path(model, "count-tokens")
+
+    def headers(self, key: str | None) -> dict[str, str]:
+        headers = Codec.headers(self, key)
+        if guardrail := self.settings.guardrail:
+            headers["X-Amzn-Bedrock-GuardrailIdentifier"] = guardrail.id
+            headers["X-Amzn-Bedrock-GuardrailVersion"] = guardrail.version
+            headers["X-Amzn-Bedrock-Trace"] = guardrail.trace.upper()
+        return headers
+
+    def body(self, request: Request, items: list[msgspec.Raw], max_tokens: int) -> Json:
+        body = super().body(request, items, max_tokens)
+        del body["model"], body["stream"]
+        body["anthropic_version"] = "bedrock-2023-05-31"
+        return body
+
+    def count_body(self, body: Json) -> Json:
+        return {
+            "input": {"invokeModel": {"body": base64.b64encode(msgspec.json.encode(body)).decode()}}
+        }
+
+    def read_count(self, answer: Json) -> int:
+        return int(answer["inputTokens"])
+
+    def frames(self) -> Framing:
+        return AwsFrames()
+
+    def reader(self, draft: Draft) -> Reader:
+        return _BedrockReader(draft)
+
+
+def bedrock_path(model: str, action: str) -> str:
+    return f"/model/{quote(model, safe=':')}/{action}"
+
+
+class _Chunk(msgspec.Struct, gc=False):
+    inner: bytes | None = msgspec.field(default=None, name="bytes")
+
+
+_unwrap = msgspec.json.Decoder(_Chunk).decode
+
+
+class _BedrockReader(MessagesReader):
+    def event(self, data: bytes) -> None:
+        MessagesReader.event(self, _unwrap(data).inner or data)

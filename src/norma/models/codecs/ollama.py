@@ -1,0 +1,125 @@
+"""Ollama's own format: only here can it be given a window, and told not to drop input."""
+
+import base64
+from typing import Any, ClassVar
+
+import msgspec
+
+from ...core.messages import Json, Media, Message, Thinking, Usage
+from ...core.openai_format import said
+from ..draft import Draft
+from ..errors import stream_error
+from ..leaks import ThinkTags
+from ..media import is_image
+from ..request import Request
+from ..sse import JsonLines
+from .base import Codec, Framing, Reader, decode, present, stop_for, to_text
+from .chat import function_tool
+
+_STOPS = {"stop": "end", "length": "length", "load": "error", "unload": "error"}
+
+
+class Ollama(Codec):
+    path = "/api/chat"
+    framing_tokens = 512
+    alternates = False
+    documents = (b"<",)
+    sampling: ClassVar = {
+        name: name
+        for name in (
+            "temperature", "top_p", "top_k", "min_p", "stop", "presence_penalty",
+            "frequency_penalty",
+        )
+    } | {"repetition_penalty": "repeat_penalty", "window": "num_ctx"}  # fmt: skip
+
+    def objection(self, media: Media) -> str | None:
+        if media.data is None or not is_image(media):
+            return "is not an image given as bytes, the only kind that Ollama takes"
+        return None
+
+    def items(self, message: Message) -> list[Json]:
+        if message.role == "assistant":
+            thinking = "".join(b.text for b in message.blocks if isinstance(b, Thinking))
+            calls = [
+                {"id": call.id, "function": {"name": call.name, "arguments": call.input}}
+                for call in message.calls
+            ]
+            reply = {"role": "assistant", "content": message.text}
+            return [reply | present(thinking=thinking, tool_calls=calls)]
+        items: list[Json] = []
+        media = [block for block in message.blocks if isinstance(block, Media)]
+        for result in message.results:
+            called = {"tool_name": result.name, "tool_call_id": result.call_id}
+            items.append({"role": "tool", "content": said(result)} | called)
+            media += result.media
+        if (text := message.text) or media:
+            images = [base64.b64encode(each.data or b"").decode() for each in media]
+            items.append({"role": "user", "content": text} | present(images=images))
+        return items
+
+    def body(self, request: Request, items: list[msgspec.Raw], max_tokens: int) -> Json:
+        settings, setup = self.settings, request.setup
+        system = [{"role": "system", "content": setup.system}] if setup.system else []
+        options = {"num_predict": max_tokens, **self.sampled}
+        body: Json = {"model": self.model, "stream": True, "options": options}
+        if settings.guards.truncation:
+            body |= {"truncate": False, "shift": False}
+        thinking = None if settings.thinking is None else bool(settings.thinking)
+        return body | present(
+            think=settings.effort or thinking,
+            tools=list(map(function_tool, setup.tools)) if request.may_call else None,
+            format=request.output,
+            messages=[*system, *items],
+        )
+
+    def frames(self) -> Framing:
+        return JsonLines()
+
+    def reader(self, draft: Draft) -> Reader:
+        return _OllamaReader(draft)
+
+
+class _Message(msgspec.Struct, gc=False):
+    content: str | None = None
+    thinking: str | None = None
+    tool_calls: list[Json] | None = None
+
+
+class _Line(msgspec.Struct, gc=False):
+    message: _Message | None = None
+    done: bool = False
+    done_reason: str | None = None
+    prompt_eval_count: int | None = None
+    eval_count: int | None = None
+    error: Any = None
+
+
+_lines = msgspec.json.Decoder(_Line)
+
+
+class _OllamaReader(Reader):
+    def __init__(self, draft: Draft) -> None:
+        super().__init__(draft)
+        self._tags = ThinkTags(draft.text, draft.thinking)
+
+    def event(self, data: bytes) -> None:
+        line, draft = decode(_lines, data), self.draft
+        if line.error:
+            raise stream_error(line.error)
+        if (message := line.message) is not None:
+            if message.thinking:
+                draft.thinking(message.thinking)
+            if message.content:
+                self._tags.write(message.content)
+            for call in message.tool_calls or ():
+                self._tags.flush()
+                part = draft.open("call", call.get("id") or "", call["function"]["name"])
+                draft.add(part, to_text(call["function"].get("arguments")) or "{}")
+                draft.close(part)
+        if line.done:
+            self._tags.flush()
+            self.done, draft.stop = True, stop_for(line.done_reason or "stop", _STOPS)
+            draft.report(Usage(line.prompt_eval_count or 0, line.eval_count or 0))
+
+    def whole(self, body: bytes) -> None:
+        self.event(body)

@@ -1,0 +1,278 @@
+"""OpenAI's Responses, with nothing stored at the provider."""
+
+import re
+from typing import Any, ClassVar
+
+import msgspec
+
+from ...core.failures import Refused
+from ...core.messages import Json, Media, Message, Text, Thinking, ToolCall, ToolResult, Usage
+from ...core.openai_format import media_url, said
+from ...core.text import clean, clean_json, one_line
+from ..draft import Draft, Part
+from ..errors import stream_error
+from ..media import is_image
+from ..request import Request
+from .base import Codec, Reader, decode, objects, present, stop_for, to_text, tokens
+from .chat import answer_shape
+
+_STOPS = {
+    "completed": "end",
+    **dict.fromkeys(["max_output_tokens", "max_tokens", "length"], "length"),
+    "content_filter": "refused",
+    **dict.fromkeys(["failed", "cancelled", "in_progress", "queued"], "error"),
+}
+_ENDS = ("response.completed", "response.incomplete", "response.failed", "response.done")
+_THOUGHTS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
+_COUNTED = ("model", "input", "instructions", "tools", "tool_choice", "text", "reasoning")
+_KEPT = ("type", "id", "summary", "content", "encrypted_content")
+_KINDS = {"message": "text", "reasoning": "thinking", "function_call": "call"}
+
+
+class Responses(Codec):
+    path = "/responses"
+    count_path = "/responses/input_tokens"
+    framing_tokens = 512
+    alternates = False
+    hides_cuts = True
+    sampling: ClassVar = {"temperature": "temperature", "top_p": "top_p"}
+    legal_id = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+    def items(self, message: Message) -> list[Json]:
+        if message.role == "assistant":
+            return _reply(message)
+        items = list(map(_result, message.results))
+        if parts := [_part(block) for block in message.blocks if isinstance(block, Text | Media)]:
+            items.append({"role": "user", "content": parts})
+        return items
+
+    def body(self, request: Request, items: list[msgspec.Raw], max_tokens: int) -> Json:
+        settings, setup = self.settings, request.setup
+        reasoning = present(effort=settings.effort, summary="auto" if settings.thinking else None)
+        shape = request.output and {"type": "json_schema", **answer_shape(request.output)}
+        body: Json = {"model": self.model, "stream": True, "store": False, **self.sampled}
+        return body | present(
+            max_output_tokens=max_tokens,
+            instructions=setup.system,
+            reasoning=reasoning or None,
+            tools=list(map(_tool, setup.tools)),
+            tool_choice="none" if setup.tools and not request.may_call else None,
+            text={"format": shape} if shape else None,
+            input=items,
+        )
+
+    def count_body(self, body: Json) -> Json:
+        return {key: body[key] for key in _COUNTED if key in body}
+
+    def reader(self, draft: Draft) -> Reader:
+        return _ResponsesReader(draft, self.official)
+
+
+def _tool(tool: Json) -> Json:
+    described = present(type="function", name=tool["name"], description=tool["description"])
+    return described | {"parameters": tool["schema"], "strict": False}
+
+
+def _reply(message: Message) -> list[Json]:
+    """An item's id ties it to the reasoning before it, so it goes back only with that."""
+    items: list[Json] = []
+    tied = False
+    for block in message.blocks:
+        replay = getattr(block, "replay", None) or {}
+        id = replay.get("id") if tied else None
+        if isinstance(block, Thinking):
+            if tied := "item" in replay:
+                items.append(replay["item"])
+        elif isinstance(block, ToolCall):
+            call = present(type="function_call", id=id, call_id=block.id, name=block.name)
+            items.append(call | {"arguments": msgspec.json.encode(block.input).decode()})
+        elif isinstance(block, Text):
+            item = present(type="message", role="assistant", phase=replay.get("phase"))
+            text = {"type": "output_text", "text": block.text, "annotations": []}
+            whole = {"id": id, "status": "completed", "content": [text]}
+            items.append(item | (whole if id else {"content": block.text}))
+    return items
+
+
+def _result(result: ToolResult) -> Json:
+    text = said(result)
+    output = [_part(Text(text)), *map(_part, result.media)] if result.media else text
+    return {"type": "function_call_output", "call_id": result.call_id, "output": output}
+
+
+def _part(part: Text | Media) -> Json:
+    if isinstance(part, Text):
+        return {"type": "input_text", "text": part.text}
+    if is_image(part):
+        return {"type": "input_image", "image_url": media_url(part), "detail": "auto"}
+    if part.data is None:
+        return {"type": "input_file", "file_url": part.url}
+    name = part.name or "document.pdf"
+    return {"type": "input_file", "filename": name, "file_data": media_url(part)}
+
+
+class _Event(msgspec.Struct, gc=False):
+    type: str = ""
+    delta: Any = None
+    item_id: str | None = None
+    output_index: int | None = None
+    arguments: Any = None
+    item: Json | None = None
+    error: Any = None
+
+
+class _End(msgspec.Struct, gc=False):
+    """Read apart, because earlier events hold a response too, with every tool's schema in it."""
+
+    response: Json
+
+
+_events = msgspec.json.Decoder(_Event)
+_ends = msgspec.json.Decoder(_End)
+
+
+class _ResponsesReader(Reader):
+    """An item's content may come as deltas, when it is done, in the final response, or in each."""
+
+    def __init__(self, draft: Draft, official: bool) -> None:
+        super().__init__(draft)
+        self._official = official
+        self._parts: dict[tuple[str, object], Part] = {}
+        """By kind, and by each of the id, the call id and the index that the server gave."""
+        self._refusal = ""
+
+    def event(self, data: bytes) -> None:
+        if data == b"[DONE]":  # Gateways add it.
+            return
+        event = decode(_events, data)
+        kind, delta = event.type, event.delta
+        if kind == "response.output_text.delta":
+            if delta:
+                self.draft.text(delta)
+        elif kind == "response.function_call_arguments.delta":
+            if delta:
+                self.draft.add(self._call(event), delta)
+        elif kind in _THOUGHTS:
+            self.draft.thinking(delta or "")
+        elif event.error or kind == "error":
+            raise stream_error(event.error or decode(objects, data))
+        elif kind in _ENDS:
+            self._end(decode(_ends, data).response, kind.removeprefix("response."))
+        else:
+            self._step(kind.removeprefix("response."), event)
+
+    def _step(self, kind: str, event: _Event) -> None:
+        match kind:
+            case "output_item.added" if event.item is not None:
+                self._open(event.item, event.output_index)
+            case "output_item.done" if event.item is not None:
+                self._finish(event.item, event.output_index)
+            case "function_call_arguments.done":
+                self._arguments(self._call(event), event.arguments)
+            case "reasoning_summary_part.done":
+                self.draft.thinking("\n\n")
+            case "refusal.delta":
+                self._refusal = (self._refusal + event.delta)[:1000]
+            case "created":
+                self.begin()
+
+    def whole(self, body: bytes) -> None:
+        self._end(decode(objects, body), "completed")
+
+    def _call(self, event: _Event) -> Part:
+        parts = self._parts
+        part = parts.get(("call", event.item_id)) or parts.get(("call", event.output_index))
+        return part or [each for each in self.draft.parts if each.kind == "call"][-1]
+
+    def _open(self, item: Json, index: int | None) -> Part | None:
+        if (kind := _KINDS.get(item.get("type", ""))) is None:
+            return None
+        part = self.draft.open(kind, item.get("call_id") or "", item.get("name") or "")
+        for key in (item.get("id"), item.get("call_id"), index):
+            if key not in (None, ""):
+                self._parts[kind, key] = part
+        return part
+
+    def _find(self, item: Json, index: int | None) -> Part | None:
+        kind, call_id = _KINDS.get(item.get("type", ""), ""), item.get("call_id")
+        for key in (call_id, item.get("id"), index):
+            part = self._parts.get((kind, key))
+            if part is not None and not (call_id and part.id and call_id != part.id):
+                return part
+        # Deltas that no `added` event came before have opened a block of their own.
+        last = self.draft.parts[-1] if self.draft.parts else None
+        return last if last and last.kind == kind != "call" and last.replay is None else None
+
+    def _finish(self, item: Json, index: int | None) -> None:
+        draft = self.draft
+        if (part := self._find(item, index) or self._open(item, index)) is None:
+            return
+        if part.kind == "call":
+            part.id, part.name = part.id or item.get("call_id") or "", part.name or item["name"]
+            part.replay = present(id=item.get("id")) or None
+            self._arguments(part, item.get("arguments"))
+            if item.get("status") != "incomplete":
+                draft.close(part)
+            return
+        content = item.get("content") or []
+        if part.kind == "text":
+            self._refusal = self._refusal or "".join(c.get("refusal") or "" for c in content)
+            whole, have = "".join(c.get("text") or "" for c in content), "".join(part.pieces)
+            if len(whole) > len(have) and whole.startswith(have):
+                draft.resume(part)
+                draft.text(whole[len(have) :])
+            part.replay = present(id=item.get("id"), phase=item.get("phase")) or part.replay
+        else:
+            self._reasoning(part, item)
+        draft.end_block()
+
+    def _reasoning(self, part: Part, item: Json) -> None:
+        if not part.pieces:
+            self.draft.resume(part)
+            shown = item.get("summary") or item.get("content") or []
+            self.draft.thinking("\n\n".join(each.get("text") or "" for each in shown))
+        if (part.replay is None and item.get("content")) or item.get("encrypted_content"):
+            self.draft.count(len(item.get("encrypted_content") or ""))
+            kept = present(**{key: item.get(key) for key in _KEPT})
+            part.replay = {"item": {"summary": []} | clean_json(kept)}
+
+    def _arguments(self, part: Part, arguments: Any) -> None:
+        """The whole that a server gives at the end outranks its deltas."""
+        if (text := to_text(arguments)) and text != "".join(part.pieces):
+            part.pieces, part.seen, part.checked = [], 0, 0
+            self.draft.add(part, text)
+
+    def _end(self, response: Json, status: str) -> None:
+        draft = self.draft
+        self.done = True
+        if response.get("error"):
+            self._settle(response)
+            raise stream_error(response["error"])
+        has_text = any(part.kind == "text" and part.pieces for part in draft.parts)
+        for index, item in enumerate(response.get("output") or ()):
+            # Some gateways give the same items new ids here.
+            known = self._find(item, None) is not None
+            if known or not (has_text and item.get("type") == "message"):
+                self._finish(item, None if known else index)
+        self._settle(response)
+        reason = (response.get("incomplete_details") or {}).get("reason")
+        reason = reason or (response.get("status") if status in ("completed", "done") else status)
+        if self._refusal:
+            draft.stop = Refused(f"the model would not answer: {one_line(clean(self._refusal))}")
+        draft.stop = stop_for(reason or "completed", _STOPS)
+        if not self._official and draft.is_at_limit and all(p.kind != "call" for p in draft.parts):
+            draft.stop = "length"  # llama-server says "completed" even so.
+
+    def _settle(self, response: Json) -> None:
+        usage = response.get("usage") or {}
+        input, cached = tokens(usage, "input_tokens"), usage.get("input_tokens_details") or {}
+        counted = Usage(
+            input=input,
+            output=max(tokens(usage, "output_tokens"), tokens(usage, "total_tokens") - input),
+            cache_read=tokens(cached, "cached_tokens"),
+            cache_write=tokens(cached, "cache_write_tokens"),
+            cache_write_1h=tokens(cached.get("cache_write_tokens_details"), "ttl_12h_tokens"),
+            reasoning=tokens(usage.get("output_tokens_details"), "reasoning_tokens"),
+        )
+        self.draft.report(counted)
+        self.draft.tier = response.get("service_tier")

@@ -1,0 +1,77 @@
+"""The fields that a user adds to a request, and what they mean for its cost."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..core.failures import SetupError
+from ..core.messages import Json
+from .settings import Settings
+
+_LIMITS = (
+    "max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "maxTokens",
+    "max_new_tokens", "num_predict", "n_predict",
+)  # fmt: skip
+_OWN = ("model", "tools", "candidateCount", "candidate_count", *_LIMITS)
+_GROUPS = ("generationConfig", "generation_config", "inferenceConfig", "options")
+"""Where some formats keep the output limit."""
+_FEES = (
+    "web_search_options", "plugins", "mcp_servers", "container", "audio", "prediction", "best_of",
+    "context_management",
+)  # fmt: skip
+_OTHER_RATES = (
+    "cache_control", "prompt_cache_options", "speed", "inference_geo", "models", "serviceTier",
+    "performanceConfig", "guardrailConfig",
+)  # fmt: skip
+_STORED_INPUT = ("previous_response_id", "conversation", "prompt", "cachedContent")
+
+
+def check(extra: Mapping[str, Any]) -> None:
+    for key, value in _fields(extra):
+        if key in _OWN and value is not None:
+            raise SetupError(f"extra= cannot set {key}, since the cost limit rests on it")
+
+
+def require_bound(model: str, settings: Settings) -> None:
+    fields = _fields(settings.extra)
+    given = [key for key, value in fields if value is not None]
+    fees = [key for key in given if key in _FEES]
+    if fees or model.endswith(":online") or "-search" in model:
+        raise SetupError(
+            f"{fees[0] if fees else model} brings fees with no bound, so a cost limit cannot "
+            "hold: leave out one or the other"
+        )
+    for key, value in fields:
+        if value is None and key in _LIMITS + _GROUPS:
+            raise SetupError(f"without {key} the output has no bound, so a cost limit cannot hold")
+    dearer = [key for key in given if key in _OTHER_RATES]
+    if settings.price is None and (dearer or settings.guardrail):
+        raise SetupError(
+            f"the listed price does not cover {dearer[0] if dearer else 'a guardrail'}, so a cost "
+            "limit cannot hold: give a price= that does"
+        )
+
+
+def points_elsewhere(extra: Mapping[str, Any]) -> bool:
+    """Whether the provider adds input that it has stored."""
+    return bool(extra) and any(extra.get(key) for key in _STORED_INPUT)
+
+
+def merged(body: Json, extra: Mapping[str, Any]) -> Json:
+    """A copy of the body with the fields added, at any depth. None removes one."""
+    body = dict(body)
+    for key, value in extra.items():
+        if value is None:
+            body.pop(key, None)
+        elif isinstance(value, Mapping) and isinstance(body.get(key), dict):
+            body[key] = merged(body[key], value)
+        else:
+            body[key] = value
+    return body
+
+
+def _fields(extra: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    fields = list(extra.items())
+    for group in (*_GROUPS, "additionalModelRequestFields"):
+        if isinstance(extra.get(group), Mapping):
+            fields += extra[group].items()
+    return fields
