@@ -3,18 +3,18 @@
 Run it with `python benchmarks/lang.py`.
 """
 
+import io
 import resource
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 
-from norma.lang.checks import Report, run_loaded
-from norma.lang.interpreter import Interpreter
-from norma.lang.reader import source_of
-from norma.lang.scripted import Scripted
+from norma.cli.lang import lang
 
 EXAMPLE = Path(__file__).parent.parent / "examples/lang/triage.nrm"
 FIB = "(define fib (n) (if (< n 2) n (+ (fib (- n 1)) (fib (- n 2)))))"
@@ -39,12 +39,14 @@ def seconds(job, runs=3):
 
 
 def run(text):
-    """Read, check, compile and run a program, whose tests must pass."""
-    report = Report(lambda _: None, print)
-    interpreter = Interpreter()
-    loaded = interpreter.load(source_of("benchmark.nrm", text))
-    run_loaded(interpreter, loaded, partial(Scripted, echo=print), report)
-    assert report.ok
+    """Read, check, compile and run a program as the command does. Its tests must pass."""
+    with tempfile.NamedTemporaryFile("w", suffix=".nrm") as file, redirect_stdout(io.StringIO()):
+        file.write(text)
+        file.flush()
+        try:
+            lang(["test", file.name])
+        except SystemExit as end:
+            assert not end.code
 
 
 def written_out(n):

@@ -272,6 +272,8 @@ class _Body:
         then, otherwise = (decided, node.right) if node.deciding else (node.right, decided)
         self._block(node, f"if {self._atom(node.left, 'Bool')}:", then, to)
         self._block(node, "else:", otherwise, to)
+        if isinstance(node.right, s.Constant | s.Variable):  # Anything else may be a tail call.
+            self._guard(node.right, to.removesuffix("="), "Bool")
 
     def _construct(self, node: s.Construct, to: str) -> None:
         if not node.fields:

@@ -100,6 +100,11 @@ def solve(constraints: list[Constraint]) -> list[Constraint]:
                 progress = True
                 expect(first.terms[-1], terms[-1], constraint.at, "this is used at two types")
         constraints = list(waiting.values())
+    if functions := {find(c.terms[0]) for c in constraints if c.kind == "variadic"}:
+        for c in constraints:
+            subjects = c.terms if c.kind == "product" else c.terms[:1]
+            if c.kind != "variadic" and not functions.isdisjoint(map(find, subjects)):
+                raise Problem("type error", "a function cannot be used here", c.at)
     return constraints
 
 

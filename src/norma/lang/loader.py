@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 from msgspec import Struct, field
@@ -97,7 +98,7 @@ class Namespace:
         return self.globals.get(name) or (None if name[0] == "%" else self._library.find(name))
 
     def known(self) -> Iterable[str]:
-        return [*self._library.known(), *self.globals]
+        return chain(self._library.known(), self.globals)
 
     def comes_later(self, declared: Declared) -> bool:
         return self._declared_at.get(declared, 0) > self._parsing

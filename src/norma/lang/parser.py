@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
-from itertools import count
+from itertools import chain, count, islice
 from typing import Protocol
 
 from ..core.text import choices
@@ -80,7 +80,7 @@ class Parser:
             where = "belongs at the top level" if name in TOP_LEVEL else "is not a value"
             raise syntax_error(form.at, f"{name} {where}")
         if (binding := self._find(name)) is None:
-            visible = [*self._names.known(), *(k for k, found in self._locals.items() if found)]
+            visible = chain(filter(self._locals.get, self._locals), self._names.known())
             return s.IllTyped(form.at, f"{name} is not defined{_hint(name, visible)}")
         self._used.append(binding)
         return s.Variable(form.at, binding)
@@ -312,7 +312,7 @@ def _wrong_count(constructor: Constructor, given: int) -> str:
 def _hint(name: str, known: Iterable[str]) -> str:
     if re.match(r"[-+$]*\.?\d", name):
         return ": numbers are whole, money is like $0.25, and a duration is like 90s or 2min"
-    nearest = choices(name, known)
+    nearest = choices(name, islice(known, 500))
     return f": {nearest}" if nearest.endswith("?") else ""
 
 

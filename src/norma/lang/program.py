@@ -187,8 +187,9 @@ class Program:
             raise SetupError(
                 f"the program has changed since session {session!r} began: restore it, or run anew"
             )
-        for id in answers.keys() - state.turn.paused.keys():
-            raise SetupError(f"nothing waits as {id}: {choices(id, state.turn.paused)}")
+        waiting = state.turn.paused.keys() - run.log.landed.keys()
+        for id in answers.keys() - waiting:
+            raise SetupError(f"nothing waits as {id}: {choices(id, waiting)}")
         return opening
 
     async def _evaluate(self, world: Live, call: s.Apply) -> Value:

@@ -134,7 +134,7 @@ class Answer:
 
     @cached_property
     def _plain(self) -> _Described | None:
-        return self._described(bounds=False)
+        return self._described(live=False)
 
     @cached_property
     def schema_text(self) -> str:
@@ -150,15 +150,15 @@ class Answer:
 
     @cached_property
     def live_schema(self) -> Json:
-        """With its bounds in words, since providers differ in the keywords that they accept."""
-        if (described := self._described(bounds=True)) is None:
+        """Only keywords that every provider accepts, so the bounds are in words."""
+        if (described := self._described(live=True)) is None:
             raise checked_error(
                 f"{self.shape} is recursive, so a live model cannot be asked for it"
             )
         return described.schema
 
-    def _described(self, *, bounds: bool) -> _Described | None:
-        describer = _Describer(bounds)
+    def _described(self, *, live: bool) -> _Described | None:
+        describer = _Describer(live)
         try:
             schema, longest = describer.describe(self.shape)
         except RecursionError:
@@ -169,8 +169,8 @@ class Answer:
 
 
 class _Describer:
-    def __init__(self, bounds: bool) -> None:
-        self.bounds, self.parts, self.recursive = bounds, 0, False
+    def __init__(self, live: bool) -> None:
+        self.live, self.parts, self.recursive = live, 0, False
 
     def describe(self, shape: Shape) -> _Described:
         self.parts += 1
@@ -189,8 +189,11 @@ class _Describer:
             return _Described({"type": "boolean"}, 5)
         return _Described({"type": "string", **self._limit(shape, "bytes")}, bound + 2)
 
+    def _tag(self, name: str) -> Json:
+        return {"type": "string", "enum": [name]} if self.live else {"const": name}
+
     def _limit(self, shape: Shape, unit: str) -> Json:
-        stated = self.bounds and shape.bound is not None
+        stated = self.live and shape.bound is not None
         return {"description": f"At most {shape.bound} {unit}."} if stated else {}
 
     def _declared(self, shape: Shape, declared: Declared) -> _Described:
@@ -199,7 +202,7 @@ class _Describer:
             return _Described({}, math.inf)
         schemas, longest = [], 0.0
         for name, constructor in declared.constructors.items():
-            properties: Json = {} if declared.record else {"tag": {"const": name}}
+            properties: Json = {} if declared.record else {"tag": self._tag(name)}
             length: float = 2 if declared.record else 10 + len(name.encode())
             for field, part in shape.fields(constructor).items():
                 properties[field], most = self.describe(part)

@@ -27,6 +27,8 @@ GRACE = 1.0
 """Seconds that interrupted code has to stop, before its kernel is given up."""
 MAX_KERNELS = 256
 
+_SAFE_PATH = "import sys; sys.path[:] = filter(None, sys.path)\n"
+"""So that a project's own select.py or ast.py is not what the kernel itself imports."""
 _LOST = "the kernel has ended and its variables are lost; the next call starts an empty one"
 
 
@@ -149,7 +151,7 @@ class _Kernels(AsyncExitStack):
         )
         source = Path(__file__).with_name("kernel_process.py").read_text(encoding="utf-8")
         program = Path(shutil.which(python) or python).absolute()
-        argv = [str(program), "-X", "utf8", "-u", "-c", source]
+        argv = [str(program), "-X", "utf8", "-u", "-c", _SAFE_PATH + source]
         boxed = await in_thread(context.permissions.confine, argv, context.root, Path(scratch))
         ours, theirs = socket.socketpair()
         with theirs:

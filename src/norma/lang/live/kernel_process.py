@@ -48,13 +48,19 @@ class Kernel:
                 return
             kind, length = HEADER.unpack(header)
             if kind == b"X":
-                self.send(*self.execute(self.channel.recv(length, socket.MSG_WAITALL).decode()))
+                self.send(*self.execute(self.read(length).decode()))
             elif kind == b"F" and os.fork() == 0:
                 self.channel.close()
                 self.listen(socket.socket(fileno=descriptors[0]))
                 self.send(b"O", b"")
             elif kind == b"F":
                 os.close(descriptors[0])
+
+    def read(self, length: int) -> bytes:
+        data = bytearray()
+        while len(data) < length:
+            data += self.channel.recv(length - len(data)) or os._exit(0)
+        return bytes(data)
 
     def send(self, kind: bytes, body: bytes) -> None:
         self.channel.sendall(HEADER.pack(kind, len(body)) + body)
@@ -107,5 +113,6 @@ def ends(output: BinaryIO) -> bytes:
 if __name__ == "__main__":
     own, channel = sys.modules["__main__"], socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    sys.path.insert(0, "")
     Kernel(channel).serve()
     os._exit(0)
