@@ -170,9 +170,9 @@ def _heading(line: str, as_entry: Exception | None) -> _Heading:
 
 
 async def import_sessions(
-    journal: Journal, records: Sequence[Record], id: str | None = None
+    journal: Journal, records: Sequence[Record], id: str | None = None, root: str | None = None
 ) -> list[str]:
-    """Add all of them, or none. `id` renames one."""
+    """Add all of them, or none. `id` renames one, and `root` files them under another project."""
     if id is not None and len(records) > 1:
         raise SetupError(f"one id cannot name {len(records)} sessions: leave it out")
     names = [record.id if id is None else id for record in records]
@@ -182,7 +182,7 @@ async def import_sessions(
             (name, None, record) for name, record in zip(names, records, strict=True)
         ]
         for name, parent, record in due:
-            made = creating(journal, name, record.root, parent)
+            made = creating(journal, name, root or record.root, parent)
             claims.append((await stack.enter_async_context(made), record))
             due += [(child_id(name, call), name, each) for call, each in record.subagents.items()]
         try:

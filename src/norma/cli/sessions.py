@@ -1,0 +1,327 @@
+"""`norma sessions`."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import time
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+import msgspec
+
+from ..core.failures import SetupError
+from ..core.text import clean, keep_ends, one_line, printable
+from .options import project_options
+
+if TYPE_CHECKING:
+    from ..core.messages import ToolCall
+    from ..journal import timeline
+    from ..journal.store import About, Journal
+
+_SHORTEST_PREFIX = 4
+
+as_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_everywhere = click.option("-a", "--all", "everywhere", is_flag=True, help="Every project's.")
+_limit = click.option(
+    "-n", "--limit", type=click.IntRange(0), default=20, help="0 for no limit. [default: 20]"
+)
+
+
+def with_journal(work: Callable[..., Coroutine[Any, Any, None]]) -> Callable[..., None]:
+    """Make a command of a coroutine that takes the journal and the project's root first."""
+
+    @project_options
+    @functools.wraps(work)
+    def command(**given: Any) -> None:
+        import asyncio
+
+        from ..journal.store import open_journal
+        from .assembly import Flags
+
+        names = ("root", "profile", "config_dir", "trust", "journal")
+        flags = Flags.of(**{name: given.pop(name) for name in names})
+        named, makes = flags.journal, click.get_current_context().command.name == "import"
+        if named and not (makes or "://" in named or Path(named).expanduser().exists()):
+            raise SetupError(f"there is no journal {named}: check the path")
+        journal = open_journal(flags.journal_place())
+        asyncio.run(work(journal, clean(str(flags.config.root)), **given))
+
+    return command
+
+
+def print_json(value: object) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+
+
+def print_table(rows: Sequence[Sequence[str]], numbers: int = 0) -> None:
+    """The last `numbers` columns are set to the right."""
+    cells = [[printable(" ".join(cell.split())) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    pads = [str.ljust] * (len(widths) - numbers) + [str.rjust] * numbers
+    lines = (
+        "  ".join([pad(cell, n) for pad, cell, n in zip(pads, row, widths, strict=True)]).rstrip()
+        for row in cells
+    )
+    click.echo("\n".join(lines))
+
+
+def _say(text: str) -> None:
+    click.echo(printable(text))
+
+
+def _call(call: ToolCall | timeline.Call) -> str:
+    return f"{call.name} {msgspec.json.encode(call.input).decode()}"
+
+
+def _when(at: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(at))
+
+
+async def _named(journal: Journal, id: str) -> str:
+    """The session with this id, or the only one whose id starts so."""
+    from ..journal.store import check_id, unknown
+
+    check_id(id)
+    if await journal.about(id):
+        return id
+    like = [each.id for each in await journal.sessions() if each.id.startswith(id)]
+    if not like or len(id) < _SHORTEST_PREFIX:
+        raise unknown(id)
+    if len(like) > 1:
+        raise SetupError(f"{len(like)} sessions start with {id!r}, such as {like[0]}: give more")
+    return like[0]
+
+
+@click.group()
+def sessions() -> None:
+    """Look at, branch, move and answer recorded sessions. The start of an ID is enough."""
+
+
+@sessions.command("list")
+@_everywhere
+@_limit
+@as_json_option
+@with_journal
+async def list_(journal: Journal, root: str, everywhere: bool, limit: int, as_json: bool) -> None:
+    """This project's sessions, the last used first."""
+    found = await journal.sessions(
+        root=None if everywhere else root, limit=limit + 1 if limit else None
+    )
+    shown = found[: limit or None]
+    if as_json:
+        print_json([each._asdict() for each in shown])
+    elif shown:
+        rows = [("ID", "Last used", "Status", "Project" * everywhere, "Title")]
+        print_table(rows + [_row(each, everywhere) for each in shown])
+    else:
+        _say("There are no sessions." if everywhere else "This project has no sessions: try --all.")
+    if len(found) > len(shown):
+        click.echo("There are more: -n 0 lists them all.", err=True)
+
+
+def _row(about: About, everywhere: bool) -> tuple[str, str, str, str, str]:
+    project = (about.root or "") * everywhere
+    return about.id, _when(about.updated), about.status, project, about.title
+
+
+@sessions.command()
+@click.argument("id")
+@click.option("--full", is_flag=True, help="Shorten no result, and show thinking.")
+@as_json_option
+@with_journal
+async def show(journal: Journal, root: str, id: str, full: bool, as_json: bool) -> None:
+    """What was said, done and spent, turn by turn."""
+    from ..journal.approvals import pending
+    from ..journal.records import load
+    from ..journal.timeline import timeline
+
+    id = await _named(journal, id)
+    line = timeline(await load(journal, id))
+    if as_json:
+        return print_json(line)
+    _say("\n".join(_timeline(line, full)))
+    for _, _, call in await pending(journal, id):
+        _say(f"Waiting for approval: {call.id}  {_call(call)}")
+    return None
+
+
+def _timeline(line: timeline.Timeline, full: bool) -> Iterator[str]:
+    from ..core.money import Money
+
+    for run in line.runs:
+        yield f"Run of {_when(run.at)}"
+        for step in run.steps:
+            yield from _indented(_step(step, full))
+        error = f" ({run.error})" if run.error else ""
+        yield f"  {run.reason or 'not ended'}{error}; cost {Money(run.cost)}"
+
+
+def _step(step: timeline.Step, full: bool) -> Iterator[str]:
+    from ..core.money import Money
+    from ..journal.timeline import Ask, Call, Said
+
+    if isinstance(step, Said):
+        yield f"{step.by}:"
+        yield from _indented([step.text, *(f"[{name}]" for name in step.attachments)])
+    elif isinstance(step, Ask):
+        what = f"turn {step.turn}" if step.turn else f"ask for {step.purpose or 'no reply'}"
+        bound = "up to " * (not step.confirmed and step.cost is not None)
+        yield f"{what}, {step.model}, cost {bound}{Money(step.cost)}:"
+        thinking = f"(thinking) {step.thinking}" * bool(full and step.thinking)
+        yield from _indented([thinking, step.text * (full or not step.purpose), step.error or ""])
+    elif isinstance(step, Call):
+        yield f"  {_call(step) if full else one_line(_call(step), 160)}: {step.status}"
+        below = _timeline(step.subagent, full) if step.subagent else ()
+        text = step.text if full else keep_ends(step.text, 300)
+        yield from _indented(_indented([*below, text]))
+    else:
+        yield f"[{step.kind}: {step.text}]"
+
+
+def _indented(texts: Iterable[str]) -> Iterator[str]:
+    return (f"  {line}".rstrip() for text in texts for line in text.splitlines())
+
+
+@sessions.command()
+@click.argument("words", nargs=-1, required=True)
+@_everywhere
+@_limit
+@as_json_option
+@with_journal
+async def search(
+    journal: Journal, root: str, words: tuple[str, ...], everywhere: bool, limit: int, as_json: bool
+) -> None:
+    """This project's sessions that have all of WORDS. Quote a phrase."""
+    from ..journal.search import search
+
+    def skipped(error: Exception) -> None:
+        click.echo(f"norma: skipped a session, as {printable(str(error))}", err=True)
+
+    query = " ".join(word if '"' in word else f'"{word}"' for word in words)
+    hits = []
+    async for about, session, turn, excerpt in search(
+        journal, query, None if everywhere else root, skipped
+    ):
+        hits.append(about._asdict() | {"found_in": session, "turn": turn, "excerpt": excerpt})
+        if not as_json:
+            where = f"turn {turn}" + f" of {session}" * (session != about.id)
+            _say(f"{about.id}  {_when(about.updated)}  {about.title}\n  {where}: {excerpt}")
+        if len(hits) == limit:
+            break
+    if as_json:
+        print_json(hits)
+    elif not hits:
+        _say("Nothing was found." if everywhere else "Nothing was found here: try --all.")
+
+
+@sessions.command()
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@click.option("-o", "--output", metavar="FILE", help="In place of standard output.")
+@with_journal
+async def export(journal: Journal, root: str, ids: tuple[str, ...], output: str | None) -> None:
+    """Write sessions, with their subagents', as JSON Lines."""
+    from ..journal import jsonl
+    from ..journal.records import load
+    from ..system.atomic import write_atomic
+
+    names = dict.fromkeys([await _named(journal, id) for id in ids])
+    lines = [line for id in names for line in jsonl.export(await load(journal, id))]
+    if output is None or output == "-":
+        sys.stdout.buffer.writelines(lines)
+    elif Path(output).exists() and not Path(output).is_file():
+        raise SetupError(f"{output} is not a file: name one, or leave out -o")
+    else:
+        write_atomic(output, b"".join(lines), mode=0o600)
+
+
+@sessions.command("import")
+@click.argument("file")
+@click.option("--id", help="Another id for the session.")
+@with_journal
+async def import_(journal: Journal, root: str, file: str, id: str | None) -> None:
+    """Add the sessions of an exported FILE (- for standard input) to this project."""
+    from ..journal import jsonl
+
+    records = jsonl.read("/dev/stdin" if file == "-" else file)
+    for name in await jsonl.import_sessions(journal, records, id, root):
+        _say(name)
+
+
+@sessions.command()
+@click.argument("id")
+@click.option("--turn", type=int, metavar="N", help="The last turn to keep. [default: all]")
+@click.option("--id", "new", help="The fork's id.")
+@with_journal
+async def fork(journal: Journal, root: str, id: str, turn: int | None, new: str | None) -> None:
+    """Start a new session from one of this one's turns, and print its id."""
+    from ..journal.branches import fork
+
+    _say(await fork(journal, await _named(journal, id), turn, new))
+
+
+@sessions.command()
+@click.argument("id")
+@click.option("--turn", type=int, metavar="N", required=True, help="The last turn to keep.")
+@with_journal
+async def rewind(journal: Journal, root: str, id: str, turn: int) -> None:
+    """Take a session, and the files that it changed, back to just after a turn."""
+    from ..agent.rewinding import rewind
+
+    done = await rewind(journal, await _named(journal, id), turn)
+    _say(f"Rewound to turn {done.turn}.")
+    for path in done.restored:
+        _say(f"Restored: {path}")
+    for call in done.not_undone:
+        _say(f"Not undone: {_call(call)}")
+
+
+@sessions.command()
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@with_journal
+async def delete(journal: Journal, root: str, ids: tuple[str, ...]) -> None:
+    """Erase sessions for good. Each ID must be given in full."""
+    from ..journal.branches import delete
+
+    for id in ids:
+        if (whole := await _named(journal, id)) != id:
+            raise SetupError(f"deleting needs the whole id: did you mean {whole}?")
+    for id in dict.fromkeys(ids):
+        await delete(journal, id)
+        _say(f"Deleted {id}.")
+
+
+@sessions.command()
+@click.argument("id")
+@click.argument("call", required=False)
+@click.option("--answer", default="", metavar="TEXT", help="The reply, if the call is a question.")
+@with_journal
+async def approve(journal: Journal, root: str, id: str, call: str | None, answer: str) -> None:
+    """Let a waiting CALL run when the session resumes. Leave CALL out if only one waits."""
+    await _decide(journal, id, call, True, answer)
+
+
+@sessions.command()
+@click.argument("id")
+@click.argument("call", required=False)
+@click.option("--why", default="", metavar="TEXT", help="What the model is told.")
+@with_journal
+async def deny(journal: Journal, root: str, id: str, call: str | None, why: str) -> None:
+    """Refuse a waiting CALL. Leave CALL out if only one waits."""
+    await _decide(journal, id, call, False, why)
+
+
+async def _decide(journal: Journal, id: str, call_id: str | None, allow: bool, why: str) -> None:
+    from ..journal.approvals import answer, pending
+
+    id = await _named(journal, id)
+    waiting = {each.call.id: each.call for each in await pending(journal, id)}
+    if call_id is None:
+        if len(waiting) != 1:
+            which = f"name one of {', '.join(waiting)}" if waiting else "there is nothing to answer"
+            raise SetupError(f"{len(waiting)} calls wait in session {id!r}: {which}")
+        (call_id,) = waiting
+    await answer(journal, id, call_id, allow, clean(why))
+    _say(f"{'Approved' if allow else 'Denied'}, for the next resume: {_call(waiting[call_id])}")
