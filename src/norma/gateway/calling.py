@@ -23,7 +23,7 @@ from ..journal.facts import Finished, Started
 from ..tools.tool import MAX_OUTPUT
 from .gateway import Gateway
 from .hooks import HookFailed, as_text, stopped
-from .screening import Cleared
+from .screening import Cleared, Rejected
 
 MAX_IMAGE_BYTES = 5 * 1024 * 1024 * 3 // 4
 """Five megabytes once in base64, which is the most that Anthropic takes."""
@@ -97,6 +97,8 @@ async def _outcome(gateway: Gateway, ready: Cleared) -> ToolResult:
         status = "ok"
     except ToolError as error:
         text = str(error)
+    except Rejected as no:
+        text, status = str(no), no.status
     except asyncio.CancelledError:
         if (task := asyncio.current_task()) is None or task.cancelling():
             raise
