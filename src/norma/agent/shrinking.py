@@ -1,6 +1,7 @@
 """Ways to make a conversation smaller that need no model."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -29,6 +30,11 @@ def weight(message: Message) -> int:
             if isinstance(block, ToolResult):
                 total += _MEDIA_WEIGHT * len(block.media)
     return total + _BLOCK_WEIGHT * len(message.blocks)
+
+
+def has_media(message: Message) -> bool:
+    blocks = message.blocks
+    return any(isinstance(b, Media) or (isinstance(b, ToolResult) and b.media) for b in blocks)
 
 
 def shortened(messages: Sequence[Message], shorten: Shorten) -> list[Message]:
@@ -60,17 +66,21 @@ def clearing(applies: Callable[[ToolResult], bool], trim_prose: bool = False) ->
 def clipping(characters: int) -> Shorten:
     """For the latest turns, when they alone are too large."""
 
+    def clip(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: clip(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(clip, value))
+        long = isinstance(value, str) and len(value) > characters + 100
+        return keep_ends(value, characters) if long else value
+
     def shorten(message: Message, block: Block) -> Block:
-        if isinstance(block, ToolResult) and len(block.text) > characters + 100:
-            return replace(block, text=keep_ends(block.text, characters))
+        if isinstance(block, ToolResult):
+            return replace(block, text=clip(block.text))
         if isinstance(block, ToolCall):
-            input = {
-                key: keep_ends(value, characters)
-                if isinstance(value, str) and len(value) > characters + 100
-                else value
-                for key, value in block.input.items()
-            }
-            return replace(block, input=input)
+            return replace(block, input=clip(block.input))
+        if isinstance(block, Text) and (message.synthetic or message.role == "assistant"):
+            return replace(block, text=clip(block.text))
         return block
 
     return shorten

@@ -6,7 +6,7 @@ import msgspec
 
 from ..core.failures import ModelError, Overflow
 from ..core.messages import Media, Message, Text, ToolCall, ToolResult, note
-from ..core.text import keep_ends
+from ..core.text import keep_ends, one_line
 from ..gateway.asking import Ask, ask
 from ..gateway.gateway import Gateway
 from ..models.request import Setup
@@ -25,31 +25,54 @@ _SETUP = Setup.of(
 )
 
 
-async def summarise(gateway: Gateway, earlier: str, messages: Sequence[Message], room: int) -> str:
-    """`room` is how many characters the model can read at once. Raises `ModelError`."""
+async def summarise(
+    gateway: Gateway, earlier: str, messages: Sequence[Message], reads: int, writes: int
+) -> str:
+    """The model `reads` so many bytes at once, and `writes` at most so many.
+
+    Raises `ModelError`.
+    """
     for _ in range(2):
         try:
-            return await _in_parts(gateway, earlier, messages, room)
+            return await _in_parts(gateway, earlier, messages, reads, writes)
         except Overflow:
-            room //= 2
-    return await _in_parts(gateway, earlier, messages, room)
+            reads, writes = reads // 2, min(writes, reads // 10)
+    return await _in_parts(gateway, earlier, messages, reads, writes)
 
 
-async def _in_parts(gateway: Gateway, notes: str, messages: Sequence[Message], room: int) -> str:
+def outline(messages: Sequence[Message], room: int) -> str:
+    """What stands for a summary where no model wrote one: the latest calls, and how they ended."""
+    endings = {each.call_id: each.status for message in messages for each in message.results}
+    lines: list[str] = []
+    for call in reversed([each for message in messages for each in message.calls]):
+        input = one_line(msgspec.json.encode(call.input).decode(), 120)
+        line = f"{call.name} {input}: {endings.get(call.id, 'unknown')}"
+        if (room := room - len(line.encode()) - 1) < 0:
+            break
+        lines.append(line)
+    return "\n".join(reversed(lines))
+
+
+async def _in_parts(
+    gateway: Gateway, notes: str, messages: Sequence[Message], reads: int, writes: int
+) -> str:
     """The record goes as plain text: given tools, a model tends to call one instead."""
-    longest, part_size = min(room // 5, 16_000), room * 2 // 3
+    part_size = max(_LEAST_CLIP, reads * 2 // 3)
     results = sum(len(message.results) for message in messages)
-    record = "\n".join(_lines(messages, max(_LEAST_CLIP, _PARTS * part_size // (2 * results + 2))))
+    clip = max(_LEAST_CLIP, _PARTS * part_size // (2 * results + 2))
+    record = "\n".join(_lines(messages, clip)).encode()
+    words = min(writes // 8, (gateway.model.settings.max_tokens or writes) // 3)
     for start in range(0, len(record), part_size):
+        part = record[start : start + part_size].decode(errors="ignore")
         prompt = (
             f"<earlier-notes>\n{notes}\n</earlier-notes>\n" * bool(notes)
-            + f"<record>\n{record[start : start + part_size]}\n</record>\n"
-            + f"Write notes that cover all of this, in at most {longest // 8} words."
+            + f"<record>\n{part}\n</record>\n"
+            + f"Write notes that cover all of this, in at most {words} words."
         )
         reply, ending = await ask(gateway, Ask(_SETUP, aside=(PURPOSE, [note(prompt)])))
-        if ending != "end" or not reply.text.strip():
+        if ending != "end" or not (notes := reply.text.strip()):
             raise ModelError("the summary came empty or cut short", "empty")
-        notes = keep_ends(reply.text.strip(), longest)
+        notes = keep_ends(notes, max(_LEAST_CLIP, writes * len(notes) // len(notes.encode())))
     return notes
 
 
