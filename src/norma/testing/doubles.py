@@ -1,0 +1,57 @@
+"""A copy of an agent whose tools do something else than their work."""
+
+import copy
+import dataclasses
+import sys
+import weakref
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from ..agent.agent import Agent
+from ..agent.equipment import Equipment
+from ..core.answers import Answer
+from ..core.messages import Json, ToolResult
+from ..gateway.gateway import Gateway
+from ..gateway.hooks import Hooks
+from ..gateway.screening import Rejected
+from ..journal.store import Journal
+from ..models.request import Setup
+from ..tools.context import Context
+from ..tools.registry import Registry
+from ..tools.tool import Tool
+
+
+class Swapped(Equipment):
+    def __init__(
+        self,
+        usual: Equipment,
+        hooks: Mapping[str, Any],
+        swap: Callable[[dict[str, Tool]], dict[str, Tool]],
+    ) -> None:
+        vars(self).update(vars(usual))
+        self.hooks, self._swap = Hooks(hooks), swap
+
+    async def prepare(self, gateway: Gateway, answer: Answer | None) -> tuple[Registry, Setup]:
+        registry, setup = await super().prepare(gateway, answer)
+        registry = copy.copy(registry)
+        registry.tools = self._swap(registry.tools)
+        return registry, setup
+
+
+def double(agent: Agent, journal: Journal) -> Agent:
+    """A copy with sessions of its own."""
+    twin = copy.copy(agent)
+    twin.journal, twin._kits = journal, weakref.WeakValueDictionary()
+    return twin
+
+
+def stand_in(tool: Tool, run: Callable[[Context[Any], Json], Awaitable[Any]]) -> Tool:
+    """Whatever unlocks a tool, such as a skill, has not really run, so none is locked."""
+    return dataclasses.replace(tool, run=run, available=None, max_output=sys.maxsize)
+
+
+def returning(result: ToolResult) -> object:
+    """End a call as it ended before."""
+    if result.is_error:
+        raise Rejected(result.text, result.status)
+    return [result.text, *result.media] if result.media else result.text
