@@ -1,23 +1,26 @@
 """`Guest`: whatever does the thinking. Norma's own `Agent` is one, and so is any ACP agent."""
 
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, Unpack, overload
 
-from ..budgets.budget import Budget
-from ..budgets.ledger import Scope
 from ..core.messages import Prompt
 from ..core.result import Result
+from .runs import RunOptions
 from .stream import Run
 
 
 class Promptable(Protocol):
+    @overload
+    async def run(self, prompt: Prompt, **options: Unpack[RunOptions]) -> Result[str]: ...
+    @overload
     async def run(
-        self, prompt: Prompt, *, output: Any = ..., budget: Budget | Scope | None = ...
+        self, prompt: Prompt, *, output: Any, **options: Unpack[RunOptions]
     ) -> Result[Any]:
-        """Work a prompt to its end. Any ending but `completed` raises a `Failure`."""
+        """Work a prompt to its end, under `budget=`. Any other ending raises a `Failure`."""
 
-    def stream(
-        self, prompt: Prompt, *, output: Any = ..., budget: Budget | Scope | None = ...
-    ) -> Run[Any]:
+    @overload
+    def stream(self, prompt: Prompt, **options: Unpack[RunOptions]) -> Run[str]: ...
+    @overload
+    def stream(self, prompt: Prompt, *, output: Any, **options: Unpack[RunOptions]) -> Run[Any]:
         """`run`, with its events."""
 
 

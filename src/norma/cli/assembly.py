@@ -24,6 +24,7 @@ from ..core.failures import SetupError
 from ..models.model import Model
 from ..models.routes import PRESETS
 from ..permissions import Permissions
+from ..protocols.mcp import mcp_toolsets
 from ..system.paths import Paths, private_dir
 from ..tools import coding_tools, todo_tool
 
@@ -175,6 +176,7 @@ class Flags:
         self, approve: Callable[..., Any] | None = None, tools: Sequence[Any] = (), **more: Any
     ) -> Agent:
         """The usual coding agent, with `tools` on top of the usual ones."""
+        tools = [*tools, *mcp_toolsets(self.config)]
         budget, permissions = self.make_budget(), self.make_permissions(approve)
         return Agent(
             self.make_model(),

@@ -11,10 +11,15 @@ from ..core.failures import Failure
 from .options import agent_options
 
 COMMANDS = {
+    "completion": ("chat.shells:completion", "Print the script for Tab completion in a shell."),
+    "acp": ("acp:acp", "Serve the agent to an editor, over ACP."),
+    "acp-dump": ("acp:acp_dump", "Show what an ACP agent offers."),
+    "acp-repl": ("acp:acp_repl", "Talk to an ACP agent."),
     "cost": ("cost:cost", "Add up what was spent, by day, model, session or project."),
     "demo": ("demo:demo", "Watch an agent fix a test, and a budget stop another."),
     "doctor": ("doctor:doctor", "See which keys, models and programs are usable."),
     "lang": ("lang:lang", "Check, test and run µNorman programs."),
+    "mcp-dump": ("mcp_dump:mcp_dump", "Show what an MCP server offers."),
     "permissions": ("permissions:permissions", "See which rule decides a call."),
     "sessions": ("sessions:sessions", "List, search, fork, rewind, export and answer sessions."),
     "trust": ("trust:trust", "Let this project's config take effect."),
@@ -79,9 +84,8 @@ def norma(ctx: click.Context, /, **flags: Any) -> None:
         logging.basicConfig(format="%(name)s: %(message)s")
         logging.getLogger("norma").setLevel(logging.DEBUG)
     if ctx.invoked_subcommand is None:
-        from .task import start
-
-        start(**flags)
+        way = "chat" if flags["prompt"] is None else "task"
+        importlib.import_module(f"norma.cli.{way}").start(**flags)
     elif flags["prompt"] is not None:
         ctx.fail(
             f"-p does not go with the command {ctx.invoked_subcommand}: quote the whole prompt"

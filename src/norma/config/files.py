@@ -12,6 +12,7 @@ from .tree import Node, read_file
 from .typed import tidy
 
 NAMES = ("config.yaml", "config.yml", "cli.yaml")
+MCP_FILES = (".mcp.json", ".norma/mcp.json")
 
 
 def read_folder(folder: Path) -> dict[Path, Node]:
@@ -23,6 +24,10 @@ def read_folder(folder: Path) -> dict[Path, Node]:
 
             found[path] = tidy(parse_yaml(data, str(path)), Document)
     return found
+
+
+def read_files(*paths: Path) -> dict[Path, bytes]:
+    return {path: data for path in paths if (data := read_file(path))}
 
 
 def project_root(root: str | os.PathLike[str]) -> Path:
@@ -78,8 +83,10 @@ class Project(NamedTuple):
     root: Path
     documents: dict[Path, Node]
     env: EnvFile
+    mcp: dict[Path, bytes]
 
     @classmethod
     def read(cls, root: str | os.PathLike[str]) -> "Project":
         folder = project_root(root)
-        return cls(folder, read_folder(folder / ".norma"), EnvFile.read(folder / ".env"))
+        mcp = read_files(*[folder / name for name in MCP_FILES])
+        return cls(folder, read_folder(folder / ".norma"), EnvFile.read(folder / ".env"), mcp)

@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 from ..core.failures import SetupError
 from ..core.text import choices, one_line, printable
 from ..system.paths import Paths
-from .files import NAMES, Project, project_root, read_folder
+from .files import NAMES, Project, project_root, read_files, read_folder
 from .records import read_record
 from .settings import ADDING, SECTIONS, BudgetSettings, PermissionSettings, PriceSettings, Settings
 from .tree import EMPTY, Key, Node, merge
@@ -39,6 +39,8 @@ class Config:
     """Lines that tell the user what was left out for lack of trust."""
     env: dict[str, str] = field(repr=False)
     """The project's `.env`, if it is trusted. The real environment should win over it."""
+    mcp: dict[Path, bytes] = field(repr=False)
+    """The files that list MCP servers, lowest first. The project's count only if it is trusted."""
     _layers: list[Node] = field(repr=False, compare=False)
 
     def section(self, name: str, type: type[T]) -> T:
@@ -97,6 +99,8 @@ def load_config(
         merged = _lay(merged, Node({"model": Node(model, "the command line")}, merged.where))
     if not trusted and project.env.written:
         ignored[project.env.path] = ["the variables"]
+    if not trusted:
+        ignored |= {path: ["the MCP servers"] for path in project.mcp}
 
     why = "its settings have changed since you trusted it" if record.trusted else "it is untrusted"
     return Config(
@@ -112,6 +116,7 @@ def load_config(
             if names
         ),
         env=env,
+        mcp=read_files(Paths("norma").config / "mcp.json") | (project.mcp if trusted else {}),
         _layers=used,
     )
 

@@ -106,6 +106,8 @@ def _seal(project: Project) -> Seal:
             grants[json.dumps(key)] = node.plain()
         elif isinstance(node.value, list):
             guards |= {_digest([key, rule.value]) for rule in node.value}
+    for path, data in project.mcp.items():
+        grants[path.name] = data.hex()
     return Seal(_digest([grants, project.env.written]), frozenset(guards))
 
 
@@ -121,4 +123,7 @@ def _describe(project: Project) -> list[str]:
     ]
     if project.env.written:
         lines.append(f".env: {', '.join(project.env.written)}")
+    for path, data in project.mcp.items():
+        text = " ".join(data.decode(json.detect_encoding(data), "replace").split())
+        lines.append(f"{path.relative_to(project.root)}: {text}")
     return [printable(line).replace("\n", "\\n") for line in lines]

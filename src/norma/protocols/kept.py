@@ -2,29 +2,37 @@
 
 import asyncio
 import contextvars
+import weakref
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Generic, TypeVar
 
-from ..system.threads import wake
+from ..system.threads import wake, wake_from_anywhere
 from .child import log
 
 T = TypeVar("T")
+
+_holding: set[asyncio.Task[None]] = set()
 
 
 class Kept(Generic[T]):
     """Holds a context manager open in a task of its own.
 
-    So its task groups never cancel a caller, any task may close it, and it closes with the loop.
+    So its task groups never cancel a caller, and any task may close it. It also closes with its
+    loop, and once nothing refers to its `owner`.
     """
 
-    def __init__(self, open: Callable[[], AbstractAsyncContextManager[T]]) -> None:
+    def __init__(self, open: Callable[[], AbstractAsyncContextManager[T]], owner: object) -> None:
         loop = asyncio.get_running_loop()
         self._ready: asyncio.Future[T] = loop.create_future()
         self._release: asyncio.Future[None] = loop.create_future()
         self._error: BaseException = ConnectionError("it was closed")
         # The run that happens to open it must not lend it its budget and gateway.
         self._task = loop.create_task(self._hold(open), context=contextvars.Context())
+        _holding.add(self._task)
+        self._task.add_done_callback(_holding.discard)
+        orphaned = weakref.finalize(owner, wake_from_anywhere, self._release)
+        self._task.add_done_callback(lambda _: orphaned.detach())
 
     @property
     def over(self) -> bool:

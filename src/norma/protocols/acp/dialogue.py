@@ -1,6 +1,5 @@
 """One run of an ACP agent: prompts go out until an answer fits."""
 
-import base64
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from ...core.text import keep_ends, one_line
 from ...gateway.gateway import Gateway
 from ...journal.facts import Said
 from ..kept import Kept
+from ..mcp.content import block_of
 from .link import Incoming, Launch, Link, connect
 from .minutes import Minutes
 from .reading import as_object, usage_of
@@ -41,7 +41,7 @@ class Line:
         kept = self._kept
         if kept is None or kept.over or launch != self._launch or (await kept.get()).ended:
             await self.close()
-            kept = self._kept = Kept(lambda: connect(launch))
+            kept = self._kept = Kept(lambda: connect(launch), self)
             self._launch, self.told = launch, 0
         try:
             return await kept.get()
@@ -162,15 +162,10 @@ def _retold(messages: Sequence[Message]) -> str:
 def _block(link: Link, part: Text | Media) -> Json:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text + "\n\n"}
-    if part.data is None:
-        return {"type": "resource_link", "uri": part.url, "name": part.name or part.url}
-    data, is_image = base64.b64encode(part.data).decode(), part.mime.startswith("image/")
-    if not link.offers("promptCapabilities", "image" if is_image else "embeddedContext"):
+    needs = "image" if part.mime.startswith("image/") else "embeddedContext"
+    if part.data is not None and not link.offers("promptCapabilities", needs):
         raise SetupError(f"{link.name} takes no {part.mime} attachment: leave it out")
-    if is_image:
-        return {"type": "image", "mimeType": part.mime, "data": data}
-    resource = {"uri": f"attachment:{part.name}", "mimeType": part.mime, "blob": data}
-    return {"type": "resource", "resource": resource}
+    return block_of(part)
 
 
 def _failure(name: str, stop: object, text: str) -> Failure:

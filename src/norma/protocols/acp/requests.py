@@ -11,7 +11,7 @@ from ...core.failures import ToolError
 from ...core.messages import Json, ToolCall
 from ...core.text import clean
 from ...gateway.gateway import Gateway
-from ...gateway.screening import Rejected, Waiting, screen
+from ...gateway.screening import Rejected
 from ...permissions import Action, Touches
 from ...system.threads import in_thread
 from ...tools.context import Kit
@@ -20,6 +20,7 @@ from ...tools.files.read import MAX_EDIT_BYTES
 from ...tools.files.write import write
 from ...tools.paths import explained, locate, open_regular
 from ...tools.registry import Registry
+from ..calls import screen_now
 from .minutes import Minutes
 from .reading import UNCLEAR, as_object, as_objects, input_of, name_of, touches_of
 
@@ -67,7 +68,7 @@ class Requests:
         return {"outcome": "selected", "optionId": chosen.get("optionId")}
 
     async def _screen(self, call: ToolCall, touches: Touches | None) -> None:
-        """Raises `Rejected`. Another program cannot be paused for days, so nothing waits."""
+        """Raises `Rejected`."""
         gateway = self._gateway
         if touches is None:
             if refusal := gateway.permissions.forbids(Action(call.name, False), gateway.root):
@@ -78,10 +79,7 @@ class Requests:
             touches=None if touches is None else lambda _: touches,
         )  # fmt: skip
         gateway.tools = Registry([stand_in])
-        outcome = await screen(gateway, call)
-        if isinstance(outcome, Waiting):
-            raise Rejected(f"Denied: {outcome.decision.why}, and nobody can be asked.", "denied")
-        if outcome.call != call:
+        if (await screen_now(gateway, call)).call != call:
             raise Rejected("Denied: an ACP agent's input cannot be changed.", "denied")
 
     async def _use_file(self, name: str, path: str, params: Json) -> Json:
@@ -100,7 +98,7 @@ class Requests:
 
     async def _read(self, call: ToolCall, params: Json) -> tuple[Json, str]:
         await self._screen(call, Touches(reads=(params["path"],)))
-        text = await in_thread(_text, self._gateway.root, params["path"])
+        text = await in_thread(read_text, self._gateway.root, params["path"])
         first, limit = max(_count(params.get("line")) or 1, 1) - 1, _count(params.get("limit"))
         lines = text.split("\n")
         end = len(lines) if limit is None else first + limit
@@ -123,7 +121,7 @@ def _count(value: Any) -> int | None:
     return value if type(value) is int and value >= 0 else None
 
 
-def _text(root: Path, given: str) -> str:
+def read_text(root: Path, given: str) -> str:
     with explained(given):
         if (path := locate(root, given)).exists():
             with open_regular(path, given) as file:

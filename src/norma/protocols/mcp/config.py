@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -25,12 +25,14 @@ _LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+"?)|,(?=\s*+[}\]])', re.S)
 
 
 class OAuth(msgspec.Struct, frozen=True, rename="camel"):
+    issuer: str | None = None
+    """The authorization server that knows `client_id`. Nobody else is sent the secret."""
     client_id: str | None = None
     client_secret: str | None = None
     client_metadata_url: str | None = None
-    callback_port: int = 0
-    scope: str | None = None
-    grant: str = "authorization_code"
+    redirect_uri: str | None = None
+    scopes: list[str] | None = None
+    grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
     private_key: str | None = None
     """In PEM, to sign with in place of a secret."""
     algorithm: str = "ES256"
@@ -48,6 +50,8 @@ class Entry(msgspec.Struct, frozen=True, rename="camel"):
     headers: dict[str, str] = {}
     oauth: OAuth | bool = True
     disabled: bool = False
+    literal: bool = False
+    """Whether `${NAME}` is left as it is."""
 
     @property
     def argv(self) -> list[str]:
@@ -72,7 +76,7 @@ class Entry(msgspec.Struct, frozen=True, rename="camel"):
                 return [walk(each) for each in value]
             return _VARIABLE.sub(fill, value) if isinstance(value, str) else value
 
-        return msgspec.convert(walk(msgspec.to_builtins(self)), Entry)
+        return self if self.literal else msgspec.convert(walk(msgspec.to_builtins(self)), Entry)
 
 
 def read_servers(source: Source) -> dict[str, Any]:
@@ -119,7 +123,7 @@ def _servers(table: Any, where: str, in_process: bool) -> dict[str, Any]:
         raise SetupError(where + 'write {"mcpServers": {"NAME": {"command": "..."}}}')
     servers = {}
     for name, given in table.items():
-        if in_process and not isinstance(given, Mapping | str | None):
+        if in_process and not isinstance(given, Mapping | str | int | float | None):
             servers[name] = given
             continue
         try:

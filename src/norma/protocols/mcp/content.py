@@ -1,0 +1,59 @@
+"""MCP's content blocks, which ACP shares, as text and media."""
+
+import base64
+import binascii
+from collections.abc import Iterable
+from urllib.parse import quote
+
+import msgspec
+
+from ...core.failures import ToolError
+from ...core.messages import MEDIA_TYPES, Json, Media
+
+
+def parts_of(blocks: Iterable[Json]) -> list[str | Media]:
+    return [_part(block.get("resource", block)) for block in blocks]
+
+
+def outcome_of(result: Json) -> list[str | Media] | str:
+    """What the model is shown of a tool's result. Raises `ToolError` if that reports one."""
+    parts = parts_of(result.get("content", ()))
+    texts = [part for part in parts if isinstance(part, str)]
+    if not texts and (structured := result.get("structuredContent")) is not None:
+        texts = [msgspec.json.encode(structured).decode()]
+    if result.get("isError"):
+        raise ToolError("\n".join(texts) or "The tool reported an error, and gave no reason.")
+    media = [part for part in parts if isinstance(part, Media)]
+    return [*texts, *media] if media else "\n".join(texts)
+
+
+def blocks_of(text: str, media: Iterable[Media]) -> list[Json]:
+    return [{"type": "text", "text": text}, *map(block_of, media)]
+
+
+def block_of(media: Media) -> Json:
+    name = media.name or "attachment"
+    if media.data is None:
+        return {"type": "resource_link", "uri": media.url, "name": name}
+    data = base64.b64encode(media.data).decode()
+    if media.mime.startswith("image/"):
+        return {"type": "image", "mimeType": media.mime, "data": data}
+    resource = {"uri": f"attachment:{quote(name)}", "mimeType": media.mime, "blob": data}
+    return {"type": "resource", "resource": resource}
+
+
+def _part(block: Json) -> str | Media:
+    uri, mime = block.get("uri"), block.get("mimeType") or "data"
+    if (text := block.get("text")) is not None:
+        return f"{uri}:\n{text}" if uri else str(text)
+    if (encoded := block.get("data", block.get("blob"))) is None:
+        return f"[{block.get('name', 'A resource')}: {uri}]"
+    try:
+        data = base64.b64decode(encoded)
+    except (binascii.Error, ValueError):
+        return f"[{mime} that is not valid base64]"
+    if mime in MEDIA_TYPES:
+        return Media(mime, data)
+    if mime.startswith("text/") or mime == "application/json":
+        return _part({"uri": uri, "text": data.decode(errors="replace")})
+    return f"[{len(data):,} bytes of {mime}{f' at {uri}' if uri else ''}, which cannot be shown]"

@@ -1,0 +1,155 @@
+"""`ToolServer`: tools, or a whole agent, offered to MCP clients."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+from ...agent.agent import Agent
+from ...agent.equipment import Tools
+from ...budgets.budget import Budget
+from ...budgets.ledger import Scope
+from ...core.events import Event, Progress
+from ...core.failures import Failure, ToolError
+from ...core.messages import Json
+from ...permissions import Permissions
+from ...tools.functions import tool
+from ...tools.tool import Tool
+from ..calls import Desk
+from ..extras import require
+from ..modelless import NoModel
+from .content import blocks_of
+
+if TYPE_CHECKING:
+    from mcp import types
+    from mcp.server import Server
+
+
+class ToolServer:
+    """Every call is validated, passed by the hooks and rules, and journalled.
+
+    An agent is served as one tool called `name`, which gives it a prompt.
+    """
+
+    def __init__(
+        self,
+        served: Agent | Tools,
+        *,
+        name: str = "norma",
+        description: str = "",
+        root: str | os.PathLike[str] = ".",
+        permissions: Permissions | None = None,
+        budget: Budget | Scope | None = None,
+        journal: str | os.PathLike[str] | None = None,
+        hooks: Mapping[str, Any] | None = None,
+        context: Any = None,
+    ) -> None:
+        require("mcp")
+        self.name, self._description = name, description
+        tools = (
+            [_prompting(served, name, description, context)]
+            if isinstance(served, Agent)
+            else served
+        )
+        settings = Agent(
+            NoModel("an MCP client"), tools=tools, root=root, permissions=permissions,
+            budget=budget, journal=journal, hooks=hooks,
+        )  # fmt: skip
+        if isinstance(served, Agent) and journal is None:
+            settings.journal = served.journal
+        self.desk = Desk(settings, context)
+
+    @cached_property
+    def server(self) -> Server[Any]:
+        """The `mcp` package's own, for any of its transports."""
+        from importlib.metadata import version
+
+        from mcp.server import Server
+
+        return Server(
+            self.name,
+            version=version("norma-agent"),
+            instructions=self._description or None,
+            on_list_tools=self._list,
+            on_call_tool=self._call,
+        )
+
+    async def serve_stdio(self) -> None:
+        """Until standard input ends."""
+        from mcp.server.stdio import stdio_server
+
+        async with self, stdio_server() as (incoming, outgoing):
+            await self.server.run(incoming, outgoing, self.server.create_initialization_options())
+
+    async def close(self) -> None:
+        """End the processes that its tools started."""
+        await self.desk.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.close()
+
+    async def _list(self, request: Any, params: Any) -> types.ListToolsResult:
+        from mcp import types
+
+        registry = await self.desk.tools()
+        tools = [_listed(registry.tools[name]) for name in registry.given]
+        return types.ListToolsResult.model_validate({"tools": tools})
+
+    async def _call(
+        self, request: Any, params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        from mcp import types
+
+        reports: list[asyncio.Task[None]] = []
+
+        def watch(event: Event) -> None:
+            if isinstance(event, Progress):
+                report = request.session.report_progress(len(reports) + 1, None, event.text)
+                reports.append(asyncio.create_task(report))
+
+        # The package cancels again at every await, which would keep the end from being recorded.
+        work = asyncio.create_task(self.desk.call(params.name, params.arguments or {}, watch))
+        try:
+            result = await asyncio.shield(work)
+            content, failed = blocks_of(result.text, result.media), result.is_error
+        except Failure as failure:
+            content, failed = blocks_of(str(failure), ()), True
+        except asyncio.CancelledError:
+            import anyio
+
+            work.cancel()
+            with anyio.CancelScope(shield=True):
+                await asyncio.gather(work, return_exceptions=True)
+            raise
+        finally:
+            await asyncio.gather(*reports, return_exceptions=True)
+        return types.CallToolResult.model_validate({"content": content, "isError": failed})
+
+
+def _listed(tool: Tool) -> Json:
+    return {
+        "name": tool.name, "description": tool.description, "inputSchema": tool.schema,
+        "annotations": {"readOnlyHint": tool.read_only},
+    }  # fmt: skip
+
+
+def _prompting(agent: Agent, name: str, description: str, context: Any) -> Tool:
+    """It needs no approval, since each of the agent's own calls is judged."""
+
+    async def prompted(prompt: str) -> str:
+        try:
+            return (await agent.run(prompt, context=context)).text
+        except Failure as failure:
+            raise ToolError(f"The run ended as {failure.reason}: {failure}") from None
+
+    description = description or "Give this agent a task, and get its answer."
+    return tool(
+        prompted, name=name, description=description, approval=False, exclusive=False,
+        interruptible=True,
+    )  # fmt: skip
