@@ -45,10 +45,11 @@ from .tools import Context, Tool, tool
 from .tools.registry import Toolset
 
 if TYPE_CHECKING:
+    from .agent.compress import Compress
     from .agent.memory import Memory
     from .agent.skills import Skills
 else:
-    _ON_FIRST_USE = {"Memory": "memory", "Skills": "skills"}
+    _ON_FIRST_USE = {"Compress": "compress", "Memory": "memory", "Skills": "skills"}
 
     def __getattr__(name):
         if name not in _ON_FIRST_USE:
@@ -62,6 +63,7 @@ __all__ = [
     "Approval",
     "Budget",
     "Cancelled",
+    "Compress",
     "Context",
     "Coordinator",
     "Deny",

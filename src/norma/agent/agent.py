@@ -25,6 +25,7 @@ from .session import Session
 
 if TYPE_CHECKING:
     from .batches import Item
+    from .compress import Compress
 
 
 class Agent(Runs):
@@ -41,7 +42,7 @@ class Agent(Runs):
         budget: Budget | Scope | None = None,
         journal: str | os.PathLike[str] | None = None,
         hooks: Mapping[str, Any] | None = None,
-        compaction: bool = True,
+        compaction: bool | Compress = True,
         stop_when_stuck: bool = True,
         wrap_up: str | None = None,
     ) -> None:
@@ -58,6 +59,10 @@ class Agent(Runs):
         self.budget, self.wrap_up = budget, wrap_up
         self.journal = open_journal(journal)
         self.equipment = Equipment(system, tools, hooks or {}, self.permissions)
+        if not isinstance(compaction, bool):
+            if not hasattr(compaction, "keeper"):
+                raise SetupError("compaction= takes True, False or Compress(archive_folder)")
+            self.equipment.toolsets.append(compaction.toolset)
         self.compaction, self.stop_when_stuck = compaction, stop_when_stuck
         self._kits: weakref.WeakValueDictionary[str, Kit] = weakref.WeakValueDictionary()
 

@@ -167,7 +167,10 @@ class Runner:
         gateway.tools, setup = await agent.equipment.prepare(gateway, job.answer)
         if setup.digest != state.setup:
             await gateway.record(Prepared(setup.digest, setup.system, setup.tools))
-        compactor = Compactor(gateway, setup, agent.compaction)
+        how = agent.compaction
+        compactor = (
+            Compactor(gateway, setup, how) if isinstance(how, bool) else how.keeper(gateway, setup)
+        )
         self._loop = Loop(
             gateway, setup, job.answer, turns, self.mailbox, compactor.make_room,
             job.continuations, StuckWatch() if agent.stop_when_stuck else None, agent.wrap_up,
