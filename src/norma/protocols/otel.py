@@ -88,7 +88,7 @@ class Telemetry:
         self._asks: set[str] = set()
 
     def instrument(self, **_: object) -> Self:
-        """Start reporting, in place of any other `Telemetry`. `opentelemetry-instrument` calls it."""
+        """Start, in place of any other `Telemetry`. `opentelemetry-instrument` calls this too."""
         watchers[:] = [*(each for each in watchers if not isinstance(each, Telemetry)), self]
         return self
 

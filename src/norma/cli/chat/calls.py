@@ -1,0 +1,132 @@
+"""What a call would do, shown whole: a diff, a command, a plan or its arguments."""
+
+import difflib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.text import Text
+
+from ...core.failures import ToolError
+from ...core.messages import Json
+from ...tools.files.document import Document, is_binary, readable
+from ...tools.files.read import MAX_EDIT_BYTES
+from ...tools.paths import locate, open_regular
+from .markdown import code, whole
+from .paint import text
+
+EDITS = ("Write", "Edit", "MultiEdit")
+
+_CONTEXT = 3
+_MOST_COMPARED = 2000
+"""Lines. Comparing grows with their square, so beyond this all are shown as replaced."""
+_STYLES = {"+": "green", "-": "red", " ": "", "⋮": "dim"}
+
+
+class Row(NamedTuple):
+    sign: str
+    number: int
+    line: str
+
+
+@dataclass
+class Barred:
+    """A bar runs down every row, so that nothing inside can pass for the chat's own words."""
+
+    what: RenderableType
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        inner = options.update_width(options.max_width - 2)
+        for row in console.render_lines(self.what, inner, pad=False):
+            yield Text.assemble(("│ ", "dim"), *[(each.text, each.style or "") for each in row])
+
+
+@dataclass
+class Diff:
+    rows: Sequence[Row]
+    numbered: bool
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        digits = len(str(max(row.number for row in self.rows))) + 1 if self.rows else 0
+        digits *= self.numbered
+        room = max(1, options.max_width - digits - 2)
+        for sign, number, line in self.rows:
+            body = text(line, _STYLES[sign])
+            body.expand_tabs()
+            parts = [body] if body.cell_len <= room else body.wrap(console, room)
+            for index, part in enumerate(parts):
+                label = f"{number} " if self.numbered and number and not index else ""
+                yield Text.assemble((label.rjust(digits), "dim"), (f"{sign} ", _STYLES[sign]), part)
+
+
+def preview(name: str, input: Json, root: Path) -> RenderableType:
+    if name in EDITS:
+        rows = _against_file(input, root)
+        return Diff(rows, numbered=True) if rows else Diff(from_input(input), numbered=False)
+    if name == "ExitPlanMode":
+        return whole(input["plan"])
+    rest = dict(input)
+    parts = [code(rest.pop("command"), "bash")] if isinstance(rest.get("command"), str) else []
+    for key, value in rest.items():
+        shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        parts.append(text(f"{key}: ", "dim").append(text(shown, "not dim")))
+    return Group(*parts)
+
+
+def from_input(input: Json) -> list[Row]:
+    """For when the file cannot say: it has changed by now, or the edit would fail."""
+    if "content" in input:
+        return list(_rows("", input["content"]))
+    rows: list[Row] = []
+    for edit in input.get("edits", [input]):
+        rows += [Row("⋮", 0, "")] * bool(rows)
+        rows += _rows(edit["old_string"], edit["new_string"])
+    return rows
+
+
+def _against_file(input: Json, root: Path) -> list[Row]:
+    try:
+        with open_regular(locate(root, input["file_path"]), "") as file:
+            data = file.read(MAX_EDIT_BYTES + 1)
+        if is_binary(data) or len(data) > MAX_EDIT_BYTES:
+            return []
+        before = after = Document.decode(data)
+        for edit in () if "content" in input else input.get("edits", [input]):
+            everywhere = bool(edit.get("replace_all"))
+            after, _ = after.edited(edit["old_string"], edit["new_string"], everywhere)
+    except (OSError, ToolError):
+        return []
+    return list(_rows(readable(before.text), readable(input.get("content", after.text))))
+
+
+def _rows(before: str, after: str) -> Iterator[Row]:
+    old, new = _lines(before), _lines(after)
+    start = _shared(old, new)
+    end = _shared(old[start:][::-1], new[start:][::-1])
+    start, end = max(0, start - _CONTEXT), max(0, end - _CONTEXT)
+    old, new = old[start : len(old) - end], new[start : len(new) - end]
+    hunks: list[Sequence[tuple[str, int, int, int, int]]] = [
+        [("replace", 0, len(old), 0, len(new))]
+    ]
+    if len(old) + len(new) <= _MOST_COMPARED:
+        hunks = list(difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT))
+    for index, hunk in enumerate(hunks):
+        if index:
+            yield Row("⋮", 0, "")
+        for kind, old_from, old_to, new_from, new_to in hunk:
+            if kind != "equal":
+                yield from (Row("-", start + n + 1, old[n]) for n in range(old_from, old_to))
+            sign = " " if kind == "equal" else "+"
+            yield from (Row(sign, start + n + 1, new[n]) for n in range(new_from, new_to))
+
+
+def _lines(source: str) -> list[str]:
+    return source.replace("\r\n", "\n").removesuffix("\n").split("\n") if source else []
+
+
+def _shared(old: list[str], new: list[str]) -> int:
+    return sum(takewhile(bool, map(str.__eq__, old, new)))

@@ -1,0 +1,297 @@
+"""The chat's slash commands."""
+
+import asyncio
+import dataclasses
+import re
+import time
+from collections.abc import Awaitable, Callable
+
+from rich.console import Group
+
+from ...agent.documents import leads_out
+from ...agent.skills import Skill, Skills
+from ...budgets.budget import Budget
+from ...core.failures import SetupError, ToolError
+from ...core.messages import Message, Text, ToolCall
+from ...core.money import Money
+from ...core.text import choices, keep_ends, one_line
+from ...journal.facts import Asked, Said, Settled
+from ...models.model import Model
+from ...models.routes import PRESETS
+from ...permissions.policy import MODES
+from ...protocols.mcp import Servers
+from ...system.threads import in_thread
+from ..printing import describe
+from ..task import find_session
+from . import asking
+from .conversation import Chat
+from .faces import Terminal
+from .markdown import whole
+from .paint import columns, indented, text
+from .view import said
+
+_COMMAND = re.compile(r"(/[\w:-]+)(?:\s+(.*))?", re.DOTALL)
+_LISTED, _RECAPPED = 15, 6
+_KEYS = {
+    "Enter": "Send. During a run, this steers it.",
+    "Alt-Enter, or \\ Enter": "Start a new line.",
+    "Esc": "Interrupt the run.",
+    "@name": "Attach a file. Tab completes its name.",
+    "Up, Ctrl-R": "Recall or search earlier prompts.",
+    "Ctrl-G": "Write the prompt in $EDITOR.",
+}
+
+
+async def obey(chat: Chat, line: str) -> None:
+    """A line such as "/etc/hosts is wrong" is a prompt."""
+    if not (found := _COMMAND.fullmatch(line)):
+        return await chat.prompt(line)
+    name, rest = found[1].lower(), found[2] or ""
+    if name in COMMANDS:
+        return await COMMANDS[name][0](chat, rest)
+    if skill := next((each for each in _skills(chat) if f"/{each.name.lower()}" == name), None):
+        return await chat.work([line, skill.text(rest)])
+    raise SetupError(f"{name} is not a command: {choices(name, offered(chat))}")
+
+
+def offered(chat: Chat) -> dict[str, str]:
+    skills = {f"/{each.name}": each.description for each in _skills(chat)}
+    own = {name: about for name, (_, _, about) in COMMANDS.items()}
+    return own | {name: about for name, about in skills.items() if name not in own}
+
+
+def typed(message: Message) -> str | None:
+    """What the user wrote, without what was attached to it."""
+    first = message.blocks[0] if message.blocks else None
+    is_own = message.role == "user" and not message.synthetic
+    return first.text if is_own and isinstance(first, Text) else None
+
+
+def check_model(chat: Chat, model: Model) -> None:
+    """Find a missing key or price now, and not after the first prompt. This blocks."""
+    if model.price is None and chat.purse.cap is not None:
+        model.require_bound()
+
+
+def recap(chat: Chat) -> None:
+    """Show the end of a conversation that is being taken up again."""
+    spoken = [m for m in chat.state.messages if typed(m) or (m.role == "assistant" and m.text)]
+    if len(spoken) > _RECAPPED:
+        chat.note(f"… {len(spoken) - _RECAPPED:,} earlier messages")
+    for message in spoken[-_RECAPPED:]:
+        words = keep_ends(typed(message) or message.text, 4000)
+        chat.face.show(said(words) if message.role == "user" else indented(whole(words)))
+    if chat.state.run.prompts and chat.state.run.reason != "completed":
+        chat.note("Its last run did not finish. /continue carries it on.")
+
+
+async def _help(chat: Chat, rest: str) -> None:
+    rows = [(f"{name} {takes}", about) for name, (_, takes, about) in COMMANDS.items()]
+    rows += [("", ""), *_KEYS.items()] if isinstance(chat.face, Terminal) else []
+    chat.face.show(indented(columns((text(left, "cyan"), text(right)) for left, right in rows)))
+
+
+async def _model(chat: Chat, rest: str) -> None:
+    if rest:
+        name, _, price = rest.partition(" ")
+        if name.partition(":")[0].lower() not in PRESETS:
+            name = f"{chat.agent.model.provider}:{name}"
+        model = await in_thread(_model_named, chat, name, price.strip())
+        await in_thread(check_model, chat, model)
+        chat.agent.model = model
+    model = chat.agent.model
+    price_of = model.price and f"${model.price.input:g} in and ${model.price.output:g} out"
+    about = f"{price_of} a million tokens" if price_of else "price unknown"
+    chat.note(f"Model: {model.name}, {about}.")
+
+
+def _model_named(chat: Chat, name: str, price: str) -> Model:
+    """Of the flags, a price belongs to one model, and an address and a key to one provider."""
+    flags, first = chat.flags, chat.flags.make_model()
+    if name != first.name:
+        flags = dataclasses.replace(flags, model=name, provider=None, price=None, window=None)
+    if _family(name) != _family(first.name):
+        flags = dataclasses.replace(flags, base_url=None, api_key=None)
+    return (dataclasses.replace(flags, price=price) if price else flags).make_model()
+
+
+def _family(name: str) -> str:
+    return name.partition(":")[0].lower().removesuffix("-chat").removesuffix("-responses")
+
+
+async def _mode(chat: Chat, rest: str) -> None:
+    if rest:
+        await chat.session.switch({mode.lower(): mode for mode in MODES}.get(rest.lower(), rest))
+        await chat.refresh()
+    others = "" if rest else f" The others: {', '.join(m for m in MODES if m != chat.mode)}."
+    chat.note(f"Mode: {chat.mode}.{others}")
+
+
+async def _plan(chat: Chat, rest: str) -> None:
+    usual = chat.agent.permissions.mode
+    leaving = chat.mode == "plan" and not rest
+    await _mode(chat, "plan" if not leaving else "default" if usual == "plan" else usual)
+    if rest:
+        await chat.prompt(rest)
+
+
+async def _budget(chat: Chat, rest: str) -> None:
+    if turns := re.fullmatch(r"(\d{1,9})\s*turns?", rest, re.IGNORECASE):
+        chat.limit(Budget(turns=int(turns[1])))
+    elif re.search(r"\d\s*[smh]", rest, re.IGNORECASE):
+        chat.limit(Budget(time=rest))
+    elif rest:
+        budget = Budget(cost=rest)
+        chat.agent.model.require_bound()
+        chat.limit(budget)
+    chat.note(str(chat.purse))
+
+
+async def _cost(chat: Chat, rest: str) -> None:
+    purse, usage = chat.purse, chat.usage
+    spent = f"{purse.spent}" if purse.spent.known else "an unknown amount"
+    if purse.unconfirmed and purse.spent.known:
+        spent = f"{Money(purse.known - purse.unconfirmed)} + up to {Money(purse.unconfirmed)}"
+    chat.note(
+        f"This chat has spent {spent}{'' if purse.cap is None else f' of {purse.cap}'}. Its runs "
+        f"took {usage.input:,} tokens in ({usage.cache_read:,} cached) and {usage.output:,} out."
+    )
+
+
+async def _compact(chat: Chat, rest: str) -> None:
+    before = len(_begun(chat))
+    with chat.purse.open():
+        work = asyncio.ensure_future(chat.session.compact())
+        await chat.face.wait("Compacting", work)
+    await chat.refresh()
+    if work.cancelled():
+        return chat.note("Interrupted.")
+    done = f"Compacted {before:,} messages into {len(chat.state.messages):,}."
+    return chat.note(done if work.result() else "Compacting would not make this any shorter.")
+
+
+async def _rewind(chat: Chat, rest: str) -> None:
+    prompts, own, turn = list[tuple[int, str]](), set[str](), 0
+    for _, fact in await chat.agent.journal.read(chat.session.id, whole=True):
+        if isinstance(fact, Asked) and fact.by is None:
+            own.add(fact.ask)
+        elif isinstance(fact, Settled) and fact.reply and fact.ask in own:
+            turn += 1
+        elif isinstance(fact, Said) and (words := typed(fact.message)):
+            prompts += [(turn, words)] * (not prompts or prompts[-1][0] != turn)
+    if not (prompts := prompts[: -_LISTED - 1 : -1]):
+        raise SetupError("there is nothing to rewind yet")
+    rows = [text(one_line(words, 100)) for _, words in prompts]
+    if rest and rest not in [str(n + 1) for n in range(len(rows))]:
+        raise SetupError(f"/rewind takes a number of prompts, from 1 to {len(rows)}")
+    index = int(rest) - 1 if rest else await asking.pick(chat.face, rows, "Back to before which?")
+    if index is None:
+        return
+    done = await chat.session.rewind(prompts[index][0])
+    await chat.refresh()
+    lines = [f"Rewound to before: {one_line(prompts[index][1], 60)}"]
+    lines += [f"Restored: {path}" for path in done.restored]
+    lines += [f"Not undone: {describe(ToolCall(c.id, c.name, c.input))}" for c in done.not_undone]
+    chat.note("\n".join(lines).replace(f"{chat.agent.root}/", ""))
+    chat.face.hand_back(prompts[index][1])
+
+
+async def _fork(chat: Chat, rest: str) -> None:
+    _begun(chat)
+    source = chat.session
+    await chat.move_to(await source.fork(id=rest or None))
+    chat.note(f"Now in {chat.session.id}, a fork. /resume {source.id} goes back.")
+
+
+async def _resume(chat: Chat, rest: str) -> None:
+    if not rest:
+        recent = await chat.agent.journal.sessions(root=str(chat.agent.root), limit=_LISTED)
+        if not (recent := [each for each in recent if each.title and each.id != chat.session.id]):
+            raise SetupError("this project has no other session")
+        rows = []
+        for each in recent:
+            when = time.strftime("%b %d %H:%M", time.localtime(each.updated))
+            rows.append(text(each.title).append(text(f"  {when} · {each.status}", "dim")))
+        if (index := await asking.pick(chat.face, rows, "Resume which?")) is None:
+            return
+        rest = recent[index].id
+    await chat.move_to(await find_session(chat.agent, rest, False))
+    chat.note(f"Now in {chat.session.id}.")
+    recap(chat)
+
+
+async def _continue(chat: Chat, rest: str) -> None:
+    await chat.refresh()
+    if not chat.state.run.prompts or chat.state.run.reason == "completed":
+        raise SetupError("no run is unfinished: give a new prompt")
+    await chat.work(None)
+
+
+async def _list_skills(chat: Chat, rest: str) -> None:
+    rows = [(text(f"/{s.name}", "cyan"), text(one_line(s.description, 200))) for s in _skills(chat)]
+    problems = [text(line, "red") for each in chat.toolsets(Skills) for line in each.problems]
+    if not (rows or problems):
+        return chat.note("There are no skills. Add one as .norma/skills/NAME/SKILL.md.")
+    return chat.face.show(indented(Group(columns(rows), *problems)))
+
+
+async def _mcp(chat: Chat, rest: str) -> None:
+    async def about(servers: Servers, name: str) -> str:
+        try:
+            tools = [each["name"] for each in (await servers.describe(name))["tools"] or ()]
+        except ToolError as error:
+            return str(error)
+        return ", ".join(tools) or "no tools"
+
+    named = [(each, name) for each in chat.toolsets(Servers) for name in each.names]
+    if not named:
+        return chat.note("There are no MCP servers. List them in .mcp.json, and trust the folder.")
+    work = asyncio.ensure_future(_all([about(*pair) for pair in named]))
+    await chat.face.wait("Asking the servers", work)
+    if work.cancelled():
+        return chat.note("Interrupted.")
+    names = [text(name, "cyan") for _, name in named]
+    return chat.face.show(indented(columns(zip(names, map(text, work.result()), strict=True))))
+
+
+async def _all(work: list[Awaitable[str]]) -> list[str]:
+    return await asyncio.gather(*work)
+
+
+async def _reset(chat: Chat, rest: str) -> None:
+    await chat.move_to(chat.agent.session())
+    chat.note("Started a new conversation.")
+
+
+async def _exit(chat: Chat, rest: str) -> None:
+    raise SetupError("/exit takes nothing after it")
+
+
+def _begun(chat: Chat) -> list[Message]:
+    if not chat.state.messages:
+        raise SetupError("the conversation has not begun: give a prompt first")
+    return chat.state.messages
+
+
+def _skills(chat: Chat) -> list[Skill]:
+    skills = [skill for each in chat.toolsets(Skills) for skill in each.all()]
+    return [each for each in skills if each.enabled and not leads_out(each.path, chat.agent.root)]
+
+
+COMMANDS: dict[str, tuple[Callable[[Chat, str], Awaitable[None]], str, str]] = {
+    "/help": (_help, "", "Show the commands and keys."),
+    "/model": (_model, "[NAME [IN,OUT]]", "Show or change the model, and its price."),
+    "/mode": (_mode, "[MODE]", "Show or change the permission mode."),
+    "/plan": (_plan, "[TASK]", "Plan before changing anything, or stop planning."),
+    "/budget": (_budget, "[LIMIT]", "Show or change a limit: $5, 10min or 80 turns."),
+    "/cost": (_cost, "", "Show what this chat has spent."),
+    "/compact": (_compact, "", "Sum up the conversation, to make room."),
+    "/rewind": (_rewind, "[N]", "Take back prompts, and the edits that they led to."),
+    "/fork": (_fork, "[ID]", "Go on in a copy of this session."),
+    "/resume": (_resume, "[ID]", "Go to an earlier session."),
+    "/continue": (_continue, "", "Carry on a run that was stopped."),
+    "/skills": (_list_skills, "", "List the skills. /NAME uses one."),
+    "/mcp": (_mcp, "", "List the MCP servers and their tools."),
+    "/reset": (_reset, "", "Start a new conversation."),
+    "/exit": (_exit, "", "Leave. So do /quit and Ctrl-D."),
+}

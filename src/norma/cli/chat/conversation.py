@@ -1,0 +1,223 @@
+"""The chat: one line after another, each a command or a prompt."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from ...agent.planning import PlanMode
+from ...agent.session import Session
+from ...agent.stream import Run
+from ...budgets.budget import Budget
+from ...config import remember_rule
+from ...core.failures import (
+    Cancelled,
+    Failure,
+    ModelError,
+    OutOfTurns,
+    OverBudget,
+    PastDeadline,
+    SetupError,
+)
+from ...core.messages import Media, Usage
+from ...core.money import MICRO, Money
+from ...gateway.gateway import Gateway, current
+from ...gateway.screening import Approval
+from ...journal.facts import Remembered
+from ...journal.state import State
+from ...permissions import Allow, Deny
+from ...system.threads import in_thread
+from ...tools import Context, Question, Tool, question_tool
+from ...tools.registry import Toolset
+from ..assembly import Flags
+from ..main import EXIT_CODES
+from . import asking
+from .faces import Face, Terminal
+from .mentions import attachments
+from .paint import indented, marked, short, span, text
+from .purse import Purse
+
+T = TypeVar("T")
+
+
+class _Tap(Toolset):
+    """Keeps the gateway of the run under way, whose state the status line shows."""
+
+    gateway: Gateway | None = None
+    prompts = 0
+    """How many of the run's have been shown."""
+
+    async def tools(self, context: Context[Any]) -> Sequence[Tool]:
+        self.gateway = current.get()
+        self.heard()
+        return ()
+
+    def heard(self) -> int:
+        now = len(self.gateway.state.run.prompts) if self.gateway else self.prompts
+        more, self.prompts = now - self.prompts, now
+        return more
+
+
+class Chat:
+    session: Session
+
+    def __init__(self, face: Face, flags: Flags, tools: Sequence[Any]) -> None:
+        self.face, self.flags, self._tap = face, flags, _Tap()
+        own = [PlanMode(), question_tool(self._question), self._tap]
+        self.agent = flags.make_agent(self._approve, [*own, *tools])
+        self.purse = Purse(flags.make_budget().limits)
+        self.agent.budget = self.purse.for_a_prompt()
+        self.state, self.usage = State(), Usage()
+        self.exit_code = 0
+        self._turn = asyncio.Lock()
+        """Subagents may have questions at once, and the user takes one at a time."""
+        if isinstance(face, Terminal):
+            face.view.heard = self._tap.heard
+
+    @property
+    def mode(self) -> str:
+        state = self._tap.gateway.state if self._tap.gateway else self.state
+        return state.mode or self.agent.permissions.mode
+
+    def toolsets(self, kind: type[T]) -> list[T]:
+        return [each for each in self.agent.equipment.toolsets if isinstance(each, kind)]
+
+    def note(self, words: str) -> None:
+        self.face.show(indented(text(words, "dim")))
+
+    def report(self, failure: Failure) -> None:
+        self.exit_code = self.exit_code or EXIT_CODES.get(failure.reason, 1)
+        self.face.show(marked("✗", text(str(failure)), "red"))
+
+    async def move_to(self, session: Session) -> None:
+        if hasattr(self, "session") and session.id != self.session.id:
+            await self.session.close()
+        self.session = session
+        await self.refresh()
+
+    async def refresh(self) -> None:
+        self.state = State(await self.agent.journal.read(self.session.id))
+
+    async def prompt(self, line: str) -> None:
+        parts: list[str | Media] = [line]
+        for note, content in await in_thread(lambda: list(attachments(line, self.agent))):
+            self.note(note)
+            parts += [] if content is None else [content]
+        await self.work(parts)
+
+    async def work(self, prompt: Sequence[str | Media] | None) -> None:
+        """Run a prompt, or with None carry on, until it ends and the user wants no more."""
+        while True:
+            if prompt is None:
+                run = self.session.stream_resume(budget=self.purse.to_go_on(self.state.run))
+            else:
+                run = self.session.stream(prompt)
+            try:
+                return await self._follow(run, resumed=prompt is None)
+            except Cancelled:
+                self.exit_code = self.exit_code or 130
+                return self.note("Interrupted. Say what to do instead, or /continue.")
+            except (OverBudget, PastDeadline, OutOfTurns) as limit:
+                if not await self._may_go_on(limit):
+                    return None
+            except ModelError as error:
+                self.report(error)
+                return self.note("/continue tries again.") if self.face.attended else None
+            prompt = None
+
+    async def _follow(self, run: Run[Any], resumed: bool) -> None:
+        before = self.state.run if resumed else State().run
+        try:
+            with self.purse.open():
+                await self.face.follow(run)
+        finally:
+            gateway, self._tap.gateway = self._tap.gateway, None
+            if gateway is None:
+                await self.refresh()
+            else:
+                self.state = gateway.state
+                now, was = self.state.run.spend.usage, before.spend.usage
+                self.usage += Usage(
+                    now.input - was.input, now.output - was.output, now.cache_read - was.cache_read
+                )
+            if isinstance(self.face, Terminal):
+                self._return_unheard(self.face, len(before.prompts) if resumed else 1)
+
+    def _return_unheard(self, face: Terminal, earlier: int) -> None:
+        if unheard := face.steered[max(0, len(self.state.run.prompts) - earlier) :]:
+            if self.state.run.reason == "completed":
+                face.screen.lines.extendleft(reversed(unheard))
+            else:
+                face.hand_back("\n".join(unheard))
+
+    async def _may_go_on(self, limit: OverBudget | PastDeadline | OutOfTurns) -> bool:
+        self.report(limit)
+        if not self.face.attended:
+            return False
+        if not isinstance(limit, OverBudget):
+            return await asking.confirm(self.face, "Carry on for as long again?")
+        least = self.purse.known + 2 * (limit.needed.micros or 0)
+        cents = math.ceil(max(2 * (self.purse.limits.cost or 0), least) / (MICRO // 100))
+        offer = Money(cents * (MICRO // 100))
+        question = f"Raise the limit to {offer} and carry on? [y/N]  or give another amount"
+        while (answer := (await self.face.ask(question) or "n").lower()) not in ("n", "no"):
+            try:
+                self.limit(Budget(cost=offer if answer in ("y", "yes") else answer))
+            except SetupError as error:
+                self.report(error)
+            else:
+                return True
+        return False
+
+    def limit(self, budget: Budget) -> None:
+        self.purse.limits = budget.limits.over(self.purse.limits)
+        self.agent.budget = self.purse.for_a_prompt()
+
+    async def _approve(self, call: Approval) -> Allow | Deny:
+        async with self._turn:
+            await asyncio.sleep(0)  # The text that led to the call is shown first.
+            rules = await asking.approval(self.face, call, self.agent.root)
+        if isinstance(rules, Deny):
+            return rules
+        if isinstance(self.face, Terminal):
+            self.face.view.previewed.add(call.id)
+        if not rules:
+            return Allow()
+        usual = self.agent.permissions
+        self.agent.permissions = usual.replace(allow=(*usual.allow, *rules))
+        if (gateway := self._tap.gateway) is not None:
+            for rule in rules[1:]:
+                await gateway.record(Remembered(rule))
+        try:
+            for rule in rules:
+                await in_thread(remember_rule, self.agent.root, rule)
+        except SetupError as error:
+            self.note(f"Allowed in this chat only: {error}")
+        return Allow(remember=rules[0])
+
+    async def _question(self, question: Question) -> str | list[str] | None:
+        async with self._turn:
+            await asyncio.sleep(0)
+            return await asking.question(self.face, question)
+
+    def status(self, width: int, seconds: float) -> str:
+        """On a narrow terminal the spend, and a mode that is not the usual one, go last."""
+        gateway = self._tap.gateway
+        state, model = (gateway.state, gateway.model) if gateway else (self.state, self.agent.model)
+        used = state.anchor.tokens if state.anchor else 0
+        context = (
+            f"{used / model.window:.0%} of context" if model.window else f"{short(used)} tokens"
+        )
+        spent, cap = self.purse.spent, self.purse.cap
+        cost = (
+            f"${math.ceil((spent.micros or 0) / 100) / 1e4:.4f}" if spent.known else "cost unknown"
+        )
+        parts = [
+            (1, model.name),
+            (4, self.mode if self.mode != "default" else ""),
+            (2, context if used or not state.messages else ""),
+            (3, cost if cap is None else f"{cost} of {cap}"),
+            (0, span(seconds)),
+        ]
+        lines = (" · ".join(p for rank, p in parts if p and rank >= least) for least in range(5))
+        return next((f"  {line}" for line in lines if len(line) + 2 <= width), cost)

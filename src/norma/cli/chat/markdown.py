@@ -1,0 +1,169 @@
+"""Markdown that arrives in pieces. A block is drawn for good once it is whole, and is then let go.
+
+No block grows past a fixed size, so a piece costs the same however long the reply is.
+"""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import ClassVar, cast
+
+from markdown_it import MarkdownIt
+from rich import markdown
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.segment import Segment
+from rich.style import Style
+from rich.syntax import ANSISyntaxTheme, Syntax
+from rich.text import Text
+
+from ...core.text import printable
+from .paint import indented, text
+
+_SOFT_LINES, _MOST_LINES, _MOST_CHARACTERS = 12, 60, 3000
+_FENCE = re.compile(r"( *)(`{3,}(?!.*`)|~{3,})\s*([\w+#-]*)")
+_RULE = re.compile(r"\s*\|?\s*:?-+:?\s*\|[\s|:-]*")
+_ITEM = re.compile(r"([-*+]|\d+[.)]) ")
+_COLOURS = {
+    "Keyword": "magenta", "Operator.Word": "magenta", "Literal.String": "green",
+    "Literal.Number": "cyan", "Comment": "dim italic", "Name.Builtin": "cyan",
+    "Name.Function": "blue", "Name.Class": "blue", "Name.Decorator": "blue", "Name.Tag": "blue",
+    "Generic.Inserted": "green", "Generic.Deleted": "red", "Generic.Subheading": "cyan",
+}  # fmt: skip
+_THEME = ANSISyntaxTheme({tuple(k.split(".")): Style.parse(v) for k, v in _COLOURS.items()})
+# Each of these would hide some of what was written, or turn it into other characters.
+_PARSER = MarkdownIt("js-default").disable(["entity", "reference", "image"])
+
+
+def code(source: str, language: str) -> Text:
+    source = printable(source)
+    if not language or len(source) > 4 * _MOST_CHARACTERS:
+        return text(source)
+    shown = text(source.expandtabs(4))
+    shown.spans = Syntax("", language, theme=_THEME).highlight(shown.plain).spans
+    return shown
+
+
+class _Heading(markdown.Heading):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        self.text.justify = "left"
+        yield self.text
+
+
+class _Code(markdown.CodeBlock):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        yield indented(code(str(self.text).rstrip(), self.lexer_name))
+
+
+class _Prose(markdown.Markdown):
+    elements: ClassVar = markdown.Markdown.elements | {
+        "heading_open": _Heading, "fence": _Code, "code_block": _Code,
+    }  # fmt: skip
+
+    def __init__(self, source: str) -> None:
+        super().__init__("", hyperlinks=False)
+        self.parsed = _PARSER.parse(printable(source))
+        for token in self.parsed:
+            for child in token.children or ():
+                child.type = "hardbreak" if child.type == "softbreak" else child.type
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        segments = super().__rich_console__(console, options)
+        rows = Segment.split_lines(cast(Iterable[Segment], segments))
+        lines = [Text.assemble(*[(each.text, each.style or "") for each in row]) for row in rows]
+        filled = [index for index, line in enumerate(lines) if line.plain.strip()]
+        yield from lines[filled[0] : filled[-1] + 1] if filled else ()
+
+
+@dataclass
+class Block:
+    lines: list[str] = field(default_factory=list)
+    language: str | None = None
+    """None for prose."""
+    joined: bool = False
+    """Whether it goes on from the block before, with no gap."""
+    size: int = 0
+
+    def __rich__(self) -> RenderableType:
+        source = "\n".join(self.lines)
+        if self.language is None:
+            return _Prose(source)
+        return indented(code(source, self.language))
+
+
+class Blocks:
+    def __init__(self) -> None:
+        self._block = Block()
+        self._fence: tuple[int, str] | None = None
+        self._rest = ""
+        self._whole: list[Block] = []
+
+    def feed(self, piece: str) -> list[Block]:
+        """The blocks that this piece makes whole."""
+        *lines, rest = (self._rest + piece).split("\n")
+        for line in lines:
+            self._add(self._shed(line.removesuffix("\r")))
+        self._rest = self._shed(rest)
+        whole, self._whole = self._whole, []
+        return whole
+
+    def finish(self) -> list[Block]:
+        whole = self.feed("\n") if self._rest else []
+        self._cut(Block())
+        whole, self._whole, self._fence = whole + self._whole, [], None
+        return whole
+
+    @property
+    def tail(self) -> Block | None:
+        """What has come since the last whole block."""
+        block, rest = self._block, self._rest
+        lines = [*block.lines, rest] if rest.strip(" `") else block.lines
+        return Block(lines, block.language, block.joined) if any(lines) else None
+
+    def _shed(self, line: str) -> str:
+        """Let go of the start of a line that is too long to hold."""
+        start = 0
+        while len(line) - start > _MOST_CHARACTERS:
+            end = line.rfind(" ", start + 1, start + _MOST_CHARACTERS) + 1
+            end = end or start + _MOST_CHARACTERS
+            self._add(line[start:end])
+            self._cut(Block(language=self._block.language, joined=True))
+            start = end
+        return line[start:]
+
+    def _add(self, line: str) -> None:
+        block, fence = self._block, _FENCE.match(line)
+        after_gap = bool(block.lines and not block.lines[-1].strip() and line[:1].strip())
+        if self._fence is not None:
+            indent, marks = self._fence
+            if fence and fence[2].startswith(marks) and not line[fence.end(2) :].strip():
+                self._fence = None
+                return self._cut(Block())
+            line = line[min(indent, len(line) - len(line.lstrip(" "))) :]
+            if (after_gap and len(block.lines) >= _SOFT_LINES) or self._is_full():
+                self._cut(Block(language=block.language, joined=True))
+        elif fence:
+            self._fence = len(fence[1]), fence[2]
+            return self._cut(Block(language=fence[3]))
+        elif after_gap:
+            self._cut(Block())
+        elif self._is_full() or (len(block.lines) >= _SOFT_LINES and _ITEM.match(line)):
+            is_table = len(block.lines) > 2 and _RULE.fullmatch(block.lines[1])
+            self._cut(Block(block.lines[:2] if is_table else [], joined=not is_table))
+        self._block.lines.append(line)
+        self._block.size += len(line)
+        return None
+
+    def _is_full(self) -> bool:
+        return len(self._block.lines) >= _MOST_LINES or self._block.size >= _MOST_CHARACTERS
+
+    def _cut(self, following: Block) -> None:
+        if any(map(str.strip, self._block.lines)):
+            self._whole.append(self._block)
+        self._block = following
+
+
+def whole(source: str) -> Group:
+    blocks, parts = Blocks(), list[RenderableType]()
+    for block in blocks.feed(source) + blocks.finish():
+        parts += [block] if block.joined or not parts else ["", block]
+    return Group(*parts)

@@ -1,0 +1,65 @@
+"""The chat's limits. The cost limit covers all of it; time and turns are each prompt's own."""
+
+import contextlib
+import math
+import sys
+from collections.abc import Iterator
+
+from ...budgets.budget import Budget, enter_scope, leave_scope
+from ...budgets.ledger import Scope
+from ...core.durations import show_duration
+from ...core.limits import Limits
+from ...core.money import Money
+from ...journal.run_state import RunState
+
+_NAME = "this chat's budget"
+
+
+class Purse:
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self.known = self.unconfirmed = 0
+        """Micro-dollars, of the work that has ended."""
+        self._unpriced = False
+        self._open: Scope | None = None
+
+    @property
+    def cap(self) -> Money | None:
+        return None if self.limits.cost is None else Money(self.limits.cost)
+
+    @property
+    def spent(self) -> Money:
+        so_far = Money(self.known) if self._open is None else self._open.spent
+        return Money(None) if self._unpriced else so_far
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[None]:
+        """Whatever is asked inside, by any agent, is held against what the chat has left."""
+        scope = self._open = enter_scope(Budget(cost=self.cap).open(_NAME))
+        scope.carry_over(self.known, self.unconfirmed, 0)
+        try:
+            yield
+        finally:
+            leave_scope()
+            self._unpriced |= not scope.spent.known
+            self.known = scope.spent.micros or self.known
+            self.unconfirmed, self._open = scope.unconfirmed.micros or 0, None
+
+    def for_a_prompt(self) -> Budget:
+        return self.to_go_on(RunState(), cost=False)
+
+    def to_go_on(self, run: RunState, cost: bool = True) -> Budget:
+        """As much time and as many turns again. Of money, the chat's own limit is what binds."""
+        cap, seconds, turns = self.limits.cost, self.limits.seconds, self.limits.turns
+        return Budget(
+            cost=Money(cap + run.spend.counted) if cost and cap is not None else None,
+            time=seconds and seconds + run.seconds,
+            turns=math.inf if turns in (None, sys.maxsize) else (turns or 0) + run.turns,
+        )
+
+    def __str__(self) -> str:
+        seconds, turns = self.limits.seconds, self.limits.turns
+        each = [show_duration(seconds)] if seconds else []
+        each += [f"{turns:,} turns"] if turns and turns != sys.maxsize else []
+        cap = "No cost limit" if self.cap is None else f"Up to {self.cap} for this chat"
+        return f"{cap}, and {' and '.join(each) or 'no other limit'} for each prompt."
