@@ -288,9 +288,8 @@ async def delete(journal: Journal, root: str, ids: tuple[str, ...]) -> None:
     for id in ids:
         if (whole := await _named(journal, id)) != id:
             raise SetupError(f"deleting needs the whole id: did you mean {whole}?")
-    for id in dict.fromkeys(ids):
-        await delete(journal, id)
-        _say(f"Deleted {id}.")
+    await delete(journal, *ids)
+    _say(f"Deleted {', '.join(ids)}.")
 
 
 @sessions.command()

@@ -129,13 +129,15 @@ async def fork(journal: Journal, session: str, turn: int | None, id: str | None 
     return claim.session
 
 
-async def delete(journal: Journal, session: str) -> None:
+async def delete(journal: Journal, *sessions: str) -> None:
     """No entry is read, so a damaged session can be deleted too."""
-    if await journal.about(session) is None:
-        raise unknown(session)
+    family, claims = list(dict.fromkeys(sessions)), []
+    for session in family:
+        if await journal.about(session) is None:
+            raise unknown(session)
     async with AsyncExitStack() as stack:
-        family, claims = [session], []
         for each in family:
             claims.append(await stack.enter_async_context(claimed(journal, each)))
-            family += [child.id for child in await journal.sessions(parent=each)]
+            below = await journal.sessions(parent=each)
+            family += [child.id for child in below if child.id not in sessions]
         await journal.erase(claims)

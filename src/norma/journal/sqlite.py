@@ -11,6 +11,7 @@ import threading
 import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -68,15 +69,14 @@ class SqliteJournal(Journal):
 
     async def read(self, session: str, *, whole: bool = False) -> Sequence[Entry]:
         rows = await self._path(session, "" if whole else "compacted")
-        return [Entry(at, self._decode(_facts, id, fact)) for id, _, _, at, _, fact in rows]
+        return [self._entry(id, at, fact) for id, _, _, at, _, fact in rows]
 
     async def lineage(self, session: str) -> Sequence[Stored]:
         rows, names = await self._path(session, ""), {}
         for key in {row[2] for row in rows}:
             names[key] = next((id for (id,) in await self._rows(sql.NAME, key) if id), "")
         return [
-            Stored(id, names[key], Entry(at, self._decode(_facts, id, fact)))
-            for id, _, key, at, _, fact in rows
+            Stored(id, names[key], self._entry(id, at, fact)) for id, _, key, at, _, fact in rows
         ]
 
     async def _path(self, session: str, first: str) -> list[Any]:
@@ -92,7 +92,7 @@ class SqliteJournal(Journal):
         query, id = sql.SCAN.format(", ".join("?" * len(kinds))), 0
         while rows := await self._rows(query, id, since, *kinds, _SCAN_ROWS):
             for id, session, at, fact in rows:
-                yield Stored(id, session, Entry(at, self._decode(_facts, id, fact)))
+                yield Stored(id, session, self._entry(id, at, fact))
             await asyncio.sleep(0)
 
     async def about(self, session: str) -> About | None:
@@ -182,7 +182,20 @@ class SqliteJournal(Journal):
                 db.execute(sql.ERASE_SESSIONS)
 
         await self._do(remove)
-        await self._do(_empty_log)
+        try:
+            await in_thread(self._rewrite)
+        except (sqlite3.Error, OSError) as error:
+            raise JournalError(
+                f"it is deleted, but traces may stay in {self.path} until the next deletion: {error}"
+            ) from error
+
+    def _rewrite(self) -> None:
+        """Even with `secure_delete`, copies of rows stay in the log and in the gaps of pages."""
+        with closing(sqlite.connect(self.path)) as db:
+            db.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
+            db.execute("VACUUM")
+            if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                raise sqlite3.OperationalError("another program is reading it")
 
     async def sync(self) -> None:
         try:
@@ -252,6 +265,11 @@ class SqliteJournal(Journal):
             weakref.finalize(self, self._holder.close)
         return self._holder
 
+    def _entry(self, id: int, at: object, fact: bytes) -> Entry:
+        if not isinstance(at, float):
+            raise self._damaged(f"entry {id} cannot be read (it has no time)")
+        return Entry(at, self._decode(_facts, id, fact))
+
     def _decode(self, decoder: msgspec.json.Decoder[T], id: int, data: Any) -> T:
         try:
             return decoder.decode(data)
@@ -278,14 +296,6 @@ def _append(db: sqlite3.Connection, claim: Claim, entry: Entry) -> None:
     if type(fact) in LABELLING:
         labels = db.execute(sql.LABELS, (claim.session,)).fetchone()
         db.execute(sql.RELABEL, (*relabel(fact, *labels), claim.session))
-
-
-def _empty_log(db: sqlite3.Connection) -> None:
-    """The log holds old copies of pages. A reader keeps it from being cut, and is waited for."""
-    if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-        error = sqlite3.OperationalError("a reader keeps deleted text in its log, until it closes")
-        error.sqlite_errorcode = sqlite3.SQLITE_BUSY
-        raise error
 
 
 def _close(db: sqlite3.Connection, pid: int) -> None:
