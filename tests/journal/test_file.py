@@ -111,7 +111,8 @@ asyncio.run(main())
 def test_a_full_disk_stops_the_run_before_its_next_effect_and_it_resumes(tmp_path):
     """A limit on file size fails the same writes, at each of a turn's entries in turn."""
     ran = subprocess.run([sys.executable, "-c", FILLS_UP, tmp_path], capture_output=True, text=True)
-    assert ran.stderr == "" and len(trials := ran.stdout.strip().split("\n\n")) == 16
+    trials = ran.stdout.strip().split("\n\n")
+    assert ran.stderr == "" and len(trials) == 16
     outcomes = set()
     for trial in trials:
         before, _, after = trial.partition("full ")

@@ -186,7 +186,7 @@ class SqliteJournal(Journal):
             await in_thread(self._rewrite)
         except (sqlite3.Error, OSError) as error:
             raise JournalError(
-                f"it is deleted, but traces may stay in {self.path} until the next deletion: {error}"
+                f"it is deleted, but {self.path} may keep traces until the next deletion: {error}"
             ) from error
 
     def _rewrite(self) -> None:

@@ -1,0 +1,116 @@
+"""`norma sessions` and `norma cost`."""
+
+import json
+import stat
+import time
+
+import pytest
+from click.testing import CliRunner
+
+from norma import Agent, NeedsApproval, Permissions, Price, SetupError
+from norma.cli.main import norma as command
+from norma.system.threads import run_blocking
+from norma.testing import Ending, Scripted, call
+from norma.tools import coding_tools
+
+ESCAPE = "\x1b]0;title\x07"
+
+
+@pytest.fixture
+def norma(tmp_path, root):
+    def run(*words):
+        flags = ["--journal", str(tmp_path / "j.db"), "--dir", str(root)]
+        return CliRunner().invoke(command, [*words, *flags], catch_exceptions=False).output
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def session(tmp_path, root):
+    """It wrote a file, with a subagent's help, and now waits to run a command."""
+
+    def agent(*steps, **options):
+        model = Scripted(*steps, price=Price(0, 0, request=0.01))
+        return Agent(model, journal=tmp_path / "j.db", **options)
+
+    agent(["Hello.", Ending(usage=False)], root=tmp_path).session("other").run_sync("Elsewhere")
+    steps = call("helper", prompt="Think."), call("Write", file_path="a.txt", content="a")
+    tools = [*coding_tools(), agent(f"An idea {ESCAPE}").as_tool("helper", "Helps.")]
+    rules = Permissions("acceptEdits", sandbox=False)
+    main = agent(
+        *steps, call("Bash", command="touch b"), "Done.", tools=tools, root=root, permissions=rules
+    )
+    with pytest.raises(NeedsApproval):
+        main.session("ticket-7").run_sync(f"Fix it {ESCAPE}")
+    return main.session("ticket-7")
+
+
+def resume(session):
+    async def closing():
+        async with session:
+            return await session.resume()
+
+    return run_blocking(closing())
+
+
+def test_list_show_and_search_print_text_as_text(norma):
+    listed, shown, found = (
+        norma("sessions", *words) for words in (["list"], ["show", "tick"], ["search", "AN IDEA"])
+    )
+    assert "ticket-7" in listed and "needs_approval" in listed and "other" not in listed
+    assert "turn 2, scripted, cost $0.01:" in shown and "An idea" in shown and "cost $0.04" in shown
+    assert 'Waiting for approval: call_00003_1  Bash {"command":"touch b"}' in shown
+    assert "turn 1: An idea" in found
+    assert all("\x1b" not in each and "\\x1b" in each for each in (listed, shown, found))
+    assert [each["id"] for each in json.loads(norma("sessions", "list", "-a", "--json"))] == [
+        "ticket-7",
+        "other",
+    ]
+    assert "There are more" in norma("sessions", "list", "-a", "-n", "1")
+    assert json.loads(norma("sessions", "search", "elsewhere", "--json")) == []
+    assert json.loads(norma("sessions", "show", "other", "--json"))["runs"][0]["cost"] == 10_000
+
+
+def test_approve_then_rewind(norma, session, root):
+    assert 'Bash {"command":"touch b"}' in norma("sessions", "approve", "ticket-7")
+    with pytest.raises(SetupError, match="nothing to answer"):
+        norma("sessions", "deny", "ticket-7")
+    assert resume(session).text == "Done."
+    assert norma("sessions", "rewind", "ticket-7", "--turn", "-3").splitlines() == [
+        "Rewound to turn 1.", f"Restored: {root / 'a.txt'}", 'Not undone: Bash {"command":"touch b"}',
+    ]  # fmt: skip
+    assert [each.name for each in root.iterdir()] == ["b"]
+
+
+def test_deny(norma, session):
+    norma("sessions", "deny", "ticket-7", "call_00003_1", "--why", "Not today.")
+    assert resume(session).calls[-1].text == "Denied: Not today."
+
+
+def test_fork_export_delete_and_import(norma, tmp_path):
+    assert norma("sessions", "fork", "ticket-7", "--turn", "1", "--id", "retry") == "retry\n"
+    norma("sessions", "export", "retry", "-o", str(file := tmp_path / "out.jsonl"))
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    shown = norma("sessions", "show", "retry")
+    with pytest.raises(SetupError, match="whole id: did you mean ticket-7"):
+        norma("sessions", "delete", "retry", "tick")
+    norma("sessions", "delete", "retry", "ticket-7")
+    assert "no sessions" in norma("sessions", "list")
+    assert norma("sessions", "import", str(file), "--id", "back") == "back\n"
+    assert norma("sessions", "show", "back") == shown
+
+
+def test_cost(norma, root):
+    heading, today, total = norma("cost").splitlines()
+    assert heading.split()[:2] == ["Day", "Asks"] and total.endswith("$0.04 + up to $0.01")
+    assert today.split()[:2] == [time.strftime("%Y-%m-%d"), "5"]
+    report = json.loads(norma("cost", "--by", "project", "--by", "Model", "--here", "--json"))
+    assert [(row["project"], row["model"], row["cost"]) for row in report["rows"]] == [
+        (str(root), "scripted", 0.04)
+    ]
+    assert json.loads(norma("cost", "--since", "2999-01-01", "--json"))["total"]["asks"] == 0
+
+
+def test_a_mistyped_journal_is_not_made(tmp_path):
+    ran = CliRunner().invoke(command, ["sessions", "list", "--journal", str(tmp_path / "no.db")])
+    assert "there is no journal" in str(ran.exception) and not (tmp_path / "no.db").exists()
