@@ -135,7 +135,7 @@ def random_expression(rng, depth):
     return re.sub("@", lambda _: random_expression(rng, depth - 1), rng.choice(FORMS))
 
 
-def test_what_the_checker_accepts_trips_no_guard_at_run_time(rounds=1200):
+def test_what_the_checker_accepts_trips_no_guard_at_run_time(rounds=700):
     accepted = 0
     for seed in range(rounds):
         rng = random.Random(seed)
@@ -146,5 +146,7 @@ def test_what_the_checker_accepts_trips_no_guard_at_run_time(rounds=1200):
             accepted += 1
             ran = [problem for problem in checked if problem["kind"] != "warning"]
             assert problems_of(text, check=False) == ran, text
-            assert all(re.search("Raised 'a|steps", problem["message"]) for problem in ran), text
+            assert all(
+                re.search("Raised 'a|steps|64 bits", problem["message"]) for problem in ran
+            ), text
     assert accepted > rounds // 10

@@ -9,6 +9,7 @@ from pathlib import Path
 from threading import Event, Thread
 
 import pytest
+from models.wires import ROUTES, Server, Turn
 from provider import WIRES, Reply, Status
 
 from norma import Budget, Model, NeedsApproval, OutOfTurns, Permissions, SetupError, tool
@@ -223,6 +224,12 @@ async def test_python_functions_stand_behind_tools_and_people():
             await program.call("main", wrong)
 
 
+async def test_a_long_computation_does_not_block_the_event_loop():
+    program = Program.from_text("(define spin () (spin))")
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(program.call("spin"), 0.05)
+
+
 KERNEL = """(grant py (kernel)) (grant h (human))
 (define run (k code) (catch (call k exec code) why (show why)))
 (define each (codes) (map (lambda (code) (run py code)) codes))
@@ -339,3 +346,12 @@ async def test_http_reaches_a_private_address_only_if_the_operator_named_it(site
     assert not reached.is_set()
     assert (await call(Http(host))).output == {"fst": "hello", "snd": [1]}
     assert "HTTP 404" in (await ending(call(Http(host), "/missing"))).value["message"]
+
+
+@pytest.mark.parametrize("route", ROUTES)
+async def test_a_typed_ask_works_on_every_route(route):
+    text = f'{MODEL} (define main () (ask m (Option (Text 9)) (user "Name?")))'
+    with Server() as server:
+        server.script(Turn(answer(some := {"tag": "Some", "value": "Ada"})))
+        result = await Program.from_text(text, grants={"m": server.model(route)}).call("main")
+    assert (result.output, result.cost.micros) == (some, 100 * 3 + 20 * 15)

@@ -22,6 +22,8 @@ from .values import Data, Dur, Failed, Frame, Money, Value
 MAX_STEPS = 20_000_000
 STEPS_A_CALL = 2
 MAX_DEPTH = 3_000_000
+_SLICE = 20_000
+"""Calls between two pauses, in which a live driver lets its requests and a cancel get on."""
 
 
 class Observe:
@@ -50,7 +52,9 @@ class Machine:
         self.result: Value = PENDING
         """In the end a value or a `Failed`."""
         self._world, self._code, self._steps = world, code, steps
-        self._calls_left = steps // STEPS_A_CALL
+        self.busy = False
+        """Whether it only paused, and is to advance again before any task is woken."""
+        self._calls_left, self._pause_at = steps // STEPS_A_CALL, 0
         self._ready = [Task(frame, budget, None, 0)]
         """The task to run next is last."""
 
@@ -59,10 +63,13 @@ class Machine:
         self._ready.append(task)
 
     def advance(self) -> bool:
-        """Run every task that can run. True once the evaluation has ended."""
+        """Run the tasks that can run, for one slice. True once the evaluation has ended."""
         ready = self._ready
-        ready.sort()
-        while ready:
+        if not self.busy:
+            ready.sort()
+        self._pause_at = max(0, self._calls_left - _SLICE)
+        self.busy = False
+        while ready and not self.busy:
             if (task := ready.pop()).stack:
                 try:
                     self._run(task)
@@ -75,7 +82,7 @@ class Machine:
 
     def _run(self, task: Task) -> None:
         stack, value, calls_left = task.stack, task.incoming, self._calls_left
-        push, pop = stack.append, stack.pop
+        push, pop, pause_at = stack.append, stack.pop, self._pause_at
         frame, failure = pop(), value if type(value) is Failed else None
         while True:
             try:
@@ -110,8 +117,13 @@ class Machine:
                 if len(stack) > MAX_DEPTH:
                     raise checked_error(f"calls nest over {MAX_DEPTH:,} deep")
             frame, value = value, None
-            if (calls_left := calls_left - 1) < 0:
-                raise checked_error(f"the run took over {self._steps:,} steps")
+            if (calls_left := calls_left - 1) < pause_at:
+                if calls_left < 0:
+                    raise checked_error(f"the run took over {self._steps:,} steps")
+                push(frame)
+                self.wake(task, None)
+                self.busy = True
+                break
         self._calls_left = calls_left
 
     def _act(self, task: Task, action: Value) -> Value:

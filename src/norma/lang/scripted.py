@@ -62,6 +62,8 @@ class Scripted:
 
     def drive(self, machine: Machine) -> None:
         while not machine.advance():
+            if machine.busy:
+                continue
             while not self._in_flight(self._due[0][3]):
                 heappop(self._due)
             self._now, cut = moment = self._due[0][:2]

@@ -115,7 +115,9 @@ class Live:
         self._evaluations += 1
         try:
             while not machine.advance():
-                if (flight := await self._next()) is not None:
+                if machine.busy:
+                    await asyncio.sleep(0)
+                elif (flight := await self._next()) is not None:
                     machine.wake(flight.task, self._land(flight))
             ending = machine.result
             if isinstance(ending, Failed) and (key := self._repeatable.get(ending.value)):
