@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import random
 
 import pytest
 from provider import WIRES, Reply, Status
@@ -177,9 +178,10 @@ async def test_a_reply_that_would_not_fit_is_shortened_before_the_history_is(pro
 async def test_a_server_that_drops_input_in_silence_is_noticed(provider, caplog):
     counted = provider.tokens
     provider.tokens = lambda body: min(counted(body), 4096)
-    worker = Worker(provider, 20, size=3000)
-    await agent(provider, "ollama").run(TASK)
-    assert "raise its context length" in caplog.text
+    worker = Worker(provider, 30, "noise")
+    noise = tool(lambda n: random.Random(n).randbytes(1500).hex(), name="noise", read_only=True)
+    await agent(provider, "ollama", tools=[noise]).run(TASK)
+    assert "OLLAMA_CONTEXT_LENGTH" in caplog.text
     assert max(map(counted, worker.asks[-10:])) < 4096
 
 

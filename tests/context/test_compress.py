@@ -167,7 +167,7 @@ class Worker:
         self.read = self.nudges = 0
 
     def __call__(self, body):
-        assert body["tools"] and TASK in str(body["messages"][0])
+        assert body["tools"] and TASK in str(body["messages"][:2])
         offers = re.findall(r"([mb]\d+) to ([mb]\d+) \(", str(body["messages"][-1]))
         self.nudges += bool(offers)
         if offers and self.obeys:

@@ -225,6 +225,7 @@ def test_a_file_loads_however_it_was_typed(memory, text):
         (CLEAN.replace("Which", '"Which'), 3, "quotes"),
         ("\n---\nname: x\nWeb is 80.", 2, "has no end"),
         (CLEAN.replace("Web", "Café").encode("cp1252"), 7, "UTF-8"),
+        (CLEAN.replace("Which", "\x1b[1mWhich"), 3, "control character"),
         (CLEAN.encode("utf-16"), 1, "UTF-8"),
         (CLEAN.replace("type: reference", "expires: 01/02/2031"), 4, "takes a date"),
         (CLEAN.replace("type", "Name"), 4, "set twice"),

@@ -18,6 +18,8 @@ T = TypeVar("T")
 
 _OPENING = re.compile(r"\s*---+[ \t]*\n")
 _CLOSING = re.compile(r"^(?:---+|\.\.\.)[ \t]*$", re.M)
+_CONTROL = re.compile(r"[\x01-\x08\x0b-\x1f\x7f]")
+_MAX_HEADER = 64_000
 _FIELD = r"^({key})[ \t]*:(.*(?:\n(?:[ \t]+\S|- ).*)*)"
 _NEEDS_QUOTES = re.compile(r"""[*@`%!]|\[[^\]]*\]\s*[^\s#]|[^"'|>\[{#].*:(\s|$)""", re.S)
 _BARE_GLOB = re.compile(r"(- |[\[,] *)(\*(?:[^\s,\]{]|\{[^{}]*\})*+)(?= *(?:[,\]]|$))", re.M)
@@ -38,7 +40,7 @@ class Document(NamedTuple):
             raise node.error(f"{keys[0]} takes text: put quotes around it")
         return node.value.strip()
 
-    def words(self, *keys: str, between: str = r",(?![^{]*})") -> tuple[str, ...]:
+    def words(self, *keys: str, between: str = r",(?![^{]{0,200}})") -> tuple[str, ...]:
         """All that these keys list, as YAML lists or as text with commas."""
         found = []
         for key in filter(self.fields.__contains__, keys):
@@ -107,6 +109,10 @@ def _split(path: Path) -> tuple[str, str]:
     if not (closing := _CLOSING.search(text, opening.end())):
         place = _at(path, text, opening.end() - 1)
         raise place.error("the header that starts here has no end: add a line of ---")
+    if control := _CONTROL.search(text, 0, closing.start()):
+        raise _at(path, text, control.start()).error("remove the control character from this line")
+    if closing.start() > _MAX_HEADER:
+        raise _at(path, text, 0).error("the header is over 64,000 characters: shorten it")
     header = text[opening.end() : closing.start()]
     return "\n" * opening[0].count("\n") + header, text[closing.end() + 1 :]
 
