@@ -105,6 +105,25 @@ async def test_our_rules_decide_its_requests(puppet, permissions, call, allowed)
     assert [each.status for each in result.calls] == ["ok" if allowed else "denied"]
 
 
+@pytest.mark.parametrize(
+    ("name", "remark", "allowed"),
+    [
+        ("gemini-cli", "[in b] (Read it)", True),
+        ("gemini-cli", "[in a]", False),
+        ("gemini-cli", "[in b] (/../a]", False),
+        ("another", "[in b]", False),
+    ],
+)
+async def test_only_geminis_titles_are_taken_for_commands(puppet, name, remark, allowed):
+    content = [{"type": "content", "content": {"type": "text", "text": remark}}]
+    rules = Permissions("bypassPermissions", deny=["Read(a/key)"])
+    agent = puppet({"hello": {"agentInfo": {"name": name}}}, permissions=rules)
+    result = await agent.run(
+        do(["ask", {"kind": "execute", "title": "cat key", "content": content}])
+    )
+    assert result.calls[0].status == ("ok" if allowed else "denied")
+
+
 async def test_it_is_never_allowed_always(puppet):
     agent = puppet({"options": ["allow_always"]}, permissions=Permissions("acceptEdits"))
     assert (await agent.run(do(["ask", edit("a")]))).text == "cancelled"

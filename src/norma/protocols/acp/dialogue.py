@@ -84,7 +84,8 @@ class Dialogue:
             line.told = len(self.gateway.state.messages)
 
     async def _converse(self, line: Line, link: Link) -> Any:
-        state, requests, repairs = self.gateway.state, Requests(self.gateway, self.minutes), 0
+        requests = Requests(self.gateway, self.minutes, link.greeting)
+        state, repairs = self.gateway.state, 0
         await self.mailbox.deliver()
         while True:
             await self._turn(link, self._prompt(link, line.told), requests)

@@ -1,5 +1,6 @@
 """What an ACP agent's messages mean in Norma's terms."""
 
+import re
 import shlex
 from typing import Any
 
@@ -21,6 +22,9 @@ _PATH_KEYS = (
     "file_path", "filePath", "filepath", "path", "absolute_path", "dir_path", "notebook_path",
     "source", "destination", "old_path", "new_path", "movePath",
 )  # fmt: skip
+_GEMINI_REMARK = re.compile(
+    r"\[(?:in|current working directory) ([^\]]+)\](?: \([^\]]*\))?(?: \[background\])?"
+)
 _FOLDER_KEYS = ("cwd", "workdir", "dir_path", "directory")
 
 
@@ -77,6 +81,15 @@ def touches_of(call: Json, root: str) -> Touches | None:
                     line = f"cd {shlex.quote(folder)} && {line}"
             return Touches(command=line)
     return None
+
+
+def as_from_gemini(call: Json) -> Json:
+    """Gemini CLI gives no input. A command is its call's title, with the folder in a remark."""
+    remarks = [text_of(each.get("content")) for each in as_objects(call.get("content"))]
+    found = _GEMINI_REMARK.fullmatch("".join(remarks))
+    if not found or call.get("kind") != "execute" or call.get("rawInput"):
+        return call
+    return call | {"rawInput": {"command": call.get("title"), "cwd": found[1]}}
 
 
 def _paths(call: Json) -> list[str]:

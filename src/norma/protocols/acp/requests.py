@@ -22,13 +22,14 @@ from ...tools.paths import explained, locate, open_regular
 from ...tools.registry import Registry
 from ..calls import screen_now
 from .minutes import Minutes
-from .reading import UNCLEAR, as_object, as_objects, input_of, name_of, touches_of
+from .reading import UNCLEAR, as_from_gemini, as_object, as_objects, input_of, name_of, touches_of
 
 _FAILED = -32603
 
 
 class Requests:
-    def __init__(self, gateway: Gateway, minutes: Minutes) -> None:
+    def __init__(self, gateway: Gateway, minutes: Minutes, greeting: Json) -> None:
+        self._is_gemini = as_object(greeting.get("agentInfo")).get("name") == "gemini-cli"
         self._gateway, self._minutes = gateway, minutes
         self._serials = itertools.count()
         self._granted: set[Path] = set()
@@ -49,6 +50,7 @@ class Requests:
         """Never "always": the agent would stop asking."""
         minutes, root = self._minutes, self._gateway.root
         asked = as_object(params.get("toolCall"))
+        asked = as_from_gemini(asked) if self._is_gemini else asked
         minutes.reuse(str(asked.get("toolCallId")))
         key, described = minutes.describe(asked)
         touches = touches_of(described, str(root))
@@ -98,7 +100,13 @@ class Requests:
 
     async def _read(self, call: ToolCall, params: Json) -> tuple[Json, str]:
         await self._screen(call, Touches(reads=(params["path"],)))
-        text = await in_thread(read_text, self._gateway.root, params["path"])
+        try:
+            text = await in_thread(read_text, self._gateway.root, params["path"])
+        except FileNotFoundError as missing:
+            if not self._is_gemini:
+                raise
+            # It reads each file before creating it, and gives up at any error.
+            return {"content": ""}, str(missing)
         first, limit = max(_count(params.get("line")) or 1, 1) - 1, _count(params.get("limit"))
         lines = text.split("\n")
         end = len(lines) if limit is None else first + limit

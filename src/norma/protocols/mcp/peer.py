@@ -117,26 +117,26 @@ class Peer:
         return [plain(message.content) for message in result.messages]
 
     async def _use(self, work: Callable[[Client], Awaitable[T]], acts: bool = False) -> T:
-        """A request is sent again only if its session had expired, so that it was turned away."""
-        expired = False
+        """A request that `acts` is sent again only if it is sure to have been turned away."""
+        repeated = False
         while True:
             kept, client = await self._connected()
             try:
                 return await work(client)
             except Exception as wrapped:
                 error = cause(wrapped)
-                again = isinstance(error, SessionNotFoundError) and not expired
                 why = await self._explain(error, self._terms.timeout if acts else None)
-                if isinstance(error, ConnectionClosedError | SessionNotFoundError) or (
-                    # How some servers say that they have forgotten a session.
-                    self._transport and self._transport.status == HTTPStatus.BAD_REQUEST
-                ):
+                # Some servers answer 400, not 404, for a session that they have forgotten.
+                forgotten = self._transport and self._transport.status == HTTPStatus.BAD_REQUEST
+                turned_away = isinstance(error, SessionNotFoundError)
+                broken = turned_away or forgotten or isinstance(error, ConnectionClosedError)
+                if broken:
                     await kept.close()
-                if not again:
+                if repeated or not broken or (acts and not turned_away):
                     lost = acts and isinstance(error, ConnectionClosedError | RequestTimeoutError)
                     doubt = " It may have acted: check before calling again." if lost else ""
                     raise ToolError(f"The MCP server {self.name} failed: {why}.{doubt}") from None
-                expired = True
+                repeated = True
 
     @property
     def _patience(self) -> float:
