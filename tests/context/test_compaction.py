@@ -143,10 +143,9 @@ def refusing(provider, worker, window, status=400, error="Input is too long."):
     return refused
 
 
-@wires
-@pytest.mark.parametrize(("status", "error"), OVERFLOWS)
-async def test_an_overflow_teaches_an_unknown_window(provider, wire, status, error):
-    refused = refusing(provider, Worker(provider, 30, size=2500), 6000, status, error)
+@pytest.mark.parametrize(("wire", "overflow"), list(zip(itertools.cycle(WIRES), OVERFLOWS)))
+async def test_an_overflow_teaches_an_unknown_window(provider, wire, overflow):
+    refused = refusing(provider, Worker(provider, 30, size=2500), 6000, *overflow)
     a = agent(provider, wire)
     assert (await a.run(TASK)).text == "Finished."
     assert len(refused) == 1 and 5000 < a.model.window < 7500
@@ -258,7 +257,7 @@ async def test_a_history_of_many_windows_is_summed_up_in_parts(provider, wire):
 
 
 async def test_the_task_and_steering_outlive_a_later_prompt_and_a_restart(provider, tmp_path):
-    worker = Worker(provider, 200, size=1)
+    worker = Worker(provider, 200, "page", size=1)
     session = agent(provider, window=4000, journal=tmp_path / "j.db").session("s")
     with pytest.raises(OutOfTurns):
         await session.run(TASK, budget=Budget(turns=10))

@@ -249,6 +249,15 @@ async def test_a_fork_reads_the_archives_of_its_source_and_no_others(agent, arch
     assert [each.status for each in result.calls] == ["ok", "denied"]
 
 
+async def test_an_archive_is_never_written_over(agent, archives):
+    again = [compress(("m2", "m3")), "Done."]
+    session = agent([*pages(4), *again, *again]).session("s")
+    await session.run(TASK)
+    await session.rewind(4)
+    assert ids((await session.run("Once more.")).messages).startswith("1 b2 4")
+    assert len(list(archives.glob("s/tier1/*.md"))) == 2
+
+
 def test_a_wrong_setting_is_named():
     with pytest.raises(SetupError, match=r"Compress\(archive_folder\)"):
         Agent(Scripted(), compaction="compress")

@@ -42,8 +42,6 @@ def write(folds: Iterable[Fold], session: str) -> None:
         body = [block.summary, *(text for part in absorbed for text in _sections(part))]
         private_dir(path.parent.parent)
         private_dir(path.parent)
-        if path.is_symlink():
-            path.unlink()
         documents.write(path, fields, "\n\n".join(body), 0o600)
 
 

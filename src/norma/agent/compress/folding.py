@@ -1,5 +1,6 @@
 """From the ranges that a model names to blocks, and the conversation with those in place."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -64,6 +65,8 @@ class Folding:
         id, tier = f"b{self._blocks}", min(LAST_TIER, 1 + max(each.tier for each in absorbed))
         span = min(each.span[0] for each in absorbed), max(each.span[1] for each in absorbed)
         archive = self.folder / f"tier{tier}" / f"{id}_{span[0]}-{span[1]}.md"
+        if os.path.lexists(archive):  # From before a rewind or a summary, and a fork may need it.
+            return self.fold(absorbed, summary, topic)
         topic = one_line(topic, 100)
         text = f"{topic}\n\n{summary}".lstrip()
         return Fold(block(id, tier, span, str(archive), text), absorbed, topic)

@@ -38,6 +38,7 @@ from .parts import Part, is_marker, joined, marker, split
 
 NAME = "Compress"
 _RECENT = 20_000
+_REVIEWS = 0.01
 _NOTES = 0.1, 2000
 """For a block that no model summed up: a share of the free room, and the most tokens."""
 
@@ -126,13 +127,24 @@ class _Compressor(Keeper):
     def __init__(self, gateway: Gateway, setup: Setup, settings: Compress) -> None:
         super().__init__(gateway, setup)
         self._settings = settings
+        self._review_at = 0.0
+        """Until this size a turn just gets its ref, so its cost does not grow with the window."""
 
     async def make_room(self, overflow: Overflow | None) -> bool:
-        last = self._state.messages[-1]
-        if overflow is not None or is_marker(last) or last.role == "assistant":
-            return await super().make_room(overflow)
+        messages = self._state.messages
+        if overflow is None and not is_marker(messages[-1]) and messages[-1].role != "assistant":
+            marked = (i for i in range(len(messages) - 1, 0, -1) if is_marker(messages[i]))
+            latest, size = split(messages[max(0, next(marked, 0) - 1) :])[-1], self._size()
+            if size < self._review_at and not _accepted(latest):
+                await self._gateway.record(Said(marker(latest.id)))
+            else:
+                await self._review(size)
+        return await super().make_room(overflow)
+
+    async def _review(self, size: float) -> None:
+        """Carry out the latest turn's Compress call, or see whether a nudge is due."""
         folding = _folding(self._gateway, self._settings)
-        latest, size = folding.parts[-1], self._size()
+        latest = folding.parts[-1]
         if call := _accepted(latest):
             await self._apply(folding, folding.plan(arguments.read(call.input))[0])
             folding.parts[-1] = latest._replace(messages=tuple(shortened(latest.messages, _brief)))
@@ -142,7 +154,7 @@ class _Compressor(Keeper):
             room = self._room(self._window or USUAL_WINDOW)
             text = nudge(folding, self._state.messages, size, room, self._per_byte)
             await self._gateway.record(Said(marker(latest.id, text)))
-        return await super().make_room(None)
+            self._review_at = size + _REVIEWS * room.free
 
     async def _shrink(self, trigger: Trigger, size: float, room: Room) -> bool:
         """The model has not compressed in time, so the older turns go with no summary."""
@@ -181,7 +193,7 @@ class _Compressor(Keeper):
         pairs = enumerate(zip(messages, state.messages, strict=False))
         same = next((index for index, (new, old) in pairs if new != old), len(messages))
         messages[same:] = map(unsigned, messages[same:])
-        self._floor = 0
+        self._floor = self._review_at = 0
         await self._gateway.record(
             Compacted(tuple(messages), state.carried(), trigger, int(size), state.summary)
         )

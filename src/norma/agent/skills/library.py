@@ -65,7 +65,7 @@ def load(path: Path) -> Skill:
     about = " ".join(filter(None, (document.text("description"), document.text("whentouse"))))
     if not (about or document.body):
         raise Node("", f"{path}:1").error("the skill is empty: write its instructions")
-    named = document.words("allowedtools", "tools", between=r"\([^)]*\)|[\s,]")
+    named = document.words("allowedtools", "tools", between=r"\([^()]*\)|[\s,]")
     servers = [re.sub(r"[^\w-]", "_", name) for name in document.words("mcps", "mcp")]
     default = path.parent.name if path.name.lower() == FILE.lower() else path.stem
     skill = Skill(
