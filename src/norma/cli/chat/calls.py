@@ -17,7 +17,7 @@ from ...tools.files.document import Document, is_binary, readable
 from ...tools.files.read import MAX_EDIT_BYTES
 from ...tools.paths import locate, open_regular
 from .markdown import code, whole
-from .paint import text
+from .paint import columns, text
 
 EDITS = ("Write", "Edit", "MultiEdit")
 
@@ -70,11 +70,18 @@ def preview(name: str, input: Json, root: Path) -> RenderableType:
     if name == "ExitPlanMode":
         return whole(input["plan"])
     rest = dict(input)
-    parts = [code(rest.pop("command"), "bash")] if isinstance(rest.get("command"), str) else []
+    parts = [_command(rest.pop("command"))] if isinstance(rest.get("command"), str) else []
     for key, value in rest.items():
         shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         parts.append(text(f"{key}: ", "dim").append(text(shown, "not dim")))
     return Group(*parts)
+
+
+def _command(command: str) -> RenderableType:
+    """Lines are numbered, so that a second command cannot pass for the wrapped end of the first."""
+    lines = code(command, "bash").split(allow_blank=True)
+    numbered = [(text(str(number), "dim"), line) for number, line in enumerate(lines, 1)]
+    return columns(numbered, gap=1) if len(lines) > 1 else lines[0]
 
 
 def from_input(input: Json) -> list[Row]:

@@ -14,6 +14,7 @@ from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderR
 from rich.segment import Segment
 from rich.style import Style
 from rich.syntax import ANSISyntaxTheme, Syntax
+from rich.table import Table
 from rich.text import Text
 
 from ...core.text import printable
@@ -54,9 +55,17 @@ class _Code(markdown.CodeBlock):
         yield indented(code(str(self.text).rstrip(), self.lexer_name))
 
 
+class _Table(markdown.TableElement):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in cast(Iterable[Table], super().__rich_console__(console, options)):
+            for column in table.columns:
+                column.overflow = "fold"
+            yield table
+
+
 class _Prose(markdown.Markdown):
     elements: ClassVar = markdown.Markdown.elements | {
-        "heading_open": _Heading, "fence": _Code, "code_block": _Code,
+        "heading_open": _Heading, "fence": _Code, "code_block": _Code, "table_open": _Table,
     }  # fmt: skip
 
     def __init__(self, source: str) -> None:
