@@ -71,6 +71,7 @@ class Profile(Settings, frozen=True):
     cli: Any = None
     planner: Any = None
     swarm: Any = None
+    workspace: Any = None
 
 
 class Document(Profile, frozen=True):

@@ -1,0 +1,164 @@
+"""`norma tasks`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import click
+
+from ..core.failures import SetupError
+from ..core.text import one_line, printable
+
+if TYPE_CHECKING:
+    from ..orchestrator.backlog import Backlog
+    from ..orchestrator.git import Repository
+
+MAX_IMPORT = 256 << 20
+
+_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, in Beads' shape.")
+
+
+def repository(root: str | None = None) -> Repository:
+    """The one around `root`, or else around the folder that --dir names."""
+    from ..orchestrator.git import Repository
+
+    return Repository(root or click.get_current_context().find_root().params["root"] or ".")
+
+
+def open_tasks(root: str | None = None) -> Backlog:
+    """The backlog of the repository, open until the command ends."""
+    from ..orchestrator.backlog import open_backlog
+
+    backlog = open_backlog(repository(root).folder)
+    click.get_current_context().call_on_close(backlog.release)
+    return backlog
+
+
+def echo_json(value: object) -> None:
+    import json
+
+    import msgspec
+
+    click.echo(json.dumps(msgspec.to_builtins(value), indent=2))
+
+
+@click.group()
+def tasks() -> None:
+    """Keep the backlog: in Beads if the repository has it, otherwise in .norma."""
+
+
+@tasks.command()
+@click.argument("title")
+@click.option("-d", "--description", default="", help="Objective:, Artifact: and Verify: lines.")
+@click.option(
+    "-t", "--type", "issue_type", default="task",
+    type=click.Choice(["task", "bug", "chore", "feature", "epic"], case_sensitive=False),
+)  # fmt: skip
+@click.option("-p", "--priority", type=int, default=2, help="0 (first) to 4. [default: 2]")
+@click.option("--parent", metavar="ID", help="Its feature or epic.")
+@click.option("--acceptance", "acceptance_criteria", default="", help="Criteria, one a line.")
+@click.option("-a", "--assignee", default="", metavar="NAME")
+def add(**fields: Any) -> None:
+    """Add a task, and print its id."""
+    if "\\nverify:" in fields["description"].lower():
+        raise SetupError("the description has \\n where a new line was meant: quote it as $'...'")
+    click.echo(open_tasks().add(**fields))
+
+
+@tasks.command("list")
+@click.option("--all", "everything", is_flag=True, help="Closed tasks too.")
+@click.option("--ready", is_flag=True, help="Only those that can start now.")
+@_json
+def list_tasks(everything: bool, ready: bool, as_json: bool) -> None:
+    """List the tasks that are not closed."""
+    backlog = open_tasks()
+    found = backlog.ready() if ready else list(backlog.all().values())
+    found = [task for task in found if everything or task.status != "closed"]
+    found.sort(key=lambda task: (task.priority, task.created_at, task.id))
+    if as_json:
+        return echo_json(found)
+    for task in found:
+        line = f"{task.id}  {task.status:11}  P{task.priority}  {task.issue_type:7}  {task.title}"
+        assignee = f"  @{task.assignee}" if task.assignee else ""
+        click.echo(printable(f"{line}{assignee}").replace("\n", " "))
+    return None
+
+
+@tasks.command()
+@click.argument("id")
+@_json
+def show(id: str, as_json: bool) -> None:
+    """Show a task, with the commands that will verify it."""
+    task = open_tasks().get(id)
+    if as_json:
+        return echo_json(task)
+    facts = {
+        "status": task.status, "reason": task.close_reason, "type": task.issue_type,
+        "priority": f"P{task.priority}", "assignee": task.assignee, "parent": task.parent,
+        "waits for": ", ".join(task.blockers), "labels": ", ".join(task.labels),
+        "reference": task.external_ref,
+    }  # fmt: skip
+    lines = [f"{task.id}: {one_line(task.title, 500)}"]
+    lines += [f"{name}: {value}" for name, value in facts.items() if value]
+    lines += [f"runs: {command}" for command in task.verify]
+    texts = ["\n".join(lines), task.description, task.acceptance_criteria, task.notes]
+    return click.echo(printable("\n\n".join(filter(None, texts))))
+
+
+@tasks.command()
+@click.argument("id")
+@click.option("-r", "--reason", default="Closed by hand.")
+def close(id: str, reason: str) -> None:
+    """Close a task, and any feature or epic that this finishes."""
+    open_tasks().close(id, reason)
+
+
+@tasks.command()
+@click.argument("id")
+def reopen(id: str) -> None:
+    """Put a closed or deferred task back in the queue."""
+    open_tasks().mark(id, "open")
+
+
+@tasks.command()
+@click.argument("id")
+@click.argument("blocker")
+def dep(id: str, blocker: str) -> None:
+    """Make ID wait until BLOCKER is closed."""
+    open_tasks().depend(id, blocker)
+
+
+@tasks.command()
+@click.argument("id")
+@click.argument("assignee")
+def assign(id: str, assignee: str) -> None:
+    """Give a task to someone, or with '' to nobody."""
+    open_tasks().update(id, assignee=assignee.strip())
+
+
+@tasks.command()
+@click.argument("id")
+def approve(id: str) -> None:
+    """Vouch for Verify: commands that a model wrote. `show` lists them."""
+    from ..orchestrator.backlog.task import UNAPPROVED
+
+    open_tasks().update(id, remove=[UNAPPROVED])
+
+
+@tasks.command("import")
+@click.argument("file", type=click.File("rb"))
+def import_tasks(file: BinaryIO) -> None:
+    """Add or replace tasks from Beads' JSONL."""
+    from ..orchestrator.backlog.builtin import BuiltinBacklog
+
+    if not isinstance(backlog := open_tasks(), BuiltinBacklog):
+        raise SetupError("this repository keeps its tasks in Beads: use `bd import`")
+    if len(data := file.read(MAX_IMPORT + 1)) > MAX_IMPORT:
+        raise SetupError(f"{file.name} is over {MAX_IMPORT >> 20} MB: split it")
+    click.echo(f"Tasks imported: {backlog.load(data, file.name)}")
+
+
+@tasks.command()
+def export() -> None:
+    """Print every task as Beads' JSONL."""
+    click.echo(open_tasks().export(), nl=False)

@@ -1,0 +1,147 @@
+"""From flags and config to an orchestrator at work, and from its results to an exit code."""
+
+import asyncio
+import dataclasses
+import logging
+import signal
+from collections.abc import Coroutine, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import click
+from msgspec.structs import replace
+
+from ..budgets.budget import Budget
+from ..budgets.ledger import Scope
+from ..core.durations import parse_duration
+from ..core.failures import Failure, SetupError
+from ..core.text import printable
+from ..models.model import Model
+from ..orchestrator import pdca
+from ..orchestrator.crew import Crew
+from ..orchestrator.cycle import Shop
+from ..orchestrator.dispatch import Dispatcher
+from ..orchestrator.project import open_project
+from ..orchestrator.settings import Cap, Own, Settings
+from ..orchestrator.swarm import Swarm
+from .assembly import Flags
+from .board import Board
+from .tasks import repository
+
+T = TypeVar("T")
+
+
+def make_crew(given: dict[str, Any], name: str) -> tuple[Crew, Scope]:
+    """With the scope of the whole command."""
+    _set_logging(given)
+    repo = repository(given["root"])
+    flags = Flags.of(**given | {"root": str(repo.folder)})
+    config, settings = flags.config, _with_flags(Settings.read(flags.config), given)
+    budgets, step = settings.cli.budgets, config.budget
+    if not (flags.mode or flags.yes or config.permissions.mode):
+        permissions = flags.make_permissions().replace(mode="auto")
+    else:
+        permissions = flags.make_permissions()
+
+    def make_model(block: Own) -> Model:
+        if flags.model or block == Own():
+            return flags.make_model()
+        own = dataclasses.replace(
+            flags, model=block.model, base_url=flags.base_url or block.base_url,
+            window=flags.window or block.window,
+        )  # fmt: skip
+        if block.price:
+            vars(own)["config"] = dataclasses.replace(own.config, price=block.price)
+        return own.make_model()
+
+    seconds = min(map(parse_duration, filter(None, [step.time, budgets.step_time])))
+    crew = Crew(
+        repo, settings, permissions, Budget(cost=step.cost, time=seconds, turns=step.turns),
+        flags.journal_place(), flags.system_prompt(), make_model,
+    )  # fmt: skip
+    whole = Budget(cost=budgets.loop.cost, time=budgets.loop.time)
+    whole.limits = flags.given_budget().limits.over(whole.limits)
+    return crew, whole.open(name)
+
+
+def _with_flags(settings: Settings, given: dict[str, Any]) -> Settings:
+    budgets = settings.cli.budgets
+    limits = Flags(cost=given.get("task_cost"), time=given.get("task_time")).given_budget().limits
+    task = Cap(
+        budgets.task.cost if limits.cost is None else f"{limits.cost / 1e6:.6f}",
+        given.get("task_time") or budgets.task.time,
+    )
+    iterations = given.get("max_iterations") or budgets.max_iterations
+    budgets = replace(budgets, task=task, max_iterations=iterations)
+    return replace(settings, cli=replace(settings.cli, budgets=budgets))
+
+
+def _set_logging(given: dict[str, Any]) -> None:
+    before = click.get_current_context().find_root().params
+    trace = given["trace"] or before.get("trace")
+    if trace or given["debug"] or before.get("debug"):
+        logging.basicConfig(format="%(name)s: %(message)s")
+        logging.getLogger("norma").setLevel(logging.DEBUG)
+        logging.getLogger("norma.protocols").setLevel(logging.DEBUG if trace else logging.INFO)
+
+
+@contextmanager
+def _open_shop(given: dict[str, Any]) -> Iterator[Shop]:
+    crew, scope = make_crew(given, "the budget of the whole command")
+    base = crew.repo.branch()
+    if crew.repo.maybe("var", "GIT_AUTHOR_IDENT") is None:
+        raise SetupError("git cannot commit here: set user.name and user.email with `git config`")
+    with open_project(crew.repo, lock=True) as project, Board(scope) as board:
+        yield Shop(project, crew, base, scope, board.changed)
+
+
+def until_stopped(work: Coroutine[Any, Any, T]) -> T:
+    """Ctrl-C or SIGTERM cancels it, and waits for it to save its work."""
+
+    async def main() -> T:
+        task, loop = asyncio.create_task(work), asyncio.get_running_loop()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+        return await task
+
+    try:
+        return asyncio.run(main())
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None
+
+
+def run_one(task: str, given: dict[str, Any]) -> None:
+    with _open_shop(given) as shop:
+        pdca.check_providers(shop.crew)
+        ending = until_stopped(Dispatcher(shop, pdca.drive).one(task)).ending
+    if ending and ending.status != "passed":
+        raise Failure(f"{task} did not pass: see `norma runs show {task}`", reason=ending.reason)
+
+
+def run_loop(jobs: int, until_idle: bool, scopes: Sequence[str], given: dict[str, Any]) -> None:
+    with _open_shop(given) as shop:
+        pdca.check_providers(shop.crew)
+        scopes = [shop.project.backlog.get(id).id for id in scopes]
+        dispatcher = Dispatcher(shop, pdca.drive, jobs, scopes)
+        until_stopped(dispatcher.all(until_idle))
+        unfinished = dispatcher.unfinished()
+    _conclude(dispatcher, unfinished)
+
+
+def run_swarm(epic: str, jobs: int | None, given: dict[str, Any]) -> None:
+    with _open_shop(given) as shop:
+        swarm = Swarm(shop, epic)
+        jobs = jobs or len(shop.crew.settings.swarm.roles)
+        dispatcher = Dispatcher(shop, swarm.drive, jobs, [epic], swarm.admits)
+        until_stopped(dispatcher.all(until_idle=True))
+        unfinished, left = dispatcher.unfinished(), swarm.left_over()
+    for task in left:
+        click.echo(printable(f"{task.id} is {task.status}, for {task.assignee or 'nobody'}."))
+    _conclude(dispatcher, [*unfinished, *(task.id for task in left)])
+
+
+def _conclude(dispatcher: Dispatcher, unfinished: Sequence[str]) -> None:
+    if dispatcher.stopped:
+        raise dispatcher.stopped
+    if unfinished:
+        raise Failure(f"not finished: {', '.join(dict.fromkeys(unfinished))}")

@@ -1,0 +1,172 @@
+"""What every backlog does, and what follows from that. All of it blocks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import TypedDict, Unpack
+
+from ...core.failures import Failure, SetupError
+from ...core.text import choices
+from .task import CONTAINERS, PHASES, Task
+
+
+class BacklogError(Failure):
+    """The store failed. A bad request is a `SetupError` instead."""
+
+
+class Fields(TypedDict, total=False):
+    title: str
+    description: str
+    issue_type: str
+    status: str
+    priority: int
+    assignee: str
+    acceptance_criteria: str
+    notes: str
+    external_ref: str
+
+
+class Backlog(ABC):
+    @abstractmethod
+    def all(self) -> dict[str, Task]:
+        """Every task, by its id."""
+
+    @abstractmethod
+    def find(self, id: str) -> Task | None: ...
+
+    @abstractmethod
+    def _create(self, fields: Fields, parent: str | None, labels: Sequence[str]) -> str: ...
+
+    @abstractmethod
+    def _update(
+        self, id: str, fields: Fields, add: Collection[str], remove: Collection[str]
+    ) -> None: ...
+
+    @abstractmethod
+    def _close(self, id: str, reason: str) -> None: ...
+
+    @abstractmethod
+    def _link(self, id: str, other: str, type: str) -> None: ...
+
+    @abstractmethod
+    def _delete(self, id: str) -> None: ...
+
+    @abstractmethod
+    def _unblocked(self, tasks: Mapping[str, Task]) -> list[Task]:
+        """The open tasks that wait for nothing, and whose ancestors wait for nothing."""
+
+    @abstractmethod
+    def export(self) -> bytes:
+        """Every task, in Beads' JSONL."""
+
+    def release(self) -> None:  # noqa: B027 - Not every backlog holds something.
+        """Let go of the store."""
+
+    def get(self, id: str) -> Task:
+        if (task := self.find(id)) is None:
+            known = self.all()
+            hint = choices(id, known) if len(known) <= 10 else "see `norma tasks list`"
+            raise SetupError(f"there is no task {id}: {hint}")
+        return task
+
+    def add(
+        self, *, parent: str | None = None, labels: Sequence[str] = (), **fields: Unpack[Fields]
+    ) -> str:
+        """Returns the new task's id."""
+        _check({"title": "", **fields}, labels)
+        return self._create(fields, parent and self.get(parent).id, labels)
+
+    def update(
+        self,
+        id: str,
+        *,
+        add: Collection[str] = (),
+        remove: Collection[str] = (),
+        **fields: Unpack[Fields],
+    ) -> None:
+        """`add` and `remove` are labels."""
+        _check(fields, [*add, *remove])
+        labels = self.get(id).labels
+        add, remove = [a for a in add if a not in labels], [r for r in remove if r in labels]
+        if fields or add or remove:
+            self._update(id, fields, add, remove)
+
+    def mark(self, id: str, state: str, **fields: Unpack[Fields]) -> None:
+        """`state` is a phase, `open` or `deferred`."""
+        fields["status"] = "in_progress" if state in PHASES else state
+        others = [phase for phase in PHASES if phase != state]
+        self.update(id, add=[state] * (state in PHASES), remove=others, **fields)
+
+    def close(self, id: str, reason: str) -> None:
+        """Also closes each feature or epic above it that has nothing else left."""
+        task = self.get(id)
+        if task.status != "closed":
+            self._close(id, reason)
+        self.update(id, remove=PHASES)
+        tasks = self.all() if task.parent else {}
+        done = {id}
+        for above in ancestors(task, tasks):
+            left = (t for t in tasks.values() if t.status != "closed" and t.id not in done)
+            if above.issue_type not in CONTAINERS or any(t.parent == above.id for t in left):
+                break
+            done.add(above.id)
+            if above.status != "closed":
+                self._close(above.id, "All of its children are closed.")
+
+    def depend(self, id: str, blocker: str) -> None:
+        task, other, tasks = self.get(id), self.get(blocker), self.all()
+        if other in ancestors(task, tasks) or task in ancestors(other, tasks):
+            raise SetupError(f"{id} and {blocker} are parent and child: link two tasks instead")
+        if _waits_for(blocker, id, tasks):
+            raise SetupError(f"{id} cannot wait for {blocker}: that would make a cycle")
+        if blocker not in task.blockers:
+            self._link(id, blocker, "blocks")
+
+    def relate(self, id: str, other: str) -> None:
+        """Two tasks have at most one link, so this leaves any other as it is."""
+        links = (*self.get(id).dependencies, *self.get(other).dependencies)
+        if id == other:
+            raise SetupError(f"{id} cannot be related to itself: name another task")
+        if not any(link.depends_on_id in (id, other) for link in links):
+            self._link(id, other, "related")
+
+    def delete(self, id: str) -> None:
+        self._delete(self.get(id).id)
+
+    def ready(self, tasks: Mapping[str, Task] | None = None) -> list[Task]:
+        """What can be worked on now: no epic or feature, and nothing with unfinished children."""
+        tasks = self.all() if tasks is None else tasks
+        parents = {t.parent for t in tasks.values() if t.dependencies and t.status != "closed"}
+        free = self._unblocked(tasks)
+        return [t for t in free if t.issue_type not in CONTAINERS and t.id not in parents]
+
+
+def ancestors(task: Task, tasks: Mapping[str, Task]) -> Iterator[Task]:
+    """Nearest first."""
+    seen = {task.id}
+    while (above := tasks.get(task.parent or "")) and above.id not in seen:
+        seen.add(above.id)
+        yield (task := above)
+
+
+def _waits_for(id: str, target: str, tasks: Mapping[str, Task]) -> bool:
+    seen, pending = {id}, [id]
+    while pending and target not in seen:
+        if task := tasks.get(pending.pop()):
+            new = {task.parent or id, *task.blockers} - seen
+            seen |= new
+            pending += new
+    return target in seen
+
+
+def _check(fields: Fields, labels: Collection[str]) -> None:
+    title = fields.get("title", "-")
+    if not title.strip() or len(title.encode(errors="replace")) > 500:
+        raise SetupError("a title has 1 to 500 bytes: put the rest in the description")
+    if not 0 <= fields.get("priority", 0) <= 4:
+        raise SetupError("a priority is 0 (first) to 4 (last)")
+    for name, value in fields.items():
+        if "\0" in str(value) or len(str(value).encode(errors="replace")) > 65_000:
+            raise SetupError(f"the {name} is over 65 kB or holds a NUL: put it in a file instead")
+    for label in labels:
+        if not (0 < len(label) < 200 and label.isprintable()) or set(label) & set(', "'):
+            raise SetupError(f"{label!r} cannot be a label: use one word, with no comma")

@@ -1,0 +1,102 @@
+"""Beads, through its `bd` command."""
+
+import shutil
+import subprocess
+import threading
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from ...core.failures import SetupError
+from ...core.text import one_line
+from .base import Backlog, BacklogError, Fields
+from .task import Task, check_id
+
+T = TypeVar("T")
+
+_SECONDS = 120
+_FLAGS = {"issue_type": "type", "acceptance_criteria": "acceptance", "external_ref": "external-ref"}
+
+
+class _Named(msgspec.Struct):
+    id: str
+
+
+class BeadsBacklog(Backlog):
+    def __init__(self, root: Path) -> None:
+        if not shutil.which("bd"):
+            raise SetupError("this repository keeps its tasks in .beads: put Beads' bd on PATH")
+        self._root = root
+        self._lock = threading.Lock()
+        """Children that are created at once can be given the same id."""
+
+    def all(self) -> dict[str, Task]:
+        return {task.id: task for task in self._list("list", "--all")}
+
+    def find(self, id: str) -> Task | None:
+        # `show` would match part of an id, and gives links in another shape.
+        return next(iter(self._list("list", "--all", f"--id={check_id(id)}")), None)
+
+    def export(self) -> bytes:
+        return self.run("export", "--no-memories")
+
+    def _create(self, fields: Fields, parent: str | None, labels: Sequence[str]) -> str:
+        flags = [f"--labels={label}" for label in labels]
+        flags += [f"--parent={parent}", "--no-inherit-labels"] if parent else []
+        said = self.run("create", "--json", *flags, *_flags(fields))
+        return self._read(said, _Named).id
+
+    def _update(
+        self, id: str, fields: Fields, add: Collection[str], remove: Collection[str]
+    ) -> None:
+        labels = [f"--add-label={a}" for a in add] + [f"--remove-label={r}" for r in remove]
+        self.run("update", id, *labels, *_flags(fields))
+
+    def _close(self, id: str, reason: str) -> None:
+        self.run("close", id, "--force", f"--reason={reason}")
+
+    def _link(self, id: str, other: str, type: str) -> None:
+        links = [(id, link.depends_on_id) for link in self.get(id).dependencies]
+        if (id, other) in links:
+            self.run("dep", "remove", id, other)
+        self.run("dep", "add", id, other, f"--type={type}")
+
+    def _delete(self, id: str) -> None:
+        self.run("delete", id, "--force")
+
+    def _unblocked(self, tasks: Mapping[str, Task]) -> list[Task]:
+        found = (tasks.get(task.id) for task in self._list("ready"))
+        return [task for task in found if task and task.status == "open"]
+
+    def _list(self, *arguments: str) -> list[Task]:
+        said = self.run(*arguments, "--limit=0", "--json")
+        return self._read(said.strip() or b"[]", list[Task])
+
+    @staticmethod
+    def _read(said: bytes, shape: type[T]) -> T:
+        try:
+            return msgspec.json.decode(said, type=shape)
+        except msgspec.DecodeError as error:
+            raise BacklogError(f"bd's answer is not as version 0.62 gives it: {error}") from None
+
+    def run(self, *arguments: str, env: Mapping[str, str] | None = None) -> bytes:
+        try:
+            with self._lock:
+                done = subprocess.run(
+                    ["bd", *arguments], cwd=self._root, env=env, stdin=subprocess.DEVNULL,
+                    capture_output=True, timeout=_SECONDS, start_new_session=True,
+                )  # fmt: skip
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise BacklogError(f"bd {arguments[0]} failed: {one_line(str(error))}") from None
+        if done.returncode:
+            said = (done.stdout + done.stderr).decode(errors="replace")
+            raise BacklogError(f"bd {arguments[0]} failed: {one_line(said)}")
+        return done.stdout
+
+
+def _flags(fields: Fields) -> list[str]:
+    # A description that is only a dash would be read from standard input.
+    values = {name: "- " if value == "-" else value for name, value in fields.items()}
+    return [f"--{_FLAGS.get(name, name)}={value}" for name, value in values.items()]

@@ -1,0 +1,142 @@
+"""The backlog of a repository that has no Beads."""
+
+import json
+import secrets
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ...core.failures import SetupError
+from ...core.messages import Json
+from ...core.text import clean_json
+from ..database import Database
+from .base import Backlog, BacklogError, Fields
+from .task import Task, check_id
+
+_decode = msgspec.json.Decoder(Task).decode
+
+
+class BuiltinBacklog(Backlog):
+    def __init__(self, path: Path) -> None:
+        self._db = Database(path, Path(__file__).with_name("migrations"), BacklogError)
+
+    def release(self) -> None:
+        self._db.close()
+
+    def all(self) -> dict[str, Task]:
+        return {id: _decode(body) for id, body in self._db.rows("SELECT id, body FROM tasks")}
+
+    def find(self, id: str) -> Task | None:
+        rows = self._db.rows("SELECT body FROM tasks WHERE id = ?", check_id(id))
+        return _decode(rows[0][0]) if rows else None
+
+    def export(self) -> bytes:
+        return b"".join(body + b"\n" for (body,) in self._db.rows("SELECT body FROM tasks"))
+
+    def load(self, data: bytes, name: str) -> int:
+        """Add or replace the tasks of a JSONL file: all of them, or none if a line is wrong."""
+        bodies = _read_lines(data, name)
+        with self._db.transaction():
+            for body in bodies:
+                self._save(body)
+        return len(bodies)
+
+    def _create(self, fields: Fields, parent: str | None, labels: Sequence[str]) -> str:
+        with self._db.transaction():
+            while self.find(id := f"norma-{secrets.token_hex(3)}"):
+                pass
+            now = _now()
+            body: Json = {"id": id, "status": "open", "priority": 2, "issue_type": "task", **fields}
+            body["dependencies"] = [_edge(id, parent, "parent-child")] if parent else []
+            self._save(body | {"labels": list(labels), "created_at": now, "updated_at": now})
+        return id
+
+    def _update(
+        self, id: str, fields: Fields, add: Collection[str], remove: Collection[str]
+    ) -> None:
+        with self._changing(id) as body:
+            if "status" in fields:
+                body.update(closed_at=None, close_reason=None)
+            kept = [label for label in body.get("labels", []) if label not in remove]
+            body.update(fields, labels=sorted({*kept, *add}))
+
+    def _close(self, id: str, reason: str) -> None:
+        with self._changing(id) as body:
+            body.update(status="closed", close_reason=reason, closed_at=_now())
+
+    def _link(self, id: str, other: str, type: str) -> None:
+        with self._changing(id) as body:
+            body["dependencies"] = [*_without(body, other), _edge(id, other, type)]
+
+    def _delete(self, id: str) -> None:
+        for task in self.all().values():
+            if any(link.depends_on_id == id for link in task.dependencies):
+                with self._changing(task.id) as body:
+                    body["dependencies"] = _without(body, id)
+        self._db.rows("DELETE FROM tasks WHERE id = ?", id)
+
+    def _unblocked(self, tasks: Mapping[str, Task]) -> list[Task]:
+        unfinished = {id for id, task in tasks.items() if task.status != "closed"}
+        pending: list[str] = []
+        children: dict[str, list[str]] = {}
+        for id, task in tasks.items():
+            for link in task.dependencies:
+                if link.type == "parent-child":
+                    children.setdefault(link.depends_on_id, []).append(id)
+                elif link.type == "blocks" and link.depends_on_id in unfinished:
+                    pending.append(id)
+        blocked = set()
+        while pending:
+            blocked.add(id := pending.pop())
+            pending += children.pop(id, ())
+        return [task for id, task in tasks.items() if task.status == "open" and id not in blocked]
+
+    @contextmanager
+    def _changing(self, id: str) -> Iterator[Json]:
+        with self._db.transaction():
+            self.get(id)
+            body = json.loads(self._db.rows("SELECT body FROM tasks WHERE id = ?", id)[0][0])
+            yield body
+            self._save(body | {"updated_at": _now()})
+
+    def _save(self, body: Json) -> None:
+        data = msgspec.json.encode(clean_json(_present(body)))
+        self._db.rows("INSERT OR REPLACE INTO tasks VALUES (?, ?)", body["id"], data)
+
+
+def _read_lines(data: bytes, name: str) -> list[Json]:
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        raise SetupError(f"cannot read {name}: save it as UTF-8 text") from None
+    bodies: dict[str, Json] = {}
+    for number, line in enumerate(text.replace("\r", "\n" * ("\n" not in text)).split("\n"), 1):
+        try:
+            body = msgspec.json.decode(line.strip() or '{"_type": ""}', type=dict[str, Any])
+            if body.get("_type", "issue") == "issue":
+                id = check_id(msgspec.convert(_present(body), Task).id)
+                if bodies.setdefault(id, body) != body:
+                    raise ValueError(f"{id} is there twice")
+        except (ValueError, RecursionError) as error:
+            raise SetupError(f"{name}:{number} is not a task, so none was read: {error}") from None
+    return list(bodies.values())
+
+
+def _present(body: Json) -> Json:
+    return {key: value for key, value in body.items() if value not in (None, "", [])}
+
+
+def _without(body: Json, other: str) -> list[Json]:
+    return [edge for edge in body.get("dependencies", []) if edge["depends_on_id"] != other]
+
+
+def _edge(id: str, other: str, type: str) -> Json:
+    return {"issue_id": id, "depends_on_id": other, "type": type, "created_at": _now()}
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

@@ -1,0 +1,32 @@
+"""Which ready task comes next."""
+
+from collections.abc import Mapping, Sequence
+
+from .base import ancestors
+from .task import Task
+
+
+def choose(
+    ready: Sequence[Task], tasks: Mapping[str, Task], scopes: Sequence[str] = ()
+) -> tuple[Task, str]:
+    """The winner, and why. The first of `scopes` that has a ready descendant is preferred."""
+    why = []
+    for scope in scopes:
+        if inside := [task for task in ready if is_under(task, scope, tasks)]:
+            ready = inside
+            why.append(f"under {scope}")
+            break
+    best = min(ready, key=_rank)
+    why += ["has Objective, Artifact and Verify"] * (not _rank(best)[0])
+    return best, ", ".join([*why, f"priority {best.priority}", f"first of {len(ready)}"])
+
+
+def is_under(task: Task, scope: str, tasks: Mapping[str, Task]) -> bool:
+    return any(above.id == scope for above in ancestors(task, tasks))
+
+
+def _rank(task: Task) -> tuple[bool, int, bool, str, str]:
+    text = task.description.lower()
+    verified = "verify:" in text
+    complete = verified and "objective:" in text and "artifact:" in text
+    return not complete, task.priority, not verified, task.created_at, task.id

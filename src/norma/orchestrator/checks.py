@@ -1,0 +1,90 @@
+"""The commands that Norma runs itself in a worktree: set-up, and the checks of the work."""
+
+import re
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from ..agent.verify import check
+from ..budgets.ledger import Scope
+from ..core.text import one_line
+from ..permissions import Action, Permissions, Sandbox, Touches
+from ..tools.context import Context, Kit
+from .backlog.task import UNAPPROVED, Task
+from .settings import Workspace
+
+_CACHES = {
+    "npm": "~/.npm", "pnpm": "~/.local/share/pnpm/store ~/.cache/pnpm",
+    "yarn": "~/.cache/yarn ~/.yarn/berry/cache", "bun": "~/.bun/install/cache",
+    "pip": "~/.cache/pip", "uv": "~/.cache/uv", "poetry": "~/.cache/pypoetry",
+    "go": "~/go/pkg ~/.cache/go-build", "cargo": "~/.cargo/registry ~/.cargo/git",
+    "bundle": "~/.bundle/cache", "composer": "~/.cache/composer", "mvn": "~/.m2/repository",
+}  # fmt: skip
+_EXIT = re.compile(r"\[Exit code (\d+)\.\]\Z")
+
+
+class Command(Struct, frozen=True):
+    line: str
+    vouched: bool
+    """Whether a person wrote or approved it, so that it needs no allow rule."""
+    codes: tuple[int, ...] = (0,)
+
+
+class Outcome(Struct, frozen=True):
+    command: str
+    passed: bool
+    exit_code: int | None
+    """None if it was denied, or ran out of time."""
+    output: str
+
+
+def verify_of(task: Task) -> list[Command]:
+    return [Command(line, UNAPPROVED not in task.labels) for line in task.verify]
+
+
+def sandbox_for_setup(workspace: Workspace) -> Sandbox:
+    """The network, and the caches of the package managers that set-up names."""
+    words = set(re.findall(r"[a-z]+", " ".join(workspace.setup)))
+    caches = [cache for word in words & _CACHES.keys() for cache in _CACHES[word].split()]
+    for cache in caches:
+        Path(cache).expanduser().mkdir(parents=True, exist_ok=True)
+    writable = [*caches, *workspace.writable]
+    return Sandbox(network=True, writable=writable, readable=workspace.readable)
+
+
+def refusal(command: Command, root: Path, permissions: Permissions) -> str | None:
+    action = Action("Bash", False, touches=Touches(command=command.line))
+    if not command.line.strip() or "\0" in command.line:
+        return "it is empty, or holds a NUL character"
+    if command.vouched:
+        return permissions.forbids(action, root)
+    decision = permissions.judge(action, root)
+    return None if decision.verdict == "allow" else decision.why
+
+
+async def run(
+    command: Command, root: Path, permissions: Permissions, scope: Scope, seconds: float
+) -> Outcome:
+    """Whatever it leaves running is ended. Raises `PastDeadline` once the scope's time is up."""
+    if why := refusal(command, root, permissions):
+        return Outcome(command.line, False, None, f"Denied: {why}.")
+    context = Context(None, "", "", root, permissions, Kit())
+    try:
+        left = max(0, scope.deadline - time.monotonic())
+        checked = await check(context, command.line, min(seconds, left))
+    finally:
+        await context.kit.close()
+    if time.monotonic() >= scope.deadline:
+        raise scope.late()
+    code = int(ending[1]) if (ending := _EXIT.search(checked.output)) else None
+    return Outcome(command.line, code in command.codes, code, checked.output)
+
+
+def first_red(outcomes: Sequence[Outcome]) -> str | None:
+    """In one line."""
+    for each in outcomes:
+        if not each.passed:
+            return f"`{one_line(each.command, 200)}` failed: {one_line(each.output[-300:])}"
+    return None

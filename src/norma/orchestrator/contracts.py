@@ -1,0 +1,114 @@
+"""What each PDCA role is told, may do, and must answer."""
+
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from .crew import Rights
+
+STOP_REASONS = ("budget_exceeded", "dependency_blocked", "verify_missing", "replan_required")
+
+
+class Answer(Struct, kw_only=True):
+    status: Literal["ok", "stop", "error"] = "ok"
+    stop_reason: (
+        Literal["budget_exceeded", "dependency_blocked", "verify_missing", "replan_required"] | None
+    ) = None
+    summary: str = ""
+
+    def _needs(self, name: str) -> None:
+        if self.status == "ok" and not getattr(self, name):
+            raise ValueError(f"{name} is needed when the status is ok")
+
+
+class PlannedCheck(Struct, kw_only=True):
+    id: str = ""
+    cmd: str
+    expect_exit_codes: list[int] = []
+
+
+class PlannedCriterion(Struct, kw_only=True):
+    id: str
+    text: str
+    checks: list[PlannedCheck] = []
+
+
+class DoStep(Struct, kw_only=True):
+    id: str
+    text: str
+    targets_ac_ids: list[str] = []
+
+
+class Plan(Answer, kw_only=True):
+    acceptance_criteria: list[PlannedCriterion] = []
+    do_steps: list[DoStep] = []
+
+    def __post_init__(self) -> None:
+        self._needs("do_steps")
+
+
+class Done(Answer, kw_only=True):
+    executed_step_ids: list[str] = []
+
+
+class Assessment(Struct, kw_only=True):
+    ac_id: str
+    result: Literal["pass", "fail"]
+    notes: str = ""
+
+
+class Check(Answer, kw_only=True):
+    acceptance_results: list[Assessment] = []
+    verdict: Literal["pass", "fail"] | None = None
+
+    def __post_init__(self) -> None:
+        self._needs("verdict")
+
+
+class Act(Answer, kw_only=True):
+    decision: Literal["close", "continue", "replan"] | None = None
+
+    def __post_init__(self) -> None:
+        self._needs("decision")
+
+
+class Contract(NamedTuple):
+    phase: str
+    rights: Rights
+    answer: type[Answer]
+    rules: str
+
+
+COMMON = """\
+You are the {role} role of a Plan, Do, Check, Act cycle, in a git worktree made for one task. \
+The message is your input, as JSON. Nobody can answer a question. Give the status ok if you did \
+your role's job, even when tests are red; stop, with a stop_reason, if the task cannot go on; \
+error if you could not do your job.
+{rules}"""
+
+CONTRACTS = {
+    "plan": Contract(
+        "planning", "read", Plan,
+        "Read the project, and change nothing. Give the steps that will do the task, and the "
+        "criteria by which it is done. Keep each of the task's own criteria, under its id. Norma "
+        "runs the task's verify commands and your checks itself, from the worktree's root and "
+        "with no network. If the task has no verify command, give at least one check. If there "
+        "is a last_failure, plan to mend it: the earlier work is still in the tree.",
+    ),
+    "do": Contract(
+        "doing", "write", Done,
+        "Carry out the planned steps, and nothing else, by editing files in the worktree. Do not "
+        "commit, or change branches: Norma does that. Never weaken a test to make it pass.",
+    ),
+    "check": Contract(
+        "checking", "read", Check,
+        "Change nothing. Norma has run the checks, and gives you their results and the whole diff. "
+        "Judge every criterion, by its id. The verdict is fail if a check or a criterion fails, if "
+        "the work departs from the plan, or if a test was weakened to make it pass.",
+    ),
+    "act": Contract(
+        "acting", "none", Act,
+        "Use no tool. After the verdict pass, decide close. After fail, decide continue to try "
+        "again, or replan if the approach cannot work and the task should start afresh.",
+    ),
+}  # fmt: skip

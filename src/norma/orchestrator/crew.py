@@ -1,0 +1,207 @@
+"""From a provider's name to an agent with one role's rights."""
+
+import os
+import re
+import shutil
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from ..agent.agent import Agent
+from ..agent.guest import Guest
+from ..budgets.budget import Budget
+from ..core.failures import SetupError
+from ..core.messages import Json
+from ..gateway.screening import Approval
+from ..models.model import Model
+from ..permissions import Deny, Permissions, Sandbox
+from ..tools import Tool, coding_tools
+from .git import Repository
+from .settings import Own, Provider, Settings
+
+Rights = Literal["write", "read", "none"]
+
+_COMMANDS = {
+    "opencode_acp": ("opencode", "acp"),
+    "codex_acp": ("npx", "-y", "@normahq/codex-acp-bridge@1.6.3"),
+    "claude_code_acp": ("npx", "-y", "@zed-industries/claude-code-acp@0.16.2"),
+    "copilot_acp": ("copilot", "--acp"),
+    "gemini_acp": ("gemini", "--acp"),
+}
+_KEYS = {
+    "opencode_acp": "OPENCODE_API_KEY ANTHROPIC_API_KEY OPENAI_API_KEY OPENROUTER_API_KEY",
+    "codex_acp": "OPENAI_API_KEY CODEX_API_KEY",
+    "claude_code_acp": "ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN CLAUDE_CODE_OAUTH_TOKEN",
+    "copilot_acp": "COPILOT_GITHUB_TOKEN GH_TOKEN GITHUB_TOKEN",
+    "gemini_acp": "GEMINI_API_KEY GOOGLE_API_KEY GOOGLE_APPLICATION_CREDENTIALS",
+}
+"""A child gets no secret unless it is named, here or in its `env`."""
+_COPYING_ERRORS = ("bash", "-c", 'exec "$@" 2> >(exec tee -a -- "$0" >&2)')
+
+
+@dataclass(frozen=True)
+class Seat:
+    """What an agent is to be."""
+
+    provider: str
+    """As the config names it. A pool hands its servers and instruction to its members."""
+    instruction: str
+    rights: Rights
+    tools: Sequence[Tool] = ()
+    """The task tools that it gets."""
+
+
+def command_of(provider: Provider) -> list[str]:
+    block = provider.acp
+    words = [*(block.cmd or _COMMANDS[provider.type]), *block.extra_args]
+    if provider.type == "gemini_acp" and block.model and not block.cmd:
+        words[2:2] = ["--model", block.model]
+    return [word.replace("{{.Model}}", block.model or "") for word in words]
+
+
+async def _deny(approval: Approval) -> Deny:
+    return Deny(f"{approval.why}, and nobody is here to give it")
+
+
+@dataclass
+class Crew:
+    repo: Repository
+    settings: Settings
+    permissions: Permissions
+    """The user's own. Each role's rights are cut from them."""
+    budget: Budget
+    """For each step."""
+    journal: str
+    system: str
+    """The prompt of Norma's own agent, as it would be in the user's checkout."""
+    make_model: Callable[[Own], Model]
+    _models: dict[str, Model] = field(default_factory=dict)
+
+    def check(self, name: str, key: str) -> None:
+        """Fail now, rather than once for each task, if no member could start."""
+        runtime, problems = self.settings.runtime, []
+        members = runtime.members(runtime.check(name, key))
+        for member in members:
+            try:
+                if runtime.providers[member].type == "norma":
+                    _ = self._model(member).route
+                else:
+                    self._command(member)
+            except SetupError as error:
+                problems.append(f"{member}: {error}")
+        if len(problems) == len(members):
+            raise SetupError(f"{key} cannot start. {'; '.join(problems)}")
+
+    def rights(self, rights: Rights, sandbox: Sandbox | None = None) -> Permissions:
+        """Nobody is asked. Git's own folder is read-only, since all worktrees share it."""
+        usual = self.permissions
+        mode = usual.mode if usual.mode in ("auto", "bypassPermissions") else "acceptEdits"
+        store = re.sub(r"[*?\[\]{}\\]", r"\\\g<0>", str(self.repo.store))
+        return usual.replace(
+            mode=mode if rights == "write" else "plan",
+            deny=[*usual.deny, f"Edit({store})"],
+            roots=usual.roots,
+            approve=_deny,
+            sandbox=usual.sandbox
+            and (sandbox or Sandbox(writable=self.settings.workspace.writable)),
+        )
+
+    @asynccontextmanager
+    async def hire(
+        self, name: str, seat: Seat, root: Path, errors: Path | None = None
+    ) -> AsyncIterator[Guest]:
+        """`errors` is the file for what another program prints there."""
+        providers = self.settings.runtime.providers
+        provider = providers[name]
+        parts = [providers[seat.provider].system_instruction, provider.system_instruction]
+        system = "\n\n".join(filter(None, dict.fromkeys([*parts, seat.instruction])))
+        async with AsyncExitStack() as stack:
+            if provider.type == "norma":
+                yield await self._own(name, seat, root, system, stack)
+            else:
+                yield await self._other(name, seat, root, system, stack, errors)
+
+    async def _own(
+        self, name: str, seat: Seat, root: Path, system: str, stack: AsyncExitStack
+    ) -> Guest:
+        tools: list[Any] = coding_tools() if seat.rights == "write" else []
+        if seat.rights == "read":
+            tools = [t for t in coding_tools(background=False) if t.read_only or t.name == "Bash"]
+        if seat.rights != "none" and (servers := self._servers(name, seat)):
+            from ..protocols.mcp import Servers
+
+            tools.append(await stack.enter_async_context(Servers({"servers": servers}, root=root)))
+        return Agent(
+            self._model(name),
+            system=f"{self.system.replace(str(self.repo.folder), str(root))}\n\n{system}",
+            tools=[*tools, *seat.tools],
+            root=root,
+            permissions=self.rights(seat.rights),
+            budget=self.budget,
+            journal=self.journal,
+        )
+
+    async def _other(
+        self,
+        name: str,
+        seat: Seat,
+        root: Path,
+        system: str,
+        stack: AsyncExitStack,
+        errors: Path | None,
+    ) -> Guest:
+        from ..protocols.acp import AcpAgent
+
+        provider, servers = self.settings.runtime.providers[name], self._servers(name, seat)
+        if seat.tools:
+            from .task_server import TaskServer
+
+            server = TaskServer(seat.tools, self.journal)
+            servers["norma_tasks"] = await stack.enter_async_context(server.listening())
+        keys = [key for key in _KEYS.get(provider.type, "").split() if key in os.environ]
+        agent = AcpAgent(
+            self._command(name),
+            root=root,
+            permissions=self.rights(seat.rights).replace(deny=self.permissions.deny),
+            budget=self.budget,
+            journal=self.journal,
+            env={key: os.environ[key] for key in keys} | provider.acp.env,
+            system=system,
+            model=provider.acp.model,
+            mode=provider.acp.mode,
+            mcp_servers={"servers": servers},
+        )
+        if errors:
+            agent.argv = [*_COPYING_ERRORS, str(errors), *agent.argv]
+        return agent
+
+    def _model(self, name: str) -> Model:
+        if name not in self._models:
+            self._models[name] = self.make_model(
+                self.settings.runtime.providers[name].norma or Own()
+            )
+        return self._models[name]
+
+    def _command(self, name: str) -> list[str]:
+        """A relative program is the user's, and never a worktree's copy."""
+        provider = self.settings.runtime.providers[name]
+        program, *rest = command_of(provider)
+        program = str(self.repo.folder / program) if "/" in program else program
+        if shutil.which(program, path=provider.acp.env.get("PATH")) is None:
+            raise SetupError(f"{program} is not installed: install it, or give its path as cmd")
+        return [program, *rest]
+
+    def _servers(self, name: str, seat: Seat) -> dict[str, Json]:
+        runtime, servers = self.settings.runtime, {}
+        providers = runtime.providers[name], runtime.providers[seat.provider]
+        for each in (each for provider in providers for each in provider.mcp_servers):
+            server = runtime.mcp_servers[each]
+            command, *args = (*server.cmd, *server.args) or ("",)
+            servers[each] = {
+                "type": server.type, "command": command, "args": args, "env": server.env,
+                "cwd": server.working_dir, "url": server.url, "headers": server.headers,
+                "literal": True,
+            }  # fmt: skip
+        return servers

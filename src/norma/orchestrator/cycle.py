@@ -1,0 +1,294 @@
+"""One go at a task: its worktree, steps, checks and landing. PDCA and the swarm both drive one."""
+
+import asyncio
+import re
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TextIO
+
+import msgspec
+
+from ..budgets.ledger import Scope
+from ..core import events
+from ..core.durations import parse_duration
+from ..core.failures import Failure, OverBudget, SetupError
+from ..core.messages import Text, Thinking, ToolResult
+from ..core.money import Money
+from ..core.result import Result
+from ..core.text import one_line, printable
+from ..permissions import Sandbox
+from . import checks, landing
+from .backlog import Task
+from .checks import Command, Outcome
+from .crew import Crew, Seat
+from .ending import MERGED, WORKSPACE, Ended, Ending, Then, finish
+from .project import Project, blocking, log
+from .records import Record, now
+from .worktrees import BRANCHES, Worktree
+
+_RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
+_LANDINGS = 5
+"""Tries at landing on a base that keeps moving."""
+
+
+@dataclass
+class Shop:
+    """What the cycles of one command share."""
+
+    project: Project
+    crew: Crew
+    base: str
+    scope: Scope
+    changed: Callable[["Cycle"], None] = lambda cycle: None
+    landing: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Cycle:
+    tree: Worktree
+    run: Record
+
+    def __init__(self, shop: Shop, task: Task, scope: Scope, number: int) -> None:
+        self.shop, self.task, self.scope = shop, task, scope
+        self.number = number
+        """How many cycles of this task came before it, in this command."""
+        self.settings = shop.crew.settings
+        self.phase = "setup"
+        self.began = time.monotonic()
+        self.ended: float | None = None
+        self.ending: Ending | None = None
+        self.claimed = False
+        self.steps = 0
+        self.denied: list[str] = []
+        self.earlier = ""
+        """How the task's last run ended, if it had one."""
+        self.start = ""
+        """The commit of the base that the worktree holds."""
+        self._project, self._records = shop.project, shop.project.records
+        self._before = scope.spent
+
+    @property
+    def folder(self) -> Path:
+        return self._project.folder(self.run)
+
+    @property
+    def cost(self) -> Money:
+        return self.scope.spent - self._before
+
+    async def work(self, driver: Callable[["Cycle"], Awaitable[Ending]]) -> None:
+        """However the driver ends, the work is saved and the task is left in a true state."""
+        ending = Ending("stopped", "it was interrupted", reason="aborted_tools")
+        try:
+            await blocking(self._claim)
+            self.shop.changed(self)
+            await self._prepare()
+            ending = await driver(self)
+        except Ended as ended:
+            ending = ended.ending
+        except Failure as failure:
+            ending = self._limit(failure) or Ending("failed", str(failure), reason=failure.reason)
+        except OSError as error:
+            ending = Ending("failed", str(error))
+        finally:
+            try:
+                await blocking(self._finish, ending)
+            finally:
+                self.ended = time.monotonic()
+                self.shop.changed(self)
+
+    def _finish(self, ending: Ending) -> None:
+        self.ending = ending
+        if self.claimed:
+            try:
+                self._records.change(self.run, cost_micros=self.cost.micros)
+                self.ending = finish(self._project, self.run, ending)
+            except Failure as failure:
+                why = f"{ending.message}; then {failure}. The next run will mend that"
+                self.ending = Ending("failed", why)
+
+    def _limit(self, failure: Failure) -> Ending | None:
+        """A task that used up its own budget is set aside. The loop's is not its fault."""
+        loop = self.shop.scope
+        for scope in (loop, self.scope):
+            late = failure.reason == "timeout" and time.monotonic() >= scope.deadline
+            if late or (isinstance(failure, OverBudget) and failure.scope == scope.name):
+                then: Then = "reopen" if scope is loop else "defer"
+                return Ending("stopped", str(failure), then, failure.reason)
+        return None
+
+    def _claim(self) -> None:
+        task, base = self.task, self.shop.base
+        if (start := self._project.repo.tip(base)) is None:
+            raise SetupError(f"the branch {base} is gone: check out another, and start again")
+        if (current := self._project.backlog.get(task.id)).status != task.status:
+            raise Ended(Ending("stopped", f"someone has made it {current.status}"))
+        self.earlier = "".join(run.message for run in self._records.runs(task_id=task.id)[:1])
+        self.start, self.run = start, self._records.begin(task, base, start)
+        self.claimed = True
+        theirs = task.external_ref and not _RUN_ID.fullmatch(task.external_ref)
+        reference = task.external_ref if theirs else self.run.run_id
+        self._project.backlog.mark(task.id, "planning", external_ref=reference)
+
+    async def _prepare(self) -> None:
+        branch = BRANCHES + self.task.id
+        path = self.folder / WORKSPACE
+        self.tree = await blocking(Worktree.add, self._project.repo, path, self.start, branch)
+        if self.tree.head != self.start and (paths := await blocking(self.tree.merge, self.start)):
+            raise landing.conflict(branch, paths)
+        if red := await self._set_up(self.tree):
+            raise Failure(f"set-up {red}")
+
+    async def _set_up(self, tree: Worktree) -> str | None:
+        workspace = self.settings.workspace
+        await blocking(tree.copy_in, workspace.copy)
+        for line in workspace.setup:
+            sandbox = checks.sandbox_for_setup(workspace)
+            if red := checks.first_red([await self._run(Command(line, True), tree, sandbox)]):
+                return red
+        if workspace.setup or workspace.copy:
+            await blocking(tree.settle)
+        return None
+
+    async def enter(self, phase: str, label: str | None = None) -> None:
+        """A person who closes or defers the task meanwhile stops the cycle here."""
+
+        def record() -> None:
+            backlog = self._project.backlog
+            if (status := backlog.get(self.task.id).status) != "in_progress":
+                raise Ended(Ending("stopped", f"someone has made it {status}"))
+            backlog.mark(self.task.id, label or phase)
+            self._records.change(self.run, phase=phase, cost_micros=self.cost.micros)
+
+        await blocking(record)
+        self.phase = phase
+        self.shop.changed(self)
+
+    async def verify(self, commands: Sequence[Command]) -> list[Outcome]:
+        """Run checks in the task's worktree, and undo whatever they changed."""
+        outcomes = [await self._run(command, self.tree) for command in commands]
+        await blocking(self.tree.restore)
+        return outcomes
+
+    async def _run(
+        self, command: Command, tree: Worktree, sandbox: Sandbox | None = None
+    ) -> Outcome:
+        seconds = parse_duration(self.settings.cli.budgets.check_time)
+        permissions = self.shop.crew.rights("write", sandbox)
+        outcome = await checks.run(command, tree.path, permissions, self.scope, seconds)
+        kind = "setup" if sandbox else "check"
+        said = f"{tree.path.name}$ {command.line}\n{outcome.output}"
+        await blocking(self._records.note, self.run, kind, said)
+        return outcome
+
+    async def step(self, role: str, seat: Seat, prompt: str, output: Any = None) -> Any:
+        """One role's turn. A writer's changes are committed, and anyone else's end the cycle."""
+        self.steps += 1
+        folder = self.folder / "steps" / f"{self.steps:03}-{role}"
+        await blocking(self._records.begin_step, self.run, self.steps, role)
+        (folder / "logs").mkdir(parents=True)
+        given, answer = ("input.json", "output.json") if output else ("prompt.txt", "response.txt")
+        with _private(folder / given) as file:
+            file.write(prompt)
+        result = await self._try_members(role, seat, prompt, output, folder / "logs")
+        with _private(folder / answer) as file:
+            file.write(as_json(result.output) if output else result.text)
+        if seat.rights == "write":
+            text = landing.message(f"chore: {role} step of {self.task.id}", self.run, self.steps)
+            await blocking(self.tree.checkpoint, text)
+        elif changed := await blocking(self.tree.restore):
+            why = f"{role} may change nothing, yet changed {one_line(', '.join(changed), 200)}"
+            raise Ended(Ending("failed", why, "retry"))
+        status = getattr(result.output, "status", "ok")
+        summary = one_line(getattr(result.output, "summary", result.text))
+        await blocking(self._records.end_step, self.run, self.steps, status, summary)
+        return result.output
+
+    async def _try_members(
+        self, role: str, seat: Seat, prompt: str, output: Any, logs: Path
+    ) -> Result[Any]:
+        members, failures = self.settings.runtime.members(seat.provider), list[Failure]()
+        for member in members:
+            if failures:
+                await blocking(self.tree.restore)
+            session = f"{self.run.run_id}-{logs.parent.name}" + f"-{member}" * bool(failures)
+            try:
+                return await self._converse(member, seat, session, prompt, output, logs)
+            except Failure as failure:
+                if self._limit(failure):
+                    raise
+                failures.append(failure)
+        said = "; ".join(f"{name}: {why}" for name, why in zip(members, failures, strict=True))
+        if members != [seat.provider]:
+            said = f"the pool {seat.provider} made {len(members)} attempts: {said}"
+        then: Then = "reopen" if all(isinstance(each, SetupError) for each in failures) else "retry"
+        raise Ended(Ending("failed", f"{role} failed. {said}", then, failures[-1].reason))
+
+    async def _converse(
+        self, member: str, seat: Seat, id: str, prompt: str, output: Any, logs: Path
+    ) -> Result[Any]:
+        with ExitStack() as files:
+            names = ("events.log", "stdout.txt", "stderr.txt")
+            timeline, text, errors = (files.enter_context(_private(logs / n)) for n in names)
+            async with (
+                self.shop.crew.hire(member, seat, self.tree.path, logs / names[2]) as guest,
+                guest.session(id) as session,
+                session.stream(prompt, output=output, budget=self.scope) as run,
+            ):
+                async for event in run:
+                    timeline.write(f'{{"logged_at":"{now()}",{event.to_json()[1:]}\n')
+                    await self._notice(event, text, errors)
+            return run.result
+
+    async def _notice(self, event: events.Event, text: TextIO, errors: TextIO) -> None:
+        match event:
+            case Text():
+                text.write(event.text)
+            case ToolResult(status="denied"):
+                self.denied.append(event.name)
+                await blocking(
+                    self._records.note, self.run, "denied", f"{event.name}: {event.text}"
+                )
+            case events.Spent():
+                await blocking(self._records.change, self.run, cost_micros=self.cost.micros)
+            case events.Done(error=str(error)):
+                errors.write(f"{error}\n")
+        if not isinstance(event, Text | Thinking):
+            log.debug("%s %s", self.task.id, printable(event.to_json()))
+
+    async def land(self, commands: Sequence[Command]) -> Ending:
+        """One task at a time, and only once `commands` pass on the very commit that lands."""
+        await self.enter("landing", "acting")
+        async with self.shop.landing:
+            for number in range(1, _LANDINGS + 1):
+                if message := await self._land_once(commands, self.folder / f"{MERGED}-{number}"):
+                    return Ending("passed", message + ", with no check" * (not commands), "close")
+        raise Failure(f"{self.shop.base} kept moving, so nothing landed: run the task again")
+
+    async def _land_once(self, commands: Sequence[Command], path: Path) -> str | None:
+        repo, base = self._project.repo, self.shop.base
+        if (tip := await blocking(repo.tip, base)) is None:
+            raise Failure(f"the branch {base} is gone, so nothing landed")
+        merged = await blocking(Worktree.add, repo, path, tip)
+        text = landing.message(landing.subject(self.task), self.run, self.steps)
+        commit = await blocking(landing.squash, merged, self.tree, text)
+        red = await self._set_up(merged)
+        for command in commands:
+            red = red or checks.first_red([await self._run(command, merged)])
+        if red:
+            raise Ended(Ending("failed", f"once merged with {base}, {red}", "retry"))
+        if commit is None:
+            return "it needed no change"
+        if await blocking(landing.advance, repo, base, tip, commit):
+            return f"landed on {base} as {commit[:12]}"
+        return None
+
+
+def as_json(value: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(value)).decode()
+
+
+def _private(path: Path) -> TextIO:
+    path.touch(0o600)
+    return path.open("a", encoding="utf-8", errors="replace", buffering=1)

@@ -1,0 +1,111 @@
+"""Putting a task's work on the base, as one commit. Everything here blocks."""
+
+import re
+import time
+from pathlib import Path
+
+from ..core.failures import Failure
+from ..core.text import one_line, printable
+from .backlog import Task
+from .git import Git, GitError, Repository
+from .records import Record
+from .worktrees import OURS, Worktree, checkouts, is_inside
+
+_TYPED = re.compile(r"(feat|fix|docs|style|refactor|perf|test|build|ci|chore|revert)(\(\S+\))?!?: ")
+_FIXING = re.compile(r"\b(fix(es|ed)?|bugs?|errors?|fail(s|ing|ures?)?|regressions?)\b", re.I)
+_TYPES = {"bug": "fix", "chore": "chore"}
+
+
+def subject(task: Task) -> str:
+    title = one_line(printable(task.title)).removeprefix("Replan: ")
+    kind = _TYPES.get(task.issue_type) or ("fix" if _FIXING.search(title) else "feat")
+    return one_line(title if _TYPED.match(title) else f"{kind}: {title}", 72)
+
+
+def message(first_line: str, run: Record, step: int) -> str:
+    return f"{first_line}\n\nrun_id: {run.run_id}\nstep_index: {step}\ntask_id: {run.task_id}\n"
+
+
+def squash(merged: Worktree, work: Worktree, text: str) -> str | None:
+    """Commit `work` on top of `merged`, on no branch. None if that changes nothing."""
+    parent = merged.head
+    if conflicts := merged.merge(work.head, "--squash"):
+        raise conflict(work.branch, conflicts)
+    changed = merged.git.paths("diff-index", "--cached", parent)
+    if private := [path for path in changed if is_inside(path, (*OURS, *work.copied))]:
+        raise Failure(f"{work.branch} changes {private[0]}, which never lands: undo that there")
+    if not changed:
+        return None
+    signed = ["-S"] if merged.repo.maybe("config", "--bool", "commit.gpgSign") == "true" else []
+    tree = merged.git("write-tree")
+    merged.head = merged.repo("commit-tree", tree, "-p", parent, *signed, input=text)
+    merged.git("update-ref", "--no-deref", "HEAD", merged.head)
+    return merged.head
+
+
+def conflict(branch: str, paths: list[str]) -> Failure:
+    return Failure(
+        f"{branch} conflicts with the base in {one_line(', '.join(paths), 200)}. The branch is "
+        "kept: merge the base into it, or delete it to start afresh"
+    )
+
+
+def advance(repo: Repository, base: str, old: str, new: str) -> bool:
+    """Move the base from `old` to `new`. False if it is no longer at `old`."""
+    for wait in (0.1, 0.3, 1, None):
+        folder = checkouts(repo).get(base)
+        if repo.tip(base) != old:
+            return False
+        try:
+            if folder is None:
+                _move(repo, base, old, new)
+            else:
+                _forward(Git(folder), old, new)
+            return True
+        except GitError as error:
+            if repo.tip(base) != old:
+                return False
+            if wait is None or ".lock" not in str(error):
+                raise _in_the_way(str(error)) from None
+            time.sleep(wait)  # An editor's `git status` holds the index for a moment.
+    raise AssertionError
+
+
+def _move(repo: Repository, base: str, old: str, new: str) -> None:
+    rebases: list[Path] = [
+        *repo.store.glob("rebase-*/head-name"),
+        *repo.store.glob("worktrees/*/rebase-*/head-name"),
+    ]
+    if any(each.read_text(errors="replace").strip() == f"refs/heads/{base}" for each in rebases):
+        raise _in_the_way(f"{base} is being rebased")
+    repo("update-ref", "-m", "norma: land a task", f"refs/heads/{base}", new, old)
+
+
+def _forward(checkout: Git, old: str, new: str) -> None:
+    """Git refuses to overwrite any local change but a deletion, so that is checked here."""
+    deleted = checkout.paths("diff-files", "--diff-filter=D")
+    if deleted and (both := {*deleted} & {*checkout.paths("diff-tree", "-r", old, new)}):
+        raise _in_the_way(f"you deleted {min(both)}")
+    checkout("merge", "--quiet", "--ff-only", "--no-squash", "--no-overwrite-ignore", new)
+
+
+def _in_the_way(why: str) -> Failure:
+    why = why.removeprefix("git merge failed: error: ").partition(" Please ")[0]
+    return Failure(
+        f"your checkout is in the way, and is left as it was ({why}). The task's branch is kept: "
+        "commit or move your changes, then run the task again"
+    )
+
+
+def landed(repo: Repository, run: Record) -> str | None:
+    """The commit that this run put on the base, if it got so far."""
+    since = f"{run.start}..refs/heads/{run.base}"
+    return repo.maybe("rev-list", "-1", f"--grep=^run_id: {run.run_id}$", since, "--") or None
+
+
+def join(repo: Repository, branch: str, commit: str) -> None:
+    """Record on the task's branch that it has landed, so that it counts as merged."""
+    if tip := repo.tip(branch):
+        text = "chore: record the landing\n"
+        joined = repo("commit-tree", f"{commit}^{{tree}}", "-p", tip, "-p", commit, input=text)
+        repo("update-ref", f"refs/heads/{branch}", joined, tip)

@@ -1,0 +1,137 @@
+"""Plan, Do, Check, Act. The models advise; the checks and the decision table decide."""
+
+from typing import Any
+
+from ..core.messages import Json
+from ..core.text import keep_ends, one_line
+from . import checks
+from .checks import Command, Outcome
+from .contracts import COMMON, CONTRACTS, STOP_REASONS, Act, Check, Done, Plan, PlannedCriterion
+from .crew import Crew, Seat
+from .cycle import Cycle, as_json
+from .ending import Ended, Ending, replan_depth
+from .project import blocking
+from .task_tools import TaskTools
+
+_MAX_DIFF = 60_000
+
+
+def check_providers(crew: Crew) -> None:
+    for role in CONTRACTS:
+        crew.check(getattr(crew.settings.cli.pdca, role), f"cli.pdca.{role}")
+
+
+async def drive(cycle: Cycle) -> Ending:
+    budgets, records = cycle.settings.cli.budgets, cycle.shop.project.records
+    failure: Json | None = {"summary": cycle.earlier} if cycle.earlier else None
+    for iteration in range(1, budgets.max_iterations + 1):
+        await blocking(records.change, cycle.run, iteration=iteration)
+        plan: Plan = await _ask(cycle, "plan", {"last_failure": failure})
+        criteria, commands = _criteria(cycle, plan), _commands(cycle, plan)
+        work = {"do_steps": plan.do_steps, "acceptance_criteria": criteria}
+        done: Done = await _ask(cycle, "do", {**work, "last_failure": failure})
+
+        await cycle.enter("checking")
+        outcomes = await cycle.verify(commands)
+        evidence = {"checks": outcomes, "diff": await blocking(_diff, cycle)}
+        executed = {"executed_step_ids": done.executed_step_ids}
+        check: Check = await _ask(cycle, "check", work | executed | evidence)
+        fault = _fault(outcomes, criteria, check)
+        verdict = "fail" if fault else "pass"
+        await blocking(records.change, cycle.run, verdict=verdict)
+
+        failure = {
+            "verdict": verdict, "summary": fault, "acceptance_results": check.acceptance_results,
+            "failed_checks": [each for each in outcomes if not each.passed],
+        }  # fmt: skip
+        act: Act = await _ask(cycle, "act", failure)
+        match verdict, act.decision:
+            case "pass", "close":
+                return await cycle.land(commands)
+            case "fail", "replan":
+                return _replan(cycle, f"{fault} {act.summary}".strip())
+            case "fail", "continue":
+                continue
+        why = f"act broke its contract: it decided {act.decision} on a {verdict}"
+        return Ending("failed", f"{why}, where {fault}" if fault else why, "retry")
+    return Ending("failed", f"after iteration {budgets.max_iterations}, {fault}", "retry")
+
+
+async def _ask(cycle: Cycle, role: str, given: Json) -> Any:
+    contract, task = CONTRACTS[role], cycle.task
+    if cycle.phase != contract.phase:
+        await cycle.enter(contract.phase)
+    prompt = {
+        "run": {"id": cycle.run.run_id, "iteration": cycle.run.iteration},
+        "task": {
+            "id": task.id, "title": task.title, "description": task.description,
+            "notes": task.notes, "acceptance_criteria": task.criteria, "verify": task.verify,
+        },
+        "step": {"index": cycle.steps + 1, "name": role},
+        "paths": {"workspace_dir": str(cycle.tree.path), "run_dir": str(cycle.folder)},
+        "budgets": {"max_iterations": cycle.settings.cli.budgets.max_iterations},
+        "stop_reasons_allowed": STOP_REASONS,
+        f"{role}_input": given,
+    }  # fmt: skip
+    seat = Seat(
+        getattr(cycle.settings.cli.pdca, role),
+        COMMON.format(role=role, rules=contract.rules),
+        contract.rights,
+        TaskTools(cycle.shop.project.backlog).reading() if role == "plan" else (),
+    )
+    answer = await cycle.step(role, seat, as_json(prompt), contract.answer)
+    said = one_line(": ".join(filter(None, [answer.stop_reason, answer.summary])))
+    if answer.status == "stop":
+        raise Ended(Ending("stopped", f"{role} stopped. {said}", "defer"))
+    if answer.status == "error":
+        raise Ended(Ending("failed", f"{role} failed. {said}", "retry"))
+    return answer
+
+
+def _criteria(cycle: Cycle, plan: Plan) -> list[PlannedCriterion]:
+    """The task's own, in its own words, and then those that the plan adds."""
+    own = {each.id: each.text for each in cycle.task.criteria}
+    merged = {id: PlannedCriterion(id=id, text=text) for id, text in own.items()}
+    for each in plan.acceptance_criteria:
+        merged.setdefault(each.id, PlannedCriterion(id=each.id, text=each.text))
+        merged[each.id].checks += each.checks
+    return list(merged.values())
+
+
+def _commands(cycle: Cycle, plan: Plan) -> list[Command]:
+    verify = checks.verify_of(cycle.task)
+    planned = [
+        Command(check.cmd, False, tuple(check.expect_exit_codes) or (0,))
+        for criterion in plan.acceptance_criteria
+        for check in criterion.checks
+        if check.cmd not in cycle.task.verify
+    ]
+    if not (verify or planned):
+        why = "verify_missing: nothing could check this task. Give it a Verify: command"
+        raise Ended(Ending("stopped", why, "defer"))
+    return list(dict.fromkeys(verify + planned))
+
+
+def _diff(cycle: Cycle) -> str:
+    options = "--no-ext-diff", "--no-textconv", "--no-color", "--stat", "--patch"
+    diff = cycle.tree.git("diff", *options, cycle.start, cycle.tree.head)
+    return keep_ends(diff, _MAX_DIFF).encode(errors="replace").decode()
+
+
+def _fault(outcomes: list[Outcome], criteria: list[PlannedCriterion], check: Check) -> str | None:
+    """Why the verdict is fail, whatever the model says."""
+    if red := checks.first_red(outcomes):
+        return red
+    for each in check.acceptance_results:
+        if each.result == "fail":
+            return one_line(f"{each.ac_id} is not met. {each.notes}")
+    judged = {each.ac_id for each in check.acceptance_results}
+    if missed := [each.id for each in criteria if each.id not in judged]:
+        return one_line(f"check did not judge {', '.join(missed)}")
+    return None if check.verdict == "pass" else one_line(f"check said fail. {check.summary}")
+
+
+def _replan(cycle: Cycle, why: str) -> Ending:
+    if replan_depth(cycle.task) >= cycle.settings.cli.budgets.max_replans:
+        return Ending("stopped", f"it may not be replanned again: {why}", "defer")
+    return Ending("failed", one_line(why, 1000), "replan")

@@ -1,0 +1,60 @@
+"""A repository with its backlog and records, and the lock on working there."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock, Timeout
+
+from ..core.failures import Failure
+from ..system.threads import in_thread
+from .backlog import Backlog, open_backlog
+from .folders import state_folder
+from .git import Repository
+from .records import Record, Records
+
+T = TypeVar("T")
+
+log = logging.getLogger("norma.orchestrator")
+
+
+@dataclass(frozen=True)
+class Project:
+    repo: Repository
+    backlog: Backlog
+    records: Records
+
+    def folder(self, run: Record) -> Path:
+        return self.records.folder / run.run_id
+
+
+@contextmanager
+def open_project(repo: Repository, *, lock: bool) -> Iterator[Project]:
+    """With the lock, any run that the records call running is dead. It ends with its process."""
+    state = state_folder(repo.folder)
+    with ExitStack() as stack:
+        try:
+            if lock:
+                stack.enter_context(FileLock(state / "locks" / "run.lock", 0, mode=0o600))
+        except Timeout:
+            raise Failure(
+                "another norma command is working on these tasks: wait for it, or end it",
+                reason="session_busy",
+            ) from None
+        stack.callback((backlog := open_backlog(repo.folder)).release)
+        stack.callback((records := Records(state)).close)
+        yield Project(repo, backlog, records)
+
+
+async def blocking(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """Run in a thread. A cancel waits for it, so that clean-up never meets half-done work."""
+    future = in_thread(function, *args, **kwargs)
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        await asyncio.gather(asyncio.shield(future), return_exceptions=True)
+        raise

@@ -1,0 +1,117 @@
+"""The timeline of each cycle, in `.norma/norma.db`. What its agents said is in the journal."""
+
+import secrets
+from datetime import UTC, datetime
+from pathlib import Path
+
+from msgspec import Struct
+
+from ..core.failures import SetupError
+from ..core.text import clean
+from .backlog import Task
+from .database import Database
+
+
+class Record(Struct):
+    run_id: str
+    task_id: str
+    goal: str
+    base: str
+    start: str
+    created_at: str
+    status: str
+    phase: str
+    iteration: int
+    verdict: str | None
+    message: str
+    cost_micros: int | None
+    ended_at: str | None
+
+
+class StepRecord(Struct):
+    run_id: str
+    step_index: int
+    role: str
+    iteration: int
+    started_at: str
+    status: str
+    summary: str
+    ended_at: str | None
+
+
+class EventRecord(Struct):
+    ts: str
+    type: str
+    message: str
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+class Records:
+    def __init__(self, state: Path) -> None:
+        self.folder = state / "runs"
+        self._db = Database(state / "norma.db", Path(__file__).with_name("migrations"))
+
+    def close(self) -> None:
+        self._db.close()
+
+    def begin(self, task: Task, base: str, start: str) -> Record:
+        id = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+        columns = "run_id, task_id, goal, base, start, created_at"
+        values = id, task.id, task.title, base, start, now()
+        self._db.rows(f"INSERT INTO runs ({columns}) VALUES (?, ?, ?, ?, ?, ?)", *values)
+        return self.get(id)
+
+    def change(self, run: Record, **changes: str | int | None) -> None:
+        values = [clean(each) if isinstance(each, str) else each for each in changes.values()]
+        settings = ", ".join(f"{name} = ?" for name in changes)
+        self._db.rows(f"UPDATE runs SET {settings} WHERE run_id = ?", *values, run.run_id)
+        for name, value in changes.items():
+            setattr(run, name, value)
+
+    def end(self, run: Record, status: str, message: str) -> None:
+        unended = "UPDATE steps SET status = 'fail' WHERE run_id = ? AND status = 'running'"
+        with self._db.transaction():
+            self._db.rows(unended, run.run_id)
+            self.change(run, status=status, message=message, ended_at=now())
+
+    def note(self, run: Record, type: str, message: str) -> None:
+        insert = "INSERT INTO events (run_id, ts, type, message) VALUES (?, ?, ?, ?)"
+        self._db.rows(insert, run.run_id, now(), type, clean(message))
+
+    def begin_step(self, run: Record, index: int, role: str) -> None:
+        """The row comes before the step's folder, so no folder is ever without one."""
+        insert = "INSERT INTO steps (run_id, step_index, role, iteration, started_at) VALUES"
+        self._db.rows(f"{insert} (?, ?, ?, ?, ?)", run.run_id, index, role, run.iteration, now())
+
+    def end_step(self, run: Record, index: int, status: str, summary: str) -> None:
+        self._db.rows(
+            "UPDATE steps SET status = ?, summary = ?, ended_at = ? "
+            "WHERE run_id = ? AND step_index = ?",
+            status, clean(summary), now(), run.run_id, index,
+        )  # fmt: skip
+
+    def runs(self, **equal: str) -> list[Record]:
+        """Newest first."""
+        where = " AND ".join(["1", *(f"{name} = ?" for name in equal)])
+        query = f"SELECT * FROM runs WHERE {where} ORDER BY rowid DESC"
+        return [Record(*row) for row in self._db.rows(query, *equal.values())]
+
+    def get(self, id: str) -> Record:
+        """By its id, or the latest of the task with that id."""
+        if not (found := self.runs(run_id=clean(id)) or self.runs(task_id=clean(id))):
+            raise SetupError(f"there is no run {id}: see `norma runs list`")
+        return found[0]
+
+    def steps(self, run: Record) -> list[StepRecord]:
+        query = "SELECT * FROM steps WHERE run_id = ? ORDER BY step_index"
+        return [StepRecord(*row) for row in self._db.rows(query, run.run_id)]
+
+    def events(self, run: Record) -> list[EventRecord]:
+        query = "SELECT ts, type, message FROM events WHERE run_id = ? ORDER BY seq"
+        return [EventRecord(*row) for row in self._db.rows(query, run.run_id)]
+
+    def delete(self, run: Record) -> None:
+        self._db.rows("DELETE FROM runs WHERE run_id = ?", run.run_id)

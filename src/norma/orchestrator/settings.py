@@ -1,0 +1,218 @@
+"""The sections of the config that the orchestrator reads."""
+
+from typing import Annotated, Literal
+
+from msgspec import Struct
+
+from ..config import Config
+from ..config.settings import Count, PriceSettings
+from ..core.durations import parse_duration
+from ..core.failures import SetupError
+from ..core.money import Money
+from ..core.text import choices
+
+BUILT_IN = "norma"
+"""The provider that exists even if the config has none."""
+
+
+def _not_negative(count: int) -> None:
+    if count < 0:
+        raise ValueError(f"{count} is too few: give 0 or more")
+
+
+def _inside(path: str) -> None:
+    if not path.strip("./") or path.startswith(("/", "~")) or ".." in path.split("/"):
+        raise ValueError(f"{path!r} is not a path inside the project: write it from the root")
+
+
+Span = Annotated[str, parse_duration]
+Whole = Annotated[int, _not_negative]
+Kind = Literal[
+    "norma", "generic_acp", "opencode_acp", "codex_acp", "claude_code_acp", "copilot_acp",
+    "gemini_acp", "pool",
+]  # fmt: skip
+
+
+class Own(Struct, frozen=True):
+    """What is left out comes from the top of the config."""
+
+    model: str | None = None
+    base_url: str | None = None
+    price: PriceSettings | None = None
+    window: Count | None = None
+
+
+class Acp(Struct, frozen=True):
+    model: str | None = None
+    mode: str | None = None
+    cmd: tuple[str, ...] = ()
+    extra_args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+
+
+class Pool(Struct, frozen=True):
+    members: tuple[str, ...]
+
+
+class Provider(Struct, frozen=True):
+    """Only the block that `type` names is read, so that a profile can change the type."""
+
+    type: Kind
+    norma: Own | None = None
+    generic_acp: Acp | None = None
+    opencode_acp: Acp | None = None
+    codex_acp: Acp | None = None
+    claude_code_acp: Acp | None = None
+    copilot_acp: Acp | None = None
+    gemini_acp: Acp | None = None
+    pool: Pool | None = None
+    mcp_servers: tuple[str, ...] = ()
+    system_instruction: str = ""
+
+    def __post_init__(self) -> None:
+        blocks = [name for name in self.__struct_fields__[1:-2] if getattr(self, name)]
+        if blocks and self.type not in blocks:
+            raise ValueError(f"its type is {self.type} and its block {blocks[0]}: make them agree")
+        if self.type == "generic_acp" and not self.acp.cmd:
+            raise ValueError("it has no command: add generic_acp.cmd")
+        if self.type == "pool" and not (self.pool and self.pool.members):
+            raise ValueError("it has no members: add pool.members")
+
+    @property
+    def acp(self) -> Acp:
+        block: Acp = getattr(self, self.type) or Acp()
+        return block
+
+
+class McpServer(Struct, frozen=True):
+    type: Literal["stdio", "http", "sse"] = "stdio"
+    cmd: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    working_dir: str = "."
+    url: str = ""
+    headers: dict[str, str] = {}
+
+    def __post_init__(self) -> None:
+        if not getattr(self, needed := "cmd" if self.type == "stdio" else "url"):
+            raise ValueError(f"a server of type {self.type} needs a {needed}: add it")
+
+
+class Runtime(Struct, frozen=True):
+    providers: dict[str, Provider] = {}
+    mcp_servers: dict[str, McpServer] = {}
+
+    def __post_init__(self) -> None:
+        self.providers.setdefault(BUILT_IN, Provider("norma"))
+        for name, provider in self.providers.items():
+            for server in provider.mcp_servers:
+                if server not in self.mcp_servers:
+                    hint = choices(server, self.mcp_servers)
+                    raise ValueError(f"{name} uses the unknown MCP server {server}: {hint}")
+            for member in self.members(name):
+                self.check(member, f"providers.{name}.pool.members")
+                if self.providers[member].type == "pool":
+                    raise ValueError(f"the pool {name} holds the pool {member}: list its members")
+
+    def members(self, name: str) -> list[str]:
+        """The providers to try, in order."""
+        provider = self.providers[name]
+        pool = provider.pool if provider.type == "pool" else None
+        return list(dict.fromkeys(pool.members)) if pool else [name]
+
+    def check(self, name: str, key: str) -> str:
+        if name not in self.providers:
+            raise SetupError(
+                f"{key} names the unknown provider {name}: {choices(name, self.providers)}"
+            )
+        return name
+
+
+class Pdca(Struct, frozen=True):
+    plan: str = BUILT_IN
+    do: str = BUILT_IN
+    check: str = BUILT_IN
+    act: str = BUILT_IN
+
+
+class Cap(Struct, frozen=True):
+    cost: Annotated[str, Money.parse] | None = None
+    time: Span | None = None
+
+
+class Budgets(Struct, frozen=True):
+    max_iterations: Count = 5
+    max_attempts: Count = 2
+    max_replans: Whole = 2
+    retry_after: Span = "5s"
+    step_time: Span = "30min"
+    check_time: Span = "30min"
+    task: Cap = Cap()
+    loop: Cap = Cap()
+
+
+class Retention(Struct, frozen=True):
+    keep_last: Whole | None = None
+    keep_days: Whole | None = None
+
+
+class Cli(Struct, frozen=True):
+    pdca: Pdca = Pdca()
+    budgets: Budgets = Budgets()
+    retention: Retention = Retention()
+
+
+class Workspace(Struct, frozen=True):
+    setup: tuple[str, ...] = ()
+    copy: tuple[Annotated[str, _inside], ...] = ()
+    writable: tuple[str, ...] = ()
+    """Further folders that any command may write in, such as a compiler's cache."""
+    readable: tuple[str, ...] = ()
+    """Credential files that set-up may read."""
+
+
+class Planner(Struct, frozen=True):
+    provider: str = BUILT_IN
+
+
+class Role(Struct, frozen=True):
+    assignee: str
+    instruction: str
+    provider: str | None = None
+
+
+class Swarm(Struct, frozen=True):
+    primary_role: str = ""
+    default_provider: str = BUILT_IN
+    roles: dict[str, Role] = {}
+    max_handoffs: Count = 6
+
+    def __post_init__(self) -> None:
+        if self.roles and self.primary_role not in self.roles:
+            hint = choices(self.primary_role, self.roles)
+            raise ValueError(f"primary_role {self.primary_role!r} is not a role: {hint}")
+        assignees = [role.assignee for role in self.roles.values()]
+        if len(set(filter(None, assignees))) < len(assignees):
+            raise ValueError("two roles share an assignee, or one has none: give each its own")
+
+    @property
+    def primary(self) -> str:
+        """Its assignee, or nobody if there is no swarm."""
+        return self.roles[self.primary_role].assignee if self.roles else ""
+
+
+class Settings(Struct, frozen=True):
+    runtime: Runtime
+    cli: Cli
+    workspace: Workspace
+    planner: Planner
+    swarm: Swarm
+
+    @classmethod
+    def read(cls, config: Config) -> "Settings":
+        """It refuses to go on without settings that were ignored: they may be the limits."""
+        if config.ignored:
+            raise SetupError(
+                "this folder's settings are not trusted: read them, then `norma trust`"
+            )
+        return cls(*(config.section(name, kind) for name, kind in cls.__annotations__.items()))

@@ -1,0 +1,108 @@
+"""Roles that hand tasks to one another by assignee."""
+
+from collections.abc import Sequence
+
+from ..core.failures import SetupError
+from . import checks
+from .backlog import Task
+from .backlog.selection import is_under
+from .backlog.task import CONTAINERS
+from .crew import Seat
+from .cycle import Cycle, Shop
+from .ending import Ending
+from .project import blocking
+from .task_tools import Shift, TaskTools
+
+_PROMPT = """\
+You are the {role} role (assignee {task.assignee}) in a swarm that works on the epic {epic}.
+Your task is {task.id}. Work in {tree}, a git worktree made for it. Norma commits for you.
+
+Title: {task.title}
+
+{text}
+
+Act on the backlog through the norma.tasks tools (tasks_get and so on). What you say is not read.
+- When the task is finished, call mark_done. Norma then runs its Verify: commands, and lands it.
+- To hand it over, leave notes and call set_assignee. Its work goes with it. The roles are:
+{roles}
+- File further work with add_follow_up, under the right parent, and assign it to a role.
+- Leave unassigned tasks alone. If you are stuck, change nothing."""
+
+
+class Swarm:
+    def __init__(self, shop: Shop, epic: str) -> None:
+        self._backlog, self._epic = shop.project.backlog, epic
+        self._settings = settings = shop.crew.settings.swarm
+        if not settings.roles:
+            raise SetupError("the swarm has no roles: add swarm.roles and swarm.primary_role")
+        if (kind := self._backlog.get(epic).issue_type) != "epic":
+            raise SetupError(f"{epic} is a {kind}: name an epic")
+        self._roles = {role.assignee: name for name, role in settings.roles.items()}
+        for name, role in settings.roles.items():
+            key = f"swarm.roles.{name}.provider" if role.provider else "swarm.default_provider"
+            shop.crew.check(role.provider or settings.default_provider, key)
+
+    def admits(self, task: Task, running: Sequence[Cycle]) -> bool:
+        """A role holds one task at a time."""
+        busy = (cycle.task.assignee for cycle in running)
+        return task.assignee in self._roles and task.assignee not in busy
+
+    def left_over(self) -> list[Task]:
+        """The epic's tasks that are not closed."""
+        tasks = self._backlog.all()
+        return [
+            task
+            for task in tasks.values()
+            if task.status != "closed"
+            and task.issue_type not in CONTAINERS
+            and is_under(task, self._epic, tasks)
+        ]
+
+    async def drive(self, cycle: Cycle) -> Ending:
+        task, settings = cycle.task, self._settings
+        name = self._roles[task.assignee]
+        role = settings.roles[name]
+        shift = Shift(task.id, name == settings.primary_role, self._roles)
+        provider = role.provider or settings.default_provider
+        seat = Seat(provider, role.instruction, "write", TaskTools(self._backlog, shift).all())
+        await cycle.enter("doing")
+        await cycle.step(name.replace("/", "-"), seat, self._prompt(cycle, name))
+
+        tasks = await blocking(self._backlog.all)
+        after = tasks.get(task.id, task)
+        if after.status == "closed":  # An agent with a shell can run bd itself.
+            shift.state = "closed"
+            await blocking(self._backlog.mark, task.id, "doing")
+        if shift.state == "closed":
+            await cycle.enter("checking")
+            return await cycle.land(checks.verify_of(task))
+        assignee = after.assignee if shift.assignee is None else shift.assignee
+        if shift.state == "deferred":
+            return Ending("stopped", f"{name} set it aside", "defer", assignee=assignee)
+        if not assignee:
+            return Ending("stopped", f"{name} left it for a person", assignee="")
+        unfinished = [each for each in tasks.values() if each.status != "closed"]
+        if assignee != task.assignee:
+            message = f"{name} handed it to {assignee}"
+        elif any(each.parent == task.id or each.id in after.blockers for each in unfinished):
+            message = f"{name} made it wait for other tasks"
+        elif shift.primary:
+            return Ending("failed", f"{name} made no progress")
+        else:
+            message, assignee = f"{name} did not finish it, so it goes back", settings.primary
+        if cycle.number >= settings.max_handoffs:
+            return Ending("failed", f"{message}, but it has changed hands too often")
+        return Ending("handed_off", message, assignee=assignee)
+
+    def _prompt(self, cycle: Cycle, role: str) -> str:
+        task = cycle.task
+        parts = {
+            "Description": task.description, "Acceptance criteria": task.acceptance_criteria,
+            "Notes": task.notes, "How its last run ended": cycle.earlier,
+        }  # fmt: skip
+        text = "\n\n".join(f"{name}:\n{part}" for name, part in parts.items() if part)
+        roles = "\n".join(f"  {r.assignee}: {r.instruction}" for r in self._settings.roles.values())
+        tree = cycle.tree.path
+        return _PROMPT.format(
+            role=role, task=task, epic=self._epic, tree=tree, text=text, roles=roles
+        )
