@@ -144,20 +144,19 @@ async def test_the_conformance_suites_client_scenarios(tmp_path):
             writer.write(repr(error).encode())
         writer.close()
 
-    suite = program("conformance")
-    listing = subprocess.check_output([suite, "list", "--client"], text=True)
-    scenarios = [name for name in re.findall(r"- (\S+)", listing) if name not in NOT_OFFERED]
+    async def judge(*which):
+        suite = await asyncio.create_subprocess_exec(
+            program("conformance"), "client", *which, "--timeout", "90000",
+            "--command", f"{sys.executable} -S relay.py {PORT}",
+            cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+        )  # fmt: skip
+        return (await suite.communicate())[0].decode()
+
     (tmp_path / "relay.py").write_text(RELAY)
-    failed = {}
     async with await asyncio.start_server(attend, "127.0.0.1", PORT):
-        for name in scenarios:
-            command = f"{sys.executable} -S relay.py {PORT}"
-            judge = await asyncio.create_subprocess_exec(
-                suite, "client", "--command", command, "--scenario", name,
-                cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
-            )  # fmt: skip
-            report = (await judge.communicate())[0].decode()
-            if judge.returncode or not re.search(r"Passed: ([1-9]\d*)/\1, 0 failed", report):
-                failed[name] = report[-1500:]
-    assert len(scenarios) == 24
-    assert not failed, "\n".join(f"{name}\n{report}" for name, report in failed.items())
+        report = await judge("--suite", "all")
+        timed = await judge("--scenario", "sse-retry")  # It times the client, so it runs alone.
+    listed = set(re.findall(r"^[✓✗] (\S+):", report, re.M)) - {"sse-retry"}
+    passed = set(re.findall(r"^✓ (\S+): [1-9]\d* passed, 0 failed$", report, re.M))
+    assert len(listed) == 25 and listed - passed == NOT_OFFERED.keys(), report[-3000:]
+    assert "OVERALL: PASSED" in timed, timed[-3000:]
