@@ -1,6 +1,6 @@
 """The chat on a pseudo-terminal: how soon it starts, and what each piece of a long reply costs.
 
-python benchmarks/chat.py
+python benchmarks/chat.py                           # Linux only
 python benchmarks/chat.py --pictures docs/images    # needs the DejaVu fonts
 """
 
@@ -14,10 +14,11 @@ import time
 from contextlib import nullcontext
 from pathlib import Path
 
-sys.path[:0] = [str(Path(__file__).parents[1] / name) for name in ("tests", "tests/chat")]
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests/chat"))
 
-from terminal import NORMA, Terminal, flags_for
 from provider import Provider, Raw, Reply, sse
+from terminal import NORMA, Terminal, flags_for
 
 from norma import Agent, events
 from norma.cli.chat.paint import paint
@@ -25,8 +26,8 @@ from norma.cli.chat.view import View
 from norma.protocols.otel import Telemetry
 from norma.testing import Scripted, call, say
 
-TOKENS, FRAME = 100_000, 25
-"""Each delta is one token of four characters, and a frame is drawn after every 25."""
+TOKENS, FRAME = 100_000, 100
+"""Each delta is one token of four characters, and a frame is drawn after every 100."""
 SHAPES = {
     "mixed": lambda n: (
         f"## Step {n}\n\nCall `f{n}` with **care**, as it may fail {n} times.\n\n"
@@ -53,18 +54,21 @@ def deltas(shape):
 
 
 def starting(provider, folder):
-    prompt, ready, helped = [], [], []
+    prompt, busy, ready, helped = [], [], [], []
     for _ in range(11):
         began = time.perf_counter()
         with Terminal(flags_for(provider), folder) as terminal:
             terminal.until(lambda: b"Give a task" in terminal.raw)
             prompt.append(time.perf_counter() - began)
+            counts = Path(f"/proc/{terminal.process.pid}/schedstat").read_text()
+            busy.append(int(counts.split()[0]) / 1e9)
             terminal.until(lambda: b"$0.0" in terminal.raw)
             ready.append(time.perf_counter() - began)
         began = time.perf_counter()
         subprocess.run([*NORMA, "--help"], capture_output=True, check=True)
         helped.append(time.perf_counter() - began)
-    for name, times in {"prompt": prompt, "agent ready": ready, "--help": helped}.items():
+    rows = {"prompt": prompt, "  its CPU": busy, "agent ready": ready, "--help": helped}
+    for name, times in rows.items():
         print(f"{name:16}{statistics.median(times) * 1e3:6.0f} ms (best {min(times) * 1e3:.0f})")
 
 

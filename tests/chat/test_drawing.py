@@ -60,7 +60,10 @@ def test_a_long_reply_is_let_go_as_it_comes_and_none_is_lost(start, each):
         ("````\n```\ninner\n```\n````\nafter", "  ```\n  inner\n  ```\n\nafter"),
         ("| a | b |\n|-|-|\n| " + "x" * 70 + "end | y |", "xend"),
         ("```\n" + "x" * 70 + "end\n```", "end"),
-        ("- a\n  - b\n\n    more on b\n\n    ```\n    code\n    ```\n\n    **after**", "after"),
+        (
+            "- a\n  - b\n\n    ```\n    code\n    ```\n\n    **after**",
+            "\n    after",
+        ),
     ],
 )
 def test_markdown_hides_nothing(source, kept):
@@ -74,6 +77,11 @@ def test_an_approval_shows_every_change_that_replace_all_makes(tmp_path):
     assert [row for row in rows if "same" not in row] == [
         " 1 - old", " 1 + new", "   ⋮", "22 - old", "22 + new",
     ]  # fmt: skip
+
+
+def test_a_deep_list_fits_a_narrow_terminal():
+    source = " " * 30 + "```\n" + " " * 30 + "kept\n```"
+    assert "kept" in "".join(drawn(whole(source), 12).split())
 
 
 def test_an_approval_of_a_write_shows_what_is_lost(tmp_path):

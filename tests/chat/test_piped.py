@@ -40,12 +40,14 @@ def test_a_prompt_a_line_with_answers_among_them(provider, project):
         write("yes"), write("no"), Reply(calls=[("AskUserQuestion", {"questions": [question]})]),
         "One.", write("unanswered"), "Two.", "Three.", "Four.",
     )  # fmt: skip
-    lines = "\ufeffFirst\r\nY\r\nn\r\n1, 3\r\n\r\nSecond\nThird\n/reset\n/etc/hosts is odd\n/exit\nNever"
+    lines = "\ufeffFirst\r\nY\r\nNo, not there\r\n1, 3\r\n\r\nSecond\nThird\n"
+    lines += "/reset\n/etc/hosts is odd\n/exit\nNever"
     code, out, log = piped(provider, project, lines)
     assert (code, out) == (0, "One.\nTwo.\nThree.\nFour.\n")
     assert "\x1b" not in log and "│ + hi" in log
     assert [name for name in ("yes", "no", "unanswered") if (project / name).exists()] == ["yes"]
     assert provider.requests[0]["messages"][-1]["content"] == "First"
+    assert "said no: not there" in provider.requests[2]["messages"][-1]["content"]
     assert '["red","blue"]' in provider.requests[3]["messages"][-1]["content"]
     assert provider.requests[-2]["messages"][-1]["content"] == "Third"
     assert [each["content"] for each in provider.requests[-1]["messages"][1:]] == [

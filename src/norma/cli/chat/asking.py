@@ -13,10 +13,11 @@ from ...system.threads import in_thread
 from ...tools import Question
 from .calls import EDITS, Barred, preview
 from .faces import Face
-from .paint import columns, indented, text
+from .paint import Indented, columns, text
 
 _YES, _ALWAYS = ("y", "yes"), ("a", "always")
-_NO = re.compile(r"no?(?:$|[\s,.:;!]+)", re.IGNORECASE)
+_NO = re.compile(r"no?(?:$|[,.:;!]+\s*)|n\s+", re.IGNORECASE)
+"""Not the start of "no tests, please", which would say the opposite without it."""
 _NUMBERS = re.compile(r"\d{1,6}(?:[\s,]+\d{1,6})*[\s,.]*", re.ASCII)
 
 
@@ -75,7 +76,7 @@ async def pick(face: Face, rows: Sequence[Text], question: str) -> int | None:
 
 def numbered(rows: Sequence[Text]) -> Group:
     labelled = [(Text(f"{n}.", "cyan"), row) for n, row in enumerate(rows, 1)]
-    return Group(indented(columns(labelled, gap=1)))
+    return Group(Indented(columns(labelled, gap=1)))
 
 
 def _is_no(line: str) -> bool:

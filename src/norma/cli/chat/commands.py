@@ -27,7 +27,7 @@ from . import asking
 from .conversation import Chat
 from .faces import Terminal
 from .markdown import whole
-from .paint import columns, indented, text
+from .paint import Indented, columns, text
 from .view import said
 
 _COMMAND = re.compile(r"(/[\w:-]+)(?:\s+(.*))?", re.DOTALL)
@@ -80,7 +80,7 @@ def recap(chat: Chat) -> None:
         chat.note(f"… {len(spoken) - _RECAPPED:,} earlier messages")
     for message in spoken[-_RECAPPED:]:
         words = keep_ends(typed(message) or message.text, 4000)
-        chat.face.show(said(words) if message.role == "user" else indented(whole(words)))
+        chat.face.show(said(words) if message.role == "user" else Indented(whole(words)))
     if chat.state.run.prompts and chat.state.run.reason != "completed":
         chat.note("Its last run did not finish. /continue carries it on.")
 
@@ -88,7 +88,7 @@ def recap(chat: Chat) -> None:
 async def _help(chat: Chat, rest: str) -> None:
     rows = [(f"{name} {takes}", about) for name, (_, takes, about) in COMMANDS.items()]
     rows += [("", ""), *_KEYS.items()] if isinstance(chat.face, Terminal) else []
-    chat.face.show(indented(columns((text(left, "cyan"), text(right)) for left, right in rows)))
+    chat.face.show(Indented(columns((text(left, "cyan"), text(right)) for left, right in rows)))
 
 
 async def _model(chat: Chat, rest: str) -> None:
@@ -232,7 +232,7 @@ async def _list_skills(chat: Chat, rest: str) -> None:
     problems = [text(line, "red") for each in chat.toolsets(Skills) for line in each.problems]
     if not (rows or problems):
         return chat.note("There are no skills. Add one as .norma/skills/NAME/SKILL.md.")
-    return chat.face.show(indented(Group(columns(rows), *problems)))
+    return chat.face.show(Indented(Group(columns(rows), *problems)))
 
 
 async def _mcp(chat: Chat, rest: str) -> None:
@@ -251,7 +251,7 @@ async def _mcp(chat: Chat, rest: str) -> None:
     if work.cancelled():
         return chat.note("Interrupted.")
     names = [text(name, "cyan") for _, name in named]
-    return chat.face.show(indented(columns(zip(names, map(text, work.result()), strict=True))))
+    return chat.face.show(Indented(columns(zip(names, map(text, work.result()), strict=True))))
 
 
 async def _all(work: list[Awaitable[str]]) -> list[str]:

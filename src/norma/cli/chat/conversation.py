@@ -34,7 +34,7 @@ from ..main import EXIT_CODES
 from . import asking
 from .faces import Face, Terminal
 from .mentions import attachments
-from .paint import indented, marked, short, span, text
+from .paint import Indented, marked, short, span, text
 from .purse import Purse
 
 T = TypeVar("T")
@@ -83,7 +83,7 @@ class Chat:
         return [each for each in self.agent.equipment.toolsets if isinstance(each, kind)]
 
     def note(self, words: str) -> None:
-        self.face.show(indented(text(words, "dim")))
+        self.face.show(Indented(text(words, "dim")))
 
     def report(self, failure: Failure) -> None:
         self.exit_code = self.exit_code or EXIT_CODES.get(failure.reason, 1)

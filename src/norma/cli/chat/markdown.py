@@ -18,9 +18,9 @@ from rich.table import Table
 from rich.text import Text
 
 from ...core.text import printable
-from .paint import indented, text
+from .paint import Indented, text
 
-_SOFT_LINES, _MOST_LINES, _MOST_CHARACTERS = 12, 60, 3000
+_SOFT_LINES, _MOST_LINES, _MOST_CHARACTERS, _MOST_INDENT = 12, 60, 3000, 12
 _FENCE = re.compile(r"( *)(`{3,}(?!.*`)|~{3,})\s*([\w+#-]*)")
 _RULE = re.compile(r"\s*\|?\s*:?-+:?\s*\|[\s|:-]*")
 _ITEM = re.compile(r"([-*+]|\d+[.)]) ")
@@ -52,7 +52,7 @@ class _Heading(markdown.Heading):
 
 class _Code(markdown.CodeBlock):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        yield indented(code(str(self.text).rstrip(), self.lexer_name))
+        yield Indented(code(str(self.text).rstrip(), self.lexer_name))
 
 
 class _Table(markdown.TableElement):
@@ -90,19 +90,24 @@ class Block:
     """None for prose."""
     joined: bool = False
     """Whether it goes on from the block before, with no gap."""
+    indent: int = 0
+    """Of a fence inside a list, and of what follows it there."""
     size: int = 0
+
+    def following(self) -> "Block":
+        return Block([], self.language, True, self.indent)
 
     def __rich__(self) -> RenderableType:
         source = "\n".join(self.lines)
         if self.language is None:
-            return _Prose(source)
-        return indented(code(source, self.language))
+            return Indented(_Prose(source), self.indent)
+        return Indented(code(source, self.language), self.indent + 2)
 
 
 class Blocks:
     def __init__(self) -> None:
         self._block = Block()
-        self._fence: tuple[int, str] | None = None
+        self._fence: str | None = None
         self._rest = ""
         self._whole: list[Block] = []
 
@@ -124,9 +129,9 @@ class Blocks:
     @property
     def tail(self) -> Block | None:
         """What has come since the last whole block."""
-        block, rest = self._block, self._rest
+        block, rest = self._block, self._rest.removeprefix(" " * self._block.indent)
         lines = [*block.lines, rest] if rest.strip(" `") else block.lines
-        return Block(lines, block.language, block.joined) if any(lines) else None
+        return Block(lines, block.language, block.joined, block.indent) if any(lines) else None
 
     def _shed(self, line: str) -> str:
         """Let go of the start of a line that is too long to hold."""
@@ -135,30 +140,30 @@ class Blocks:
             end = line.rfind(" ", start + 1, start + _MOST_CHARACTERS) + 1
             end = end or start + _MOST_CHARACTERS
             self._add(line[start:end])
-            self._cut(Block(language=self._block.language, joined=True))
+            self._cut(self._block.following())
             start = end
         return line[start:]
 
     def _add(self, line: str) -> None:
         block, fence = self._block, _FENCE.match(line)
-        after_gap = bool(block.lines and not block.lines[-1].strip() and line[:1].strip())
+        margin = len(line) - len(line.lstrip(" "))
+        after_gap = bool(block.lines and not block.lines[-1].strip() and line.strip())
+        after_gap = after_gap and margin <= block.indent
         if self._fence is not None:
-            indent, marks = self._fence
-            if fence and fence[2].startswith(marks) and not line[fence.end(2) :].strip():
+            if fence and fence[2].startswith(self._fence) and not line[fence.end(2) :].strip():
                 self._fence = None
-                return self._cut(Block())
-            line = line[min(indent, len(line) - len(line.lstrip(" "))) :]
+                return self._cut(Block(indent=block.indent))
             if (after_gap and len(block.lines) >= _SOFT_LINES) or self._is_full():
-                self._cut(Block(language=block.language, joined=True))
+                self._cut(block.following())
         elif fence:
-            self._fence = len(fence[1]), fence[2]
-            return self._cut(Block(language=fence[3]))
-        elif after_gap:
-            self._cut(Block())
+            self._fence = fence[2]
+            return self._cut(Block(language=fence[3], indent=min(margin, _MOST_INDENT)))
+        elif after_gap or (line.strip() and margin < block.indent):
+            self._cut(Block(indent=min(margin, block.indent)))
         elif self._is_full() or (len(block.lines) >= _SOFT_LINES and _ITEM.match(line)):
             is_table = len(block.lines) > 2 and _RULE.fullmatch(block.lines[1])
-            self._cut(Block(block.lines[:2] if is_table else [], joined=not is_table))
-        self._block.lines.append(line)
+            self._cut(Block(block.lines[:2]) if is_table else block.following())
+        self._block.lines.append(line[min(margin, self._block.indent) :])
         self._block.size += len(line)
         return None
 

@@ -18,7 +18,7 @@ from ...config import trust_folder, untrusted_settings
 from ...core.failures import Failure, SetupError
 from ...journal.facts import Said
 from ...models.local import find_local
-from ...protocols.mcp import Servers, mcp_toolsets
+from ...protocols.mcp import Servers
 from ...system.paths import Paths
 from ...system.threads import in_thread
 from ...tools import web_tools
@@ -93,7 +93,7 @@ async def _with_model(face: Face, flags: Flags) -> Flags:
 
 def _assemble(face: Face, flags: Flags, verify: tuple[str, ...]) -> Chat:
     skills = Skills(Paths("norma").config / "skills", flags.config.root / ".norma/skills")
-    tools: list[Any] = [skills, *mcp_toolsets(flags.config), *([Verify(*verify)] if verify else [])]
+    tools: list[Any] = [skills, *([Verify(*verify)] if verify else [])]
     with contextlib.suppress(SetupError):  # They are an extra.
         tools += web_tools()
     chat = Chat(face, flags, tools)

@@ -2,8 +2,9 @@
 
 import io
 from collections.abc import Iterable
+from dataclasses import dataclass
 
-from rich.console import Console, RenderableType
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
@@ -68,8 +69,15 @@ def columns(rows: Iterable[tuple[RenderableType, RenderableType]], gap: int = 2)
     return table
 
 
-def indented(what: RenderableType, by: int = 2) -> Padding:
-    return Padding(what, (0, 0, 0, by))
+@dataclass
+class Indented:
+    """It gives way on a narrow terminal, so that there is always room for the text."""
+
+    what: RenderableType
+    by: int = 2
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        yield Padding(self.what, (0, 0, 0, min(self.by, options.max_width // 3)))
 
 
 def short(number: int) -> str:

@@ -7,6 +7,7 @@ loads nothing of the agent, so that the prompt is there before the rest is.
 import asyncio
 import io
 import os
+import textwrap
 from collections import deque
 from collections.abc import Callable
 
@@ -84,7 +85,7 @@ class Screen:
         self.app: Application[None] = Application(
             self._layout(), Style.from_dict(_STYLE), key_bindings=self._keys(), output=output,
             color_depth=ColorDepth.ANSI_COLORS_ONLY if self.colour else ColorDepth.MONOCHROME,
-            erase_when_done=True, min_redraw_interval=1 / 30,
+            erase_when_done=True, min_redraw_interval=1 / 20,
             before_render=lambda _: self.flush(), after_render=lambda _: self.drawn.set(),
         )  # fmt: skip
         self.app.ttimeoutlen, self.app.timeoutlen = 0.05, 0.25  # Esc also begins other keys.
@@ -270,5 +271,7 @@ class Stray(io.TextIOBase):
     def write(self, text: str) -> int:
         whole, newline, self._rest = (self._rest + text).rpartition("\n")
         if newline:
-            self._screen.print(f"{printable(whole)}\n")
+            width = self._screen.width - 1
+            rows = [textwrap.fill(line, width) for line in printable(whole).split("\n")]
+            self._screen.print("\n".join(["", *rows, ""]))
         return len(text)

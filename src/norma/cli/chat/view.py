@@ -13,7 +13,7 @@ from ...core.text import one_line
 from ..printing import describe
 from .calls import EDITS, Diff, from_input
 from .markdown import Block, Blocks
-from .paint import indented, marked, span, text
+from .paint import Indented, marked, span, text
 
 _SPINNER = "◐◓◑◒"
 _MOST_DIFF, _MOST_OUTPUT, _MOST_LIVE = 30, 4, 6
@@ -103,7 +103,7 @@ class View:
     def live(self, queued: Iterable[str]) -> list[str]:
         rows = [""]
         if (tail := self._blocks.tail) is not None:
-            rows = [*rows[: not tail.joined], *self._paint(indented(tail)), ""]
+            rows = [*rows[: not tail.joined], *self._paint(Indented(tail)), ""]
         spinner = _SPINNER[int(time.monotonic() * 5) % len(_SPINNER)]
         lines = []
         for each in list(self._open.values())[:_MOST_LIVE]:
@@ -119,7 +119,7 @@ class View:
 
     def _put_blocks(self, blocks: list[Block]) -> None:
         for block in blocks:
-            self.put(indented(block), "text", after="text" if block.joined else None)
+            self.put(Indented(block), "text", after="text" if block.joined else None)
 
     def _put_steers(self) -> None:
         for _ in range(min(self.heard(), len(self.steers))):
@@ -135,7 +135,7 @@ class View:
         elif isinstance(event.event, ToolResult) and event.event.name in (*EDITS, "Bash"):
             outcome = _OUTCOMES.get(event.event.status, event.event.status)
             line = f"{event.name}: {one_line(event.event.text, 80)} ({outcome})"
-            self.put(indented(text(line, "dim")), "call", after="call")
+            self.put(Indented(text(line, "dim")), "call", after="call")
 
     def _result(self, result: ToolResult) -> None:
         self.settle()
