@@ -30,6 +30,13 @@ def is_stored(*calls: str) -> bool:
     return all(result_line(call).encode() in data for call in calls)
 
 
+def peak_memory() -> int:
+    """In bytes. On Linux, `ru_maxrss` would start from the peak of the parent process."""
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+
+
 class Echo:
     """The tool, which notes its calls."""
 
@@ -101,7 +108,7 @@ async def main(client: str, name: str, url: str, tool: str, profile: str = "") -
             before = time.process_time()
             runs = await play(run, scenario.script, scenario.repeats, scenario.sessions)
             after, ended = time.process_time(), time.time()
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        peak = peak_memory()
     check(scenario, runs, echo.calls)
     if profile:
         profiler.dump_stats(profile)
@@ -109,7 +116,7 @@ async def main(client: str, name: str, url: str, tool: str, profile: str = "") -
         "cpu": after - before,
         "all_cpu": after,
         "ended": ended,
-        "memory": peak if sys.platform == "darwin" else peak * 1024,
+        "memory": peak,
         "text_events": len(runs[0].text),
         "durable": echo.durable,
     }
