@@ -32,7 +32,7 @@ async def approval(face: Face, call: Approval, root: Path) -> tuple[str, ...] | 
     notes = [] if is_plan else [f"Why: {call.why}"]
     notes += [f"Always allows: {', '.join(rules)}"] * bool(rules)
     face.show(Group(title, shown, *(text(note.replace("\n", "\\n"), "dim") for note in notes)))
-    others = f"or {'a for always, or ' * bool(rules)}say why not"
+    others = f"{'a = always, ' * bool(rules)}or say why not"
     question = f"{'Go ahead' if is_plan else 'Allow'}? [y/N]  {others}"
     answer = await face.ask(question, lambda line: line.lower() in _YES + _ALWAYS or _is_no(line))
     word = (answer or "").lower()

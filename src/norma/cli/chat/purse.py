@@ -60,6 +60,6 @@ class Purse:
     def __str__(self) -> str:
         seconds, turns = self.limits.seconds, self.limits.turns
         each = [show_duration(seconds)] if seconds else []
-        each += [f"{turns:,} turns"] if turns and turns != sys.maxsize else []
+        each += [f"{turns:,} turn{'s' * (turns > 1)}"] if turns and turns != sys.maxsize else []
         cap = "No cost limit" if self.cap is None else f"Up to {self.cap} for this chat"
         return f"{cap}, and {' and '.join(each) or 'no other limit'} for each prompt."
