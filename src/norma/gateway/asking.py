@@ -18,6 +18,7 @@ from .attempt import Attempt, TooShort
 from .gateway import Gateway
 from .sizing import MOST_OUTPUT
 
+FIRST_WAIT = 0.5
 MAX_WAIT = 60
 """A provider that asks for more seconds than this is not waited for."""
 
@@ -134,7 +135,7 @@ class _Tries:
             return 0
         wait = error.retry_after
         if wait is None:
-            wait = min(8, 0.5 * 2 ** (self._failures - 1)) * random.uniform(0.75, 1.25)
+            wait = min(8, FIRST_WAIT * 2 ** (self._failures - 1)) * random.uniform(0.75, 1.25)
         late = time.monotonic() + wait >= self._gateway.scope.deadline
         if error.retry_after is not None and (wait > MAX_WAIT or late):
             error.args = (f"{error} (it asks for a wait of {wait:,.0f} s)",)
@@ -149,6 +150,8 @@ class _Tries:
             return self._lower_output(error, attempt)
         if error.category == "media" and _has_media(request.messages):
             return _may_drop_media(request.messages) and await self._drop("media")
+        if error.category == "not_found" and "rs_" in error.body:  # A reasoning item, by its id.
+            return await self._drop_thinking(request)
         if error.category not in ("bad_request", "media"):  # A schema may mention an image.
             return False
         if (field := model.route.codec.adapt(error.body)) and field not in self._mended:
@@ -162,8 +165,11 @@ class _Tries:
             if most := max((n for n in numbers if 1024 <= n < attempt.max_tokens), default=0):
                 model.learned_output, self._output = most, self._output and most
                 return True
+        return bool(_BAD_THINKING.search(error.body)) and await self._drop_thinking(request)
+
+    async def _drop_thinking(self, request: Request) -> bool:
         thought = any(isinstance(b, Thinking) for each in request.messages for b in each.blocks)
-        return bool(thought and _BAD_THINKING.search(error.body)) and await self._drop("thinking")
+        return thought and await self._drop("thinking")
 
     def _lower_output(self, error: Overflow, attempt: Attempt) -> bool:
         """The prompt may fit by itself, and only the output limit be too much for the window."""

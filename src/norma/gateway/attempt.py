@@ -10,8 +10,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from decimal import Decimal
 
-from ..budgets.bounds import reserve
-from ..budgets.ledger import Hold
+from ..budgets.bounds import Reservation, reserve
 from ..core.events import Spent
 from ..core.failures import ModelError, Overflow
 from ..core.messages import Block, Message, Text, Thinking, ToolCall
@@ -52,8 +51,8 @@ class Attempt:
 
     async def run(self) -> tuple[Message, Ending]:
         gateway, model, request = self.gateway, self.model, self.request
-        unspent = gateway.scope.unspent
-        if unspent is not None:
+        capped = gateway.scope.capped
+        if capped:
             model.require_bound()
         transcript, anchor = self._transcript(), self._anchor()
         if anchor is not None:
@@ -65,12 +64,13 @@ class Attempt:
         except ModelError as error:
             raise model.explain(error) from None
         held = size
+        unspent = 0 if gateway.scope.accounts else gateway.scope.unspent  # Known only once held.
         if sizing.worth_counting(size, model, unspent) and (n := await model.count(request, items)):
             held = Size(n, 0, n // 20 + size.framing)  # Providers call their count an estimate.
-        bound = sizing.bound(held, request, model, unspent is not None, self.fixed_output)
+        bound = sizing.bound(held, request, model, capped, self.fixed_output)
         draft = self._draft()
         async with model.settings.pool or nullcontext():
-            hold = await reserve(gateway.scope, bound)
+            hold = await reserve(gateway.scope, bound, gateway.writer.journal)
             self.max_tokens = bound.output(hold.unspent)
             ask = f"{_PREFIX}{os.getpid():x}.{next(_counter):x}"
             amount = None if model.price is None else hold.amount
@@ -148,7 +148,7 @@ class Attempt:
                 gateway.emit(block)
         return blocks
 
-    async def _fail(self, ask: str, hold: Hold, draft: Draft, error: BaseException) -> None:
+    async def _fail(self, ask: str, hold: Reservation, draft: Draft, error: BaseException) -> None:
         kept = None
         if isinstance(error, ModelError):
             self.model.explain(error)
@@ -160,14 +160,14 @@ class Attempt:
     async def _settle(
         self,
         ask: str,
-        hold: Hold,
+        hold: Reservation,
         draft: Draft,
         reply: Message | None,
         ending: Ending | None,
         error: str | None = None,
     ) -> None:
         gateway, usage = self.gateway, draft.usage
-        price = self.model.terms.tiers.get(draft.tier or "", self.model.price)
+        price = self.model.terms.tiers.get(str(draft.tier), self.model.price)
         confirmed = usage is not None or not draft.sent
         cost: int | None
         if not draft.sent:
@@ -178,7 +178,7 @@ class Attempt:
             cost = None
         else:
             cost = hold.amount if usage is None else price.cost(usage)
-        hold.settle(cost, confirmed=confirmed)
+        await hold.settle(cost, confirmed=confirmed)
         await gateway.account(Settled(ask, cost, confirmed, usage, reply, ending, error))
         if draft.sent and gateway.emit is not ignore:
             spend = gateway.state.run.spend

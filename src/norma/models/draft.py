@@ -7,7 +7,7 @@ from ..core.arguments import make_call
 from ..core.events import Emit
 from ..core.failures import Failure, ModelError
 from ..core.messages import Block, Json, Text, Thinking, ToolCall, Usage
-from ..core.text import clean
+from ..core.text import clean, clean_json
 from . import leaks, repetition
 from .request import Reply, Request, Stop
 from .settings import Guards
@@ -132,7 +132,7 @@ class Draft:
         """Start a block: "text", "thinking" or "call"."""
         if len(self.parts) >= MAX_BLOCKS:
             raise ModelError(f"the reply has over {MAX_BLOCKS:,} blocks", "too_large")
-        part = Part(kind, id, name)
+        part = Part(kind, clean(id), clean(name))
         self.parts.append(part)
         self.size += 1
         self.resume(part)
@@ -194,6 +194,7 @@ class Draft:
         return Reply(blocks, stop)
 
     def _block(self, part: Part, stop: Stop) -> Block | None:
+        part.replay = part.replay and clean_json(part.replay)
         if part.kind != "call":
             text, kind = part.text, Text if part.kind == "text" else Thinking
             return kind(text, part.replay) if text or part.replay else None

@@ -23,7 +23,7 @@ _SIGNATURES = {
     b"RIFF": "image/webp",
 }  # fmt: skip
 _FAMILIES = re.compile(r"claude|gemini|gpt-(?!oss)|\bo[134]\b")
-_SMALL_CLAUDE = re.compile(r"claude-(3|\w+-4(?![-.](?:[7-9]|\d\d)\b))")
+BEFORE_CLAUDE_4_7 = re.compile(r"claude-(3|\w+-4(?![-.](?:[7-9]|\d\d)\b))")
 _TILED = re.compile(r"gpt-(4|5(\.1)?(?![.\d]))|\bo[134]\b")
 
 logging.getLogger("pypdf").addHandler(logging.NullHandler())
@@ -97,7 +97,7 @@ def _squares(width: float, height: float, side: int) -> int:
 
 def _claude(width: int, height: int, model: str) -> int:
     """A token for each 28-pixel square, or for 750 pixels, up to where the image is shrunk."""
-    most = 1700 if _SMALL_CLAUDE.search(model) else 4784
+    most = 1700 if BEFORE_CLAUDE_4_7.search(model) else 4784
     return min(max(_squares(width, height, 28), math.ceil(width * height / 750)), most)
 
 

@@ -138,7 +138,7 @@ async def _read(
     size = total = 0
     ended = False
     while chunk:
-        _feed(reader, frames.feed(chunk))
+        feed(reader, frames.feed(chunk))
         if reader.done:
             if not content.is_eof():
                 timeout.reschedule(now() + _LINGER)
@@ -154,10 +154,10 @@ async def _read(
         if (total := total + len(chunk)) > MAX_REPLY_BYTES:
             raise ModelError(f"the reply is over {MAX_REPLY_BYTES >> 20} MB", "too_large")
         chunk = await content.readany()
-    return _feed(reader, frames.close())
+    return feed(reader, frames.close())
 
 
-def _feed(reader: Reader, events: list[bytes]) -> None:
+def feed(reader: Reader, events: list[bytes]) -> None:
     try:
         for data in events:
             reader.event(data)
@@ -174,7 +174,7 @@ def _read_whole(reader: Reader, body: bytes) -> None:
         raise ModelError("a web page came instead of a reply", "not_found")
     if not is_json(body) and is_json(body.strip().partition(b"\n")[0]):
         frames = EventStream()  # One JSON value a line.
-        return _feed(reader, frames.feed(body) + frames.close())
+        return feed(reader, frames.feed(body) + frames.close())
     try:
         return reader.whole(body)
     except _MISSHAPEN as error:

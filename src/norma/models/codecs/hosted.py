@@ -8,6 +8,7 @@ import msgspec
 from ...core.messages import Json
 from ..aws_frames import AwsFrames
 from ..draft import Draft
+from ..media import BEFORE_CLAUDE_4_7
 from ..request import Request
 from ..settings import Settings
 from .base import Codec, Framing, Reader
@@ -28,8 +29,7 @@ class VertexMessages(Messages):
     def body(self, request: Request, items: list[msgspec.Raw], max_tokens: int) -> Json:
         body = super().body(request, items, max_tokens)
         del body["model"]
-        body["anthropic_version"] = "vertex-2023-10-16"
-        return body
+        return {"anthropic_version": self.version("vertex-2023-10-16")} | body
 
     def count_body(self, body: Json) -> Json:
         version = {"anthropic_version": body["anthropic_version"], "model": self.model}
@@ -55,8 +55,10 @@ class BedrockMessages(Messages):
     def body(self, request: Request, items: list[msgspec.Raw], max_tokens: int) -> Json:
         body = super().body(request, items, max_tokens)
         del body["model"], body["stream"]
-        body["anthropic_version"] = "bedrock-2023-05-31"
-        return body
+        version = "bedrock-2023-05-31"
+        if "claude" in self.model and not BEFORE_CLAUDE_4_7.search(self.model):
+            version = self.version(version)
+        return {"anthropic_version": version} | body
 
     def count_body(self, body: Json) -> Json:
         return {

@@ -52,7 +52,12 @@ class Messages(Codec):
     legal_id = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
     def headers(self, key: str | None) -> dict[str, str]:
-        return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+        version = self.version("2023-06-01") if self.official else "2023-06-01"
+        return {"anthropic-version": version} | ({"x-api-key": key} if key else {})
+
+    def version(self, older: str) -> str:
+        """The current version of the API has no sampling settings."""
+        return older if self.sampled and not self.settings.thinking else "2026-10-21"
 
     def items(self, message: Message) -> list[Json]:
         return [{"role": message.role, "content": list(filter(None, map(_block, message.blocks)))}]

@@ -8,7 +8,7 @@ import msgspec
 from ...core.failures import Refused
 from ...core.messages import Json, Media, Message, Text, Thinking, ToolCall, ToolResult, Usage
 from ...core.openai_format import media_url, said
-from ...core.text import clean, clean_json, one_line
+from ...core.text import clean, one_line
 from ..draft import Draft, Part
 from ..errors import stream_error
 from ..media import is_image
@@ -151,7 +151,7 @@ class _ResponsesReader(Reader):
                 self.draft.text(delta)
         elif kind == "response.function_call_arguments.delta":
             if delta:
-                self.draft.add(self._call(event), delta)
+                self.draft.add(self._call(event), to_text(delta))
         elif kind in _THOUGHTS:
             self.draft.thinking(delta or "")
         elif event.error or kind == "error":
@@ -208,7 +208,8 @@ class _ResponsesReader(Reader):
         if (part := self._find(item, index) or self._open(item, index)) is None:
             return
         if part.kind == "call":
-            part.id, part.name = part.id or item.get("call_id") or "", part.name or item["name"]
+            part.id = part.id or clean(item.get("call_id") or "")
+            part.name = part.name or clean(item["name"])
             part.replay = present(id=item.get("id")) or None
             self._arguments(part, item.get("arguments"))
             if item.get("status") != "incomplete":
@@ -234,7 +235,7 @@ class _ResponsesReader(Reader):
         if (part.replay is None and item.get("content")) or item.get("encrypted_content"):
             self.draft.count(len(item.get("encrypted_content") or ""))
             kept = present(**{key: item.get(key) for key in _KEPT})
-            part.replay = {"item": {"summary": []} | clean_json(kept)}
+            part.replay = {"item": {"summary": []} | kept}
 
     def _arguments(self, part: Part, arguments: Any) -> None:
         """The whole that a server gives at the end outranks its deltas."""
