@@ -47,10 +47,11 @@ def reader(file, turns, window=None, each_turn=lambda n: None):
 async def best(label, work, tries=5):
     times = []
     for _ in range(tries):
-        start = time.perf_counter()
+        start, cpu = time.perf_counter(), time.process_time()
         await work()
-        times.append(time.perf_counter() - start)
-    print(f"{label:62}{1000 * min(times):10,.1f} ms")
+        times.append((time.perf_counter() - start, time.process_time() - cpu))
+    elapsed, cpu = (1000 * min(each) for each in zip(*times, strict=True))
+    print(f"{label:50}{elapsed:10,.1f} ms{cpu:10,.1f} ms of CPU")
 
 
 def size(file):

@@ -77,8 +77,10 @@ def test_approve_then_rewind(norma, session, root):
         norma("sessions", "deny", "ticket-7")
     assert resume(session).text == "Done."
     assert norma("sessions", "rewind", "ticket-7", "--turn", "-3").splitlines() == [
-        "Rewound to turn 1.", f"Restored: {root / 'a.txt'}", 'Not undone: Bash {"command":"touch b"}',
-    ]  # fmt: skip
+        "Rewound to turn 1.",
+        f"Restored: {root / 'a.txt'}",
+        'Not undone: Bash {"command":"touch b"}',
+    ]
     assert [each.name for each in root.iterdir()] == ["b"]
 
 

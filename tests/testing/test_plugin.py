@@ -14,7 +14,8 @@ from norma import Agent, Model, NeedsApproval, Price, tool
 from norma.testing import assert_calls, assert_within, call
 
 URL = os.environ["PROVIDER"]
-MODEL = Model("openai-chat:m", base_url=URL, api_key="dummy-key-123", price=Price(0, 0, request=0.01))
+CENT = Price(0, 0, request=0.01)
+MODEL = Model("openai-chat:m", base_url=URL, api_key="dummy-key-123", price=CENT)
 
 @tool
 def refund(amount: int) -> str:
@@ -47,7 +48,8 @@ async def test_clock(scripted, virtual_clock):
 
 def test_blocked():
     # Through a proxy of the test's own, so that nothing could leave even if the block failed.
-    Agent(Model("openai-chat:m", base_url="http://api.invalid", api_key="k", proxy=URL)).run_sync("hi")
+    model = Model("openai-chat:m", base_url="http://api.invalid", api_key="k", proxy=URL)
+    Agent(model).run_sync("hi")
 
 @pytest.mark.norma_live
 @pytest.mark.parametrize("n", range(3))
@@ -71,8 +73,8 @@ def run(folder, provider, *flags, **settings):
     provider.answer = answer
     env = {"PROVIDER": provider.url, "SYSTEM": "Be kind.", "PROMPTS": "x y"} | settings
     env |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "COLUMNS": "300"}
-    plugins = ["-p", "norma.testing.plugin", "-p", "pytest_asyncio.plugin", "--asyncio-mode=auto", "-rA"]
-    command = [sys.executable, "-m", "pytest", *plugins, *flags]
+    plugins = ["-p", "norma.testing.plugin", "-p", "pytest_asyncio.plugin"]
+    command = [sys.executable, "-m", "pytest", *plugins, "--asyncio-mode=auto", "-rA", *flags]
     ran = subprocess.run(command, cwd=folder, env=os.environ | env, capture_output=True, text=True)
     found = re.findall(r"^(PASSED|FAILED|ERROR) test_shop.py::test_(\S+)(.*)", ran.stdout, re.M)
     return {name: why or verdict for verdict, name, why in found}, ran.stdout

@@ -169,18 +169,31 @@ def renamed(tools):
 @pytest.mark.parametrize(
     ("change", "options", "told"),
     [
-        (lambda t: {"system": "Be kind."}, {}, "1: the system prompt has changed:\n-Be brief.\n\\+Be kind"),
+        (
+            lambda t: {"system": "Be kind."},
+            {},
+            "1: the system prompt has changed:\n-Be brief.\n\\+Be kind",
+        ),
         (lambda t: {"tools": t[:1]}, {}, "1: the tool pay is gone"),
         (lambda t: {"tools": renamed(t)}, {}, '1: the tool look has changed(.|\n)*\\+.*"Glance."'),
         (lambda t: {}, {"prompt": "Rest."}, "1: the prompt has changed:\n-Work.\n\\+Rest."),
-        (lambda t: {}, {"budget": Budget(cost=0.025)}, "3: .* went on, and this one ends as over_budget"),
         (
-            lambda t: {"permissions": Permissions(deny=["pay", "look"])}, {},
+            lambda t: {},
+            {"budget": Budget(cost=0.025)},
+            "3: .* went on, and this one ends as over_budget",
+        ),
+        (
+            lambda t: {"permissions": Permissions(deny=["pay", "look"])},
+            {},
             "1: the look call was recorded as ok, and now ends as denied",
         ),
-        (lambda t: {"permissions": Permissions(allow=["pay"])}, {}, "2: the pay call would now run"),
+        (
+            lambda t: {"permissions": Permissions(allow=["pay"])},
+            {},
+            "2: the pay call would now run",
+        ),
     ],
-)  # fmt: skip
+)
 async def test_it_says_where_a_changed_agent_first_diverges(tools, effects, change, options, told):
     usual = {"system": "Be brief.", "tools": tools, "permissions": Permissions(deny=["pay"])}
     model = Scripted(call("look", at="a"), call("pay", amount=1), "Done.", price=CENT)

@@ -43,7 +43,7 @@ def with_journal(work: Callable[..., Coroutine[Any, Any, None]]) -> Callable[...
 
         names = ("root", "profile", "config_dir", "trust", "journal")
         flags = Flags.of(**{name: given.pop(name) for name in names})
-        named, makes = flags.journal, click.get_current_context().command.name == "import"
+        named, makes = flags.journal, click.get_current_context().command.name in ("import", "set")
         if named and not (makes or "://" in named or Path(named).expanduser().exists()):
             raise SetupError(f"there is no journal {named}: check the path")
         journal = open_journal(flags.journal_place())

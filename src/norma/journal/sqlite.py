@@ -21,6 +21,7 @@ from ..core.failures import JournalError
 from ..system import sqlite
 from ..system.threads import in_thread
 from . import statements as sql
+from .database import Transaction
 from .facts import Entry, Fact, Note
 from .store import LABELLING, About, Claim, Journal, Stored, busy, relabel, status, unknown
 
@@ -227,6 +228,22 @@ class SqliteJournal(Journal):
 
     async def discard(self, session: str, note: int) -> None:
         await self._do(lambda db: db.execute(sql.DISCARD, (note,)))
+
+    for_update = ""
+
+    async def transact(self, work: Callable[[Transaction], T]) -> T:
+        def whole(db: sqlite3.Connection) -> T:
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                return work(db)
+
+        return await self._do(whole)
+
+    def holder(self) -> str:
+        return self._own_holder().name
+
+    def is_alive(self, db: Transaction, holder: str) -> bool:
+        return holder == self.holder() or self._own_holder().is_alive(holder)
 
     async def _rows(self, query: str, *values: object) -> list[Any]:
         return await self._do(lambda db: db.execute(query, values).fetchall())

@@ -108,7 +108,7 @@ class State:
 
     def apply(self, entry: Entry) -> None:
         at, fact = entry
-        if self.run.reason is None and not isinstance(fact, Began | Branched):
+        if self.run.reason is None and type(fact) not in (Began, Branched):
             self.run.seconds += max(0.0, at - self._at)
         self._at = at
         match fact:

@@ -99,6 +99,13 @@ class Journal(Protocol):
     async def discard(self, session: str, note: int) -> None: ...
 
 
+def usual_place() -> str:
+    """The journal that commands and named budgets share, unless told otherwise."""
+    from ..system.paths import Paths, private_dir
+
+    return str(private_dir(Paths("norma").data) / "journal.db")
+
+
 def open_journal(place: str | os.PathLike[str] | None) -> Journal:
     if place is None or place == ":memory:":
         from .memory import MemoryJournal

@@ -1,0 +1,24 @@
+"""The database under a journal, for what shares it: named budgets."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar, runtime_checkable
+
+T = TypeVar("T")
+
+
+class Transaction(Protocol):
+    def execute(self, query: str, values: Sequence[Any], /) -> Any:
+        """Placeholders are `?`. What comes back has `fetchall()`."""
+
+
+class Database(Protocol):
+    for_update: str
+    """What ends a SELECT so that its rows stay as they are until the transaction ends."""
+
+    async def transact(self, work: Callable[[Transaction], T]) -> T:
+        """All of `work` takes effect, or none. It may be run again, and in another thread."""
+
+    def holder(self) -> str:
+        """This process's name. Call it inside a transaction."""
+
+    def is_alive(self, db: Transaction, holder: str) -> bool: ...
