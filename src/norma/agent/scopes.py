@@ -46,18 +46,22 @@ def open_scope(
     around = Limits(
         None if left is None else left + spent,
         None if deadline == math.inf else deadline - now + past.seconds,
+        accounts=tuple([account for parent in parents for account in parent.accounts]),
     )
     # A scope that was around the run before, and is gone now, still binds until it is replaced.
     replaced = raised.over(around)
     gone = Limits(
         past.outer.cost if replaced.cost is None else None,
         past.outer.seconds if replaced.seconds is None else None,
+        accounts=past.outer.accounts,
     )
     cost = _least(limits.cost, gone.cost)
     seconds = min(filter(None, (limits.seconds, gone.seconds)), default=limits.seconds)
-    scope = Scope(name, Limits(cost, seconds), now, parents)
+    scope = Scope(
+        name, Limits(cost, seconds, None, limits.over(around).over(gone).accounts), now, parents
+    )
     scope.carry_over(spent, past.spend.up_to.micros or 0, past.seconds)
-    bounded = scope.unspent is not None
+    bounded = scope.capped
     bounded |= scope.deadline < math.inf or any(parent.limits.turns for parent in parents)
     turns = limits.turns or (BACKSTOP_TURNS if bounded else DEFAULT_TURNS)
     return Opened(scope, limits, around.over(gone), turns)

@@ -1,12 +1,18 @@
 """Fitting an ask's output limit to the money, and waiting for that money."""
 
+from __future__ import annotations
+
 import asyncio
 import time
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..system.threads import wake_from_anywhere
 from .ledger import Hold, Scope
 from .prices import Worst
+
+if TYPE_CHECKING:
+    from ..journal.store import Journal
+    from .named import NamedHold
 
 DEFAULT_OUTPUT = 8192
 FLOOR = 1024
@@ -35,8 +41,57 @@ class Bound(NamedTuple):
         return self.worst.cost(self.output(unspent))
 
 
-async def reserve(scope: Scope, bound: Bound) -> Hold:
-    """A granted hold. The caller's deadline bounds the wait, by cancelling it."""
+class Reservation:
+    """An ask's money, in this process's scopes and in any named budgets."""
+
+    def __init__(self, hold: Hold, named: NamedHold | None = None) -> None:
+        self.amount, self.unspent = hold.amount, hold.unspent
+        self._hold, self._named = hold, named
+
+    async def settle(self, cost: int | None, *, confirmed: bool = True) -> None:
+        """Charge the true cost; 0 gives the money back. Harmless once settled."""
+        self._hold.settle(cost, confirmed=confirmed)
+        named, self._named = self._named, None
+        if named is not None:
+            await named.settle(cost, confirmed)
+
+
+async def reserve(scope: Scope, bound: Bound, journal: Journal | None = None) -> Reservation:
+    """The caller's deadline bounds the wait, by cancelling it. `journal` is the run's."""
+    if not scope.accounts:
+        return Reservation(await _hold(scope, bound))
+    from .named import NamedHold
+
+    named = NamedHold(scope.accounts, journal)
+    if not (queue := named.queue()).locked() and (got := await _both(scope, bound, named)):
+        return got
+    async with queue:
+        tries = 0
+        while not (got := await _both(scope, bound, named)):
+            await named.pause(tries := tries + 1)
+        return got
+
+
+async def _both(scope: Scope, bound: Bound, named: NamedHold) -> Reservation | None:
+    """Held here and in the database, or in neither."""
+    hold = await _hold(scope, bound)
+
+    def tighter(unspent: int) -> int:
+        return unspent if hold.unspent is None else min(unspent, hold.unspent)
+
+    try:
+        granted = await named.take(lambda unspent: bound.cost(tighter(unspent)))
+    except BaseException:
+        hold.release()
+        raise
+    if granted is None:
+        hold.release()
+        return None
+    hold.shrink(granted.amount, tighter(granted.unspent))
+    return Reservation(hold, named)
+
+
+async def _hold(scope: Scope, bound: Bound) -> Hold:
     hold = scope.hold(bound.cost, time.monotonic())
     if hold.granted:
         return hold

@@ -36,6 +36,9 @@ class Scope:
         above = dict.fromkeys(scope for parent in parents for scope in parent._chain)
         self._chain: tuple[Scope, ...] = (self, *above)
         self._capped = [(s, s.limits.cost) for s in self._chain if s.limits.cost is not None]
+        self.accounts = tuple(dict.fromkeys(a for s in self._chain for a in s.limits.accounts))
+        """The named budgets here and above. `bounds.reserve` draws on them."""
+        self.capped = bool(self._capped or self.accounts)
 
     def __repr__(self) -> str:
         return f"<Scope {self.name!r}: spent {self.spent}, held {self.held}, limit {self.limit}>"
@@ -160,6 +163,15 @@ class Hold:
                     scope._spent += cost or 0
                     scope._unconfirmed += 0 if confirmed else cost or 0
                     scope._unpriced |= cost is None
+            for scope, _ in self._scope._capped:
+                _serve(scope)
+
+    def shrink(self, amount: int, unspent: int) -> None:
+        """Keep less, because a named budget has less to give."""
+        with _lock:
+            for scope in self._scope._chain:
+                scope._held -= self.amount - amount
+            self.amount, self.unspent = amount, unspent
             for scope, _ in self._scope._capped:
                 _serve(scope)
 

@@ -15,17 +15,20 @@ from typing import Any
 import click
 import msgspec
 
+import norma
+
 from ..agent.agent import Agent
 from ..agent.subagents import EXPLORER, Subagents
 from ..budgets.budget import Budget
 from ..budgets.prices import Price
 from ..config import Config, load_config
 from ..core.failures import SetupError
+from ..journal.store import usual_place
 from ..models.model import Model
 from ..models.routes import PRESETS
 from ..permissions import Permissions
 from ..protocols.mcp import mcp_toolsets
-from ..system.paths import Paths, private_dir
+from ..system.paths import Paths
 from ..tools import coding_tools, todo_tool
 
 DEFAULT_TURNS = 50
@@ -67,6 +70,7 @@ class Flags:
     allow: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
     cost: str | None = None
+    budget: str | None = None
     time: str | None = None
     max_turns: int | None = None
 
@@ -142,7 +146,9 @@ class Flags:
         if (turns := self.max_turns) is not None and turns < 0:
             raise SetupError(f"--max-turns {turns} is not a limit: give 1 or more, or 0 for none")
         cost = None if self.cost is None else _unexpanded(self.cost)
-        return Budget(cost=cost, time=self.time, turns=math.inf if turns == 0 else turns)
+        budget = Budget(cost=cost, time=self.time, turns=math.inf if turns == 0 else turns)
+        budget.limits = budget.limits.over(Budget(name=self.budget).limits)
+        return budget
 
     def make_permissions(self, approve: Callable[..., Any] | None = None) -> Permissions:
         usual = self.config.permissions
@@ -159,8 +165,7 @@ class Flags:
         )
 
     def journal_place(self) -> str:
-        named = self.journal or self.config.journal
-        return named or str(private_dir(Paths("norma").data) / "journal.db")
+        return self.journal or self.config.journal or usual_place()
 
     def system_prompt(self) -> str:
         config = self.config
@@ -172,11 +177,21 @@ class Flags:
             parts.append(f"The project's AGENTS.md says:\n\n{_read_prompt(guide)}")
         return "\n\n".join(parts)
 
+    def _knowledge(self) -> list[Any]:
+        """Memory and skills where their folders exist, and MCP servers, which skills may lock."""
+        own, project = Paths("norma").config, self.config.root / ".norma"
+        servers, memory = mcp_toolsets(self.config), None
+        if (project / "memory").is_dir() or (own / "memory").is_dir():
+            memory = norma.Memory(project / "memory", personal=own / "memory")
+        folders = [each for each in (own / "skills", project / "skills") if each.is_dir()]
+        skills = [norma.Skills(*folders, tools=servers, memory=memory)] if folders else servers
+        return [*skills, *([] if memory is None else [memory])]
+
     def make_agent(
         self, approve: Callable[..., Any] | None = None, tools: Sequence[Any] = (), **more: Any
     ) -> Agent:
         """The usual coding agent, with `tools` on top of the usual ones."""
-        tools = [*tools, *mcp_toolsets(self.config)]
+        tools = [*tools, *self._knowledge()]
         budget, permissions = self.make_budget(), self.make_permissions(approve)
         return Agent(
             self.make_model(),

@@ -15,6 +15,7 @@ COMMANDS = {
     "acp": ("acp:acp", "Serve the agent to an editor, over ACP."),
     "acp-dump": ("acp:acp_dump", "Show what an ACP agent offers."),
     "acp-repl": ("acp:acp_repl", "Talk to an ACP agent."),
+    "budget": ("budget:budget", "Set and see caps that many processes share."),
     "cost": ("cost:cost", "Add up what was spent, by day, model, session or project."),
     "demo": ("demo:demo", "Watch an agent fix a test, and a budget stop another."),
     "doctor": ("doctor:doctor", "See which keys, models and programs are usable."),

@@ -234,7 +234,10 @@ async def export(journal: Journal, root: str, ids: tuple[str, ...], output: str 
     elif Path(output).exists() and not Path(output).is_file():
         raise SetupError(f"{output} is not a file: name one, or leave out -o")
     else:
-        write_atomic(output, b"".join(lines), mode=0o600)
+        try:
+            write_atomic(output, b"".join(lines), mode=0o600)
+        except OSError as error:
+            raise SetupError(f"cannot write {output}: {error.strerror}") from None
 
 
 @sessions.command("import")

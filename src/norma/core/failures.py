@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
+    from datetime import datetime
+
     from .messages import ToolCall
     from .money import Money
     from .result import Result
@@ -39,11 +41,22 @@ class OverBudget(Failure):
 
     reason = "over_budget"
 
-    def __init__(self, scope: str, limit: Money, needed: Money, left: Money) -> None:
+    def __init__(
+        self,
+        scope: str,
+        limit: Money,
+        needed: Money,
+        left: Money,
+        returns_at: datetime | None = None,
+    ) -> None:
+        helps = returns_at is not None and needed <= limit
+        wait = f"wait until {returns_at:%Y-%m-%d %H:%M} UTC, or " if helps else ""
         super().__init__(
             f"{scope} has {left} left of {limit}, and the next ask could cost {needed}: "
-            "raise the cost limit to go on"
+            f"{wait}raise the cost limit to go on"
         )
+        self.returns_at = returns_at
+        """When a named budget's next period starts."""
         self.scope, self.limit, self.needed, self.left = scope, limit, needed, left
 
 

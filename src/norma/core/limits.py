@@ -4,11 +4,24 @@ from __future__ import annotations
 
 from .messages import Value
 
+PERIODS = ("hour", "day", "week", "month")
+
+
+class Account(Value, frozen=True):
+    """A named budget, as a program speaks of it."""
+
+    name: str
+    cost: int | None = None
+    per: str = ""
+    place: str = ""
+    """A digest of its journal's address, if that was given. The address may hold a password."""
+
 
 class Limits(Value, frozen=True):
     cost: int | None = None
     seconds: float | None = None
     turns: int | None = None
+    accounts: tuple[Account, ...] = ()
 
     def over(self, other: Limits) -> Limits:
         """These limits, and the other's wherever these have none."""
@@ -16,4 +29,5 @@ class Limits(Value, frozen=True):
             other.cost if self.cost is None else self.cost,
             other.seconds if self.seconds is None else self.seconds,
             other.turns if self.turns is None else self.turns,
+            tuple({each.name: each for each in other.accounts + self.accounts}.values()),
         )

@@ -1,7 +1,7 @@
 """The database under a journal, for what shares it: named budgets."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
 

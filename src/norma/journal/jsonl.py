@@ -164,7 +164,7 @@ def _heading(line: str, as_entry: Exception | None) -> _Heading:
         if as_entry is None:
             raise ValueError("this is not a session's heading, as `norma sessions export` writes")
         raise ValueError(f"this is not a journal entry ({as_entry})")
-    if value["norma"] != FORMAT:
+    if isinstance(value["norma"], int) and value["norma"] != FORMAT:
         raise ValueError(f"its format is not {FORMAT}, which this Norma reads: upgrade Norma")
     return msgspec.convert(value, _Heading)
 

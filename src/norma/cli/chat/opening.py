@@ -12,14 +12,12 @@ from typing import Any
 from prompt_toolkit.completion import ThreadedCompleter
 from rich.console import Group
 
-from ...agent.skills import Skills
 from ...agent.verify import Verify
 from ...config import trust_folder, untrusted_settings
 from ...core.failures import Failure, SetupError
 from ...journal.facts import Said
 from ...models.local import find_local
 from ...protocols.mcp import Servers
-from ...system.paths import Paths
 from ...system.threads import in_thread
 from ...tools import web_tools
 from ..assembly import Flags
@@ -92,8 +90,7 @@ async def _with_model(face: Face, flags: Flags) -> Flags:
 
 
 def _assemble(face: Face, flags: Flags, verify: tuple[str, ...]) -> Chat:
-    skills = Skills(Paths("norma").config / "skills", flags.config.root / ".norma/skills")
-    tools: list[Any] = [skills, *([Verify(*verify)] if verify else [])]
+    tools: list[Any] = [Verify(*verify)] if verify else []
     with contextlib.suppress(SetupError):  # They are an extra.
         tools += web_tools()
     chat = Chat(face, flags, tools)

@@ -75,7 +75,7 @@ class Run:
         self.begun = True
 
     def bind(self, grants: list[Grant]) -> Bound:
-        operator, capped = self._operator, self.gateway.scope.unspent is not None
+        operator, capped = self._operator, self.gateway.scope.capped
         return Bound(grants, operator.grants, operator.permissions, capped=capped)
 
     def rebind(self, grants: list[Grant]) -> None:

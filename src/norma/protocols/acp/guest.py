@@ -46,7 +46,7 @@ class _Runner(Runner):
     async def _converse(self, gateway: Gateway, turns: int) -> None:
         agent = self._agent
         assert isinstance(agent, AcpAgent)
-        if agent.meter is None and gateway.scope.unspent is not None:
+        if agent.meter is None and gateway.scope.capped:
             raise SetupError(
                 f"what {agent.model.name} spends is unknown, so a cost limit cannot hold: "
                 "limit its time or turns instead"

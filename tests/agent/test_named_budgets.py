@@ -1,0 +1,152 @@
+import asyncio
+import json
+import subprocess
+import sys
+import time
+from datetime import UTC, datetime
+
+import pytest
+from provider import Reply
+
+from norma import Agent, Budget, NeedsApproval, OverBudget, Price, SetupError, Usage, ask, tool
+from norma.budgets import accounts
+from norma.core.limits import Account
+from norma.journal.store import open_journal
+from norma.testing import Ending, Scripted, call
+
+DEAR = Ending(usage=Usage(1000, 1000))  # $0.018
+
+SPENDER = """
+import asyncio, sys
+from norma import Agent, Budget, Model, OverBudget, Price
+model = Model("openai-chat:m", base_url=sys.argv[1], price=Price(3, 15))
+agent = Agent(model, budget=Budget(name=f"team/{sys.argv[2]}", cost=100, per="day"))
+async def spend():
+    try:
+        while True:
+            await agent.run("Go.")
+    except OverBudget as stop:
+        assert stop.scope == "the budget team", stop
+async def main():
+    await asyncio.gather(*(spend() for _ in range(4)))
+asyncio.run(main())
+"""
+
+
+def dear():
+    return Scripted(*[["Hi.", DEAR]] * 99, price=Price(3, 15))
+
+
+def budget(*arguments):
+    command = [sys.executable, "-m", "norma", "budget", *arguments]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def figures(name):
+    return json.loads(budget("show", name, "--json").stdout)
+
+
+async def spend_all(agent, **options):
+    with pytest.raises(OverBudget) as stop:
+        for _ in range(99):
+            await agent.run("Go.", **options)
+    return stop.value
+
+
+async def test_each_user_has_a_cap_and_all_draw_on_their_team():
+    assert "$0.10" in budget("set", "team", "--cost", "0.10", "--per", "Day").stdout
+    agent = Agent(dear())
+    ana = await spend_all(agent, budget=Budget(name="team/ana", cost=0.06, per="day"))
+    bo = await spend_all(agent, budget=Budget(name="team/bo", cost=0.09, per="day"))
+    assert (ana.scope, bo.scope) == ("the budget team/ana", "the budget team")
+    assert 0 < (bo.returns_at - datetime.now(UTC)).total_seconds() <= 86_400
+    assert "wait until" in str(bo)
+    spent = {row["name"]: row["spent"] for row in figures("team")}
+    assert spent == {"team": 0.09, "team/ana": 0.054, "team/bo": 0.036}
+
+
+async def test_a_program_can_lower_a_limit_that_was_set_but_not_raise_it():
+    budget("set", "team", "--cost", "0.05")
+    assert (await spend_all(Agent(dear(), budget=Budget(name="team", cost=0.02)))).limit == 0.02
+    assert (await spend_all(Agent(dear(), budget=Budget(name="team", cost=9)))).limit == 0.05
+
+
+async def test_a_scope_and_a_named_budget_hold_together(tmp_path):
+    named = Budget(name="job", cost=1, journal=tmp_path / "j.db")
+    with named, Budget(cost=0.05) as inner:
+        assert (await spend_all(Agent(dear()))).scope == "the shared budget"
+    assert inner.held == 0
+    row = json.loads(budget("list", "--json", "--journal", str(tmp_path / "j.db")).stdout)[0]
+    assert (row["spent"], row["held"]) == (inner.spent, 0)
+
+
+async def test_a_resumed_run_still_draws_on_its_named_budget(tmp_path):
+    model = Scripted([call("pay"), DEAR], "Never.", price=Price(3, 15))
+    session = Agent(model, tools=[tool(lambda: 1, name="pay")], journal=tmp_path / "j.db").session()
+    with pytest.raises(NeedsApproval) as pause:
+        await session.run("Go.", budget=Budget(name="ana", cost=0.03))
+    await session.approve(pause.value.calls[0].id)
+    with pytest.raises(OverBudget, match="the budget ana"):
+        await session.resume()
+
+
+@pytest.mark.parametrize(
+    ("make", "fix"),
+    [
+        (lambda: Budget(name="nobody"), "norma budget set nobody"),
+        (lambda: Budget(name="a//b", cost=1), "team/ana"),
+        (lambda: Budget(name="a", cost=1, per="year"), "month"),
+        (lambda: Budget(cost=1, per="day"), "name="),
+    ],
+)
+async def test_a_mistake_sends_nothing(make, fix):
+    model = dear()
+    with pytest.raises(SetupError, match=fix):
+        await ask(model, "Hi.", budget=make())
+    assert not model.requests
+
+
+async def test_an_unknown_price_is_refused(provider):
+    with pytest.raises(SetupError, match="price="):
+        await ask(provider.model(price=None), "Hi.", budget=Budget(name="a", cost=1))
+
+
+@pytest.mark.parametrize(
+    ("per", "returns"),
+    [("hour", "03-01 00"), ("day", "03-01 00"), ("week", "03-06 00"), ("month", "03-01 00")],
+)
+async def test_money_returns_with_the_calendar_and_a_hold_spans_the_change(tmp_path, per, returns):
+    base, wanted = open_journal(tmp_path / "j.db"), [Account("a", 100, per)]
+    late = int(datetime(2028, 2, 29, 23, 59, tzinfo=UTC).timestamp())
+
+    def take(id, amount, now):
+        return base.transact(lambda db: accounts.take(base, db, id, wanted, lambda _: amount, now))
+
+    await take("spent", 60, late)
+    await base.transact(lambda db: accounts.settle(base, db, "spent", 60, True, late))
+    await take("flying", 30, late)
+    with pytest.raises(OverBudget) as stop:
+        await take("refused", 50, late)
+    assert f"{stop.value.returns_at:%m-%d %H}" == returns
+    later = int(stop.value.returns_at.timestamp())
+    assert await take("waits", 80, later) is None
+    assert (await take("fits", 70, later)).amount == 70
+
+
+async def test_eight_processes_race_while_some_are_killed(provider):
+    budget("set", "team", "--cost", "3", "--per", "month")
+    provider.answer = lambda body: Reply("Hi.", tokens=min(1000, body["max_tokens"]), delay=0.03)
+    provider.script(*[Reply(then="hang")] * 8)
+    command = [sys.executable, "-c", SPENDER, f"{provider.url}/v1"]
+    doomed = [subprocess.Popen([*command, f"doomed{n}"]) for n in range(2)]
+    while provider.in_flight < 8 and all(each.poll() is None for each in doomed):
+        await asyncio.sleep(0.01)
+    workers = [subprocess.Popen([*command, str(n)]) for n in range(6)]
+    time.sleep(1)
+    for each in doomed:
+        each.kill()
+        each.wait()
+    assert [each.wait() for each in workers] == [0] * 6
+    team = figures("team")[0]
+    assert 2_900_000 < provider.bill <= round(team["spent"] * 1e6) <= 3_000_000
+    assert team["held"] == 0 and team["up_to"] > 0.9
