@@ -5,11 +5,38 @@ import atexit
 import contextlib
 import os
 from collections.abc import AsyncGenerator
+from typing import Any
 
 import aiohttp
 
 _sessions: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, object]] = {}
 _inherited: list[object] = []
+
+_READ_BYTES = 32 * 1024
+_HANDSHAKES = 64
+
+
+class _Connector(aiohttp.TCPConnector):
+    """Has no limit on connections, and makes each one light.
+
+    asyncio reads 256 KB at a time. For a stream of tiny events, allocating that much is most of
+    the work; and TLS keeps that much for each connection, from the start of its handshake.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(limit=0)
+        self._gates: dict[object, asyncio.Semaphore] = {}
+
+    async def _create_connection(self, req: Any, traces: Any, timeout: Any) -> Any:
+        async with self._gates.setdefault(req.connection_key, asyncio.Semaphore(_HANDSHAKES)):
+            protocol = await super()._create_connection(req, traces, timeout)
+        reader: Any = getattr(protocol.transport, "_ssl_protocol", protocol.transport)
+        if hasattr(reader, "max_size"):  # Other event loops have their own ways.
+            reader.max_size = _READ_BYTES
+        if hasattr(reader, "_ssl_buffer_view"):
+            reader._ssl_buffer = bytearray(_READ_BYTES)
+            reader._ssl_buffer_view = memoryview(reader._ssl_buffer)
+        return protocol
 
 
 async def session() -> aiohttp.ClientSession:
@@ -18,7 +45,7 @@ async def session() -> aiohttp.ClientSession:
         for closed in [each for each in list(_sessions) if each.is_closed()]:
             _abandon(closed)
         made = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=_Connector(),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
