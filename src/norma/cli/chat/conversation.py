@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from ...agent.planning import PlanMode
 from ...agent.session import Session
+from ...agent.skills import Skills
 from ...agent.stream import Run
 from ...budgets.budget import Budget
 from ...config import remember_rule
@@ -80,7 +81,9 @@ class Chat:
         return state.mode or self.agent.permissions.mode
 
     def toolsets(self, kind: type[T]) -> list[T]:
-        return [each for each in self.agent.equipment.toolsets if isinstance(each, kind)]
+        given = self.agent.equipment.toolsets
+        locked = [one for each in given if isinstance(each, Skills) for one in each._toolsets]
+        return [each for each in (*given, *locked) if isinstance(each, kind)]
 
     def note(self, words: str) -> None:
         self.face.show(Indented(text(words, "dim")))
@@ -156,6 +159,8 @@ class Chat:
             return False
         if not isinstance(limit, OverBudget):
             return await asking.confirm(self.face, "Carry on for as long again?")
+        if not self.purse.can_raise(limit):
+            return False
         least = self.purse.known + 2 * (limit.needed.micros or 0)
         cents = math.ceil(max(2 * (self.purse.limits.cost or 0), least) / (MICRO // 100))
         offer = Money(cents * (MICRO // 100))

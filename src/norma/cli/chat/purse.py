@@ -5,9 +5,11 @@ import math
 import sys
 from collections.abc import Iterator
 
+from ...agent.scopes import RUN
 from ...budgets.budget import Budget, enter_scope, leave_scope
 from ...budgets.ledger import Scope
 from ...core.durations import show_duration
+from ...core.failures import OverBudget
 from ...core.limits import Limits
 from ...core.money import Money
 from ...journal.run_state import RunState
@@ -51,15 +53,22 @@ class Purse:
     def to_go_on(self, run: RunState, cost: bool = True) -> Budget:
         """As much time and as many turns again. Of money, the chat's own limit is what binds."""
         cap, seconds, turns = self.limits.cost, self.limits.seconds, self.limits.turns
-        return Budget(
+        budget = Budget(
             cost=Money(cap + run.spend.counted) if cost and cap is not None else None,
             time=seconds and seconds + run.seconds,
             turns=math.inf if turns in (None, sys.maxsize) else (turns or 0) + run.turns,
         )
+        budget.limits = budget.limits.over(Limits(accounts=self.limits.accounts))
+        return budget
+
+    def can_raise(self, limit: OverBudget) -> bool:
+        """A named budget is shared with others, and is changed by `norma budget`."""
+        return limit.scope in (_NAME, RUN)
 
     def __str__(self) -> str:
         seconds, turns = self.limits.seconds, self.limits.turns
         each = [show_duration(seconds)] if seconds else []
         each += [f"{turns:,} turn{'s' * (turns > 1)}"] if turns and turns != sys.maxsize else []
         cap = "No cost limit" if self.cap is None else f"Up to {self.cap} for this chat"
-        return f"{cap}, and {' and '.join(each) or 'no other limit'} for each prompt."
+        named = "".join(f" It draws on the budget {one.name}." for one in self.limits.accounts)
+        return f"{cap}, and {' and '.join(each) or 'no other limit'} for each prompt.{named}"
