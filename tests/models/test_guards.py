@@ -144,7 +144,7 @@ async def test_markup_beside_a_real_call_does_not_run_it_twice(desk):
 
 
 async def test_each_guard_can_be_turned_off(desk):
-    text = CALL + "I will check the file now. " * 300
+    text = f"<think>Hm.</think>{CALL}" + "I will check the file now. " * 300
     off = Guards(first_token=None, stall=None, repetition=False, leaked_calls=False)
     assert (await desk.run(Turn(text, step=99), guards=off)).text == text
 

@@ -4,7 +4,7 @@ import pytest
 from models.wires import Turn
 from provider import Raw, Status
 
-from norma import Agent, Model, Overflow, ask
+from norma import Agent, Model, ModelError, Overflow, ask
 from norma.models.local import find_local
 
 LONG = "One more line of it. " * 2000
@@ -80,6 +80,15 @@ async def test_an_answer_to_part_of_a_prompt_is_an_overflow(server, route, promp
         await ask(server.model(route, base_url=f"{server.url}/v1"), prompt)
     assert overflow.value.result.text == ""
     assert ("OLLAMA_CONTEXT_LENGTH" in str(overflow.value)) == (route == "ollama")
+
+
+async def test_an_address_from_the_environment_is_watched_too(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
+    server.script(Turn("Wrong.", input=2048), Status(404))
+    with pytest.raises(Overflow, match="read only 2,048"):
+        await ask("openai:test", LONG)
+    with pytest.raises(ModelError, match="write openai-chat:"):
+        await ask("openai:test", "Go.")
 
 
 async def test_dropping_the_oldest_turns_is_seen_from_the_count_going_down(server):

@@ -138,6 +138,10 @@ class Draft:
         self.resume(part)
         return part
 
+    def think_tags(self) -> leaks.ThinkTags:
+        """A way to write text that may open with a `<think>` block."""
+        return leaks.ThinkTags(self.text, self.thinking, self._guards.leaked_calls)
+
     def resume(self, part: Part | None) -> None:
         """Make a block the one that further text or thinking of its kind goes into."""
         self._text = part if part and part.kind == "text" else None

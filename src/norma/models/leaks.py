@@ -25,9 +25,11 @@ _PARAMETER = re.compile(r"\s*<parameter=([^<>]{1,200})>(.*?)</parameter>\s*", re
 class ThinkTags:
     """Sends a `<think>` block that opens a text to the thinking, and the rest to the text."""
 
-    def __init__(self, text: Callable[[str], None], thinking: Callable[[str], object]) -> None:
+    def __init__(
+        self, text: Callable[[str], None], thinking: Callable[[str], object], on: bool
+    ) -> None:
         self._text, self._thinking, self._held = text, thinking, ""
-        self.write: Callable[[str], None] = self._opening
+        self.write: Callable[[str], None] = self._opening if on else text
         """Takes the next piece. Once past the block, it is `text` itself, at no extra cost."""
 
     def flush(self) -> None:

@@ -68,7 +68,7 @@ class Model:
         """The largest output limit that the server takes, once it has refused a larger one."""
         self.native_output = True
         """Whether the server takes a schema for the answer. False once it has refused one."""
-        self._asked_window = self._cannot_count = False
+        self._asked_window = self._cannot_count = self._is_bound = False
         self.warned = False
         """Whether the user has been told that the server seems to drop input."""
         self._next_probe = 0.0
@@ -100,7 +100,7 @@ class Model:
         price, window, tiers = self.settings.price, None, {}
         if preset.listed_as is None:
             price = price or (FREE if endpoint.is_loopback else None)
-        elif price is None or not self.settings.base_url:
+        elif price is None or not self.route.is_foreign:
             from ..budgets.table import look_up
 
             listing = look_up(preset.listed_as, self.id, endpoint.shown)
@@ -119,7 +119,9 @@ class Model:
                 f"the price of {self.name} is unknown, so a cost limit cannot hold: give "
                 "price=Price(input=..., output=...) in dollars a million tokens, or --price"
             )
-        extras.require_bound(self.id, self.settings)
+        if not self._is_bound:
+            extras.require_bound(self.id, self.settings)
+            self._is_bound = True
 
     def body(self, request: Request, items: list[msgspec.Raw], max_tokens: int) -> Json:
         body = self.route.codec.body(request, items, max_tokens)
@@ -138,13 +140,13 @@ class Model:
         except Overflow as overflow:
             overflow.window = overflow.window or await self.ask_window()
             raise
-        if not codec.official:
+        if self.route.is_foreign:
             await windows.check(self, request, draft)
 
     async def ask_window(self) -> int | None:
         """What a server that users run themselves says its window is. Hosted ones are not asked."""
         preset, _, endpoint = self.route
-        if not self._asked_window and (preset.listed_as is None or self.settings.base_url):
+        if not self._asked_window and self.route.is_foreign:
             found = await windows.from_server(endpoint, preset.window_path, self.id)
             self._asked_window = True
             self.served_window = found
@@ -199,12 +201,14 @@ class Model:
 
     def explain(self, error: ModelError) -> ModelError:
         """Make an error name the model and the way out, and keep the key out of it."""
-        preset, _, endpoint = self.route
+        preset, codec, endpoint = self.route
         advice = _ADVICE.get(error.category, "try again, or use another model").format(
             address=endpoint.shown,
             credentials="the key" if self.settings.api_key else preset.credentials,
             widen=preset.widen,
         )
+        if error.category == "not_found" and codec.path == "/responses" and not codec.official:
+            advice += ", or write openai-chat: for a server without Responses"
         said = printable(endpoint.redact(str(error))).rstrip(". ")
         error.args = (f"{self.name}: {said}{'; ' if advice else ''}{advice}",)
         error.body = endpoint.redact(error.body)

@@ -101,6 +101,12 @@ class Route(NamedTuple):
     codec: Codec
     endpoint: Endpoint
 
+    @property
+    def is_foreign(self) -> bool:
+        """Whether any program at all may be behind the address, not a known provider."""
+        preset = self.preset
+        return preset.listed_as is None or preset.url not in ("", self.endpoint.base)
+
 
 def split_name(name: str) -> tuple[str, str]:
     if not isinstance(name, str):

@@ -40,7 +40,7 @@ class Guards:
     reasoning: int | None = None
     """Characters of thinking allowed before the answer starts."""
     leaked_calls: bool = True
-    """Run the calls that a model wrote into its text as markup."""
+    """Run calls that a model wrote into its text as markup, and take `<think>` for thinking."""
     truncation: bool = True
     """Fail as an overflow when a server reports far less input than it was sent."""
 

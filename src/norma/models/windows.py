@@ -61,8 +61,6 @@ async def check(model: Model, request: Request, draft: Draft) -> None:
             raise Overflow("the server sent nothing for a prompt near its window", window=window)
     if usage is None or usage.input < _SMALLEST or not model.settings.guards.truncation:
         return
-    if not (is_local or model.settings.base_url):
-        return
     full = model.served_window and model.served_window - 1 <= usage.input <= model.served_window
     if not full and usage.input >= _fewest(request, usage.input):
         return

@@ -14,7 +14,6 @@ from ...core.openai_format import openai_items
 from ...core.text import clean, one_line
 from ..draft import Draft, Part
 from ..errors import stream_error
-from ..leaks import ThinkTags
 from ..request import Request
 from ..settings import Settings
 from .base import Codec, Reader, decode, latest, objects, present, stop_for, to_text, tokens
@@ -175,7 +174,7 @@ class _ChatReader(Reader):
     def __init__(self, draft: Draft, codec: Chat) -> None:
         super().__init__(draft)
         self._has_rivals = codec.choices > 1
-        self._tags = ThinkTags(draft.text, draft.thinking)
+        self._tags = draft.think_tags()
         self._by_index: dict[int | str | None, Part] = {}
         self._by_id: dict[str, Part] = {}
         self._last: Part | None = None

@@ -9,7 +9,6 @@ from ...core.messages import Json, Media, Message, Thinking, Usage
 from ...core.openai_format import said
 from ..draft import Draft
 from ..errors import stream_error
-from ..leaks import ThinkTags
 from ..media import is_image
 from ..request import Request
 from ..sse import JsonLines
@@ -100,7 +99,7 @@ _lines = msgspec.json.Decoder(_Line)
 class _OllamaReader(Reader):
     def __init__(self, draft: Draft) -> None:
         super().__init__(draft)
-        self._tags = ThinkTags(draft.text, draft.thinking)
+        self._tags = draft.think_tags()
 
     def event(self, data: bytes) -> None:
         line, draft = decode(_lines, data), self.draft
