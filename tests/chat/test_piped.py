@@ -94,11 +94,18 @@ def test_another_provider_gets_neither_the_key_nor_the_address(provider, project
     assert provider.headers[0]["x-api-key"] == "dummy-other-key"
 
 
+def test_a_named_budget_still_binds_after_the_chats_own_is_changed(provider, project):
+    subprocess.run([*NORMA, "budget", "set", "team", "--cost", "0.001"], check=True)
+    code, _, log = piped(provider, project, "/budget 5\nHi\n/continue", "--budget", "team")
+    assert code == 4 and log.count("the budget team has") == 2 and not provider.requests
+
+
 def test_mcp_lists_each_servers_tools_or_its_fault(provider, project):
     servers = {
         "shop": {"command": sys.executable, "args": ["-c", SERVER]},
         "gone": {"command": "no-such-program"},
     }
+    (project / ".norma/skills").mkdir(parents=True)  # The servers then stand behind the skills.
     (project / ".mcp.json").write_text(json.dumps({"mcpServers": servers}))
     code, _, log = piped(provider, project, "/mcp", "--trust")
     assert code == 0 and "shop stock" in log and "no-such-program" in log

@@ -231,7 +231,7 @@ async def _list_skills(chat: Chat, rest: str) -> None:
     rows = [(text(f"/{s.name}", "cyan"), text(one_line(s.description, 200))) for s in _skills(chat)]
     problems = [text(line, "red") for each in chat.toolsets(Skills) for line in each.problems]
     if not (rows or problems):
-        return chat.note("There are no skills. Add one as .norma/skills/NAME/SKILL.md.")
+        return chat.note("There are no skills. Add .norma/skills/NAME/SKILL.md, and start again.")
     return chat.face.show(Indented(Group(columns(rows), *problems)))
 
 
