@@ -115,10 +115,8 @@ async def soak(url, root, sessions, seconds):
                 group.create_task(user())
             for step in range(1, 11):
                 await asyncio.sleep(seconds / 10)
-                print(
-                    f"{step * seconds / 10:4.0f} s: {counts.total():,} runs, {gauges()}", flush=True
-                )
-    await asyncio.sleep(20)  # Idle connections close.
+                print(f"{step * 10}%: {counts.total():,} runs, {gauges()}", flush=True)
+    await asyncio.sleep(35)  # Idle connections close.
     print(f"At rest: {gauges()}; held {scope.held}\n{dict(counts)}")
     return scope.spent, sum(count for name, count in counts.items() if name.isupper())
 

@@ -41,7 +41,8 @@ def test_the_auditor(example):
     model = Scripted(
         call("Agent", agent_type="tracer", prompt="Look."), WRITE, "No.", say([finding])
     )
-    result = audit["build"](model).run_sync("Go.", output=list[audit["Finding"]])
+    kind = audit["Finding"]
+    result = audit["build"](model).run_sync("Go.", output=list[kind])
     assert result.output[0].path == "a.py" and not Path("a.py").exists()
 
 
