@@ -12,7 +12,7 @@ from typing import Any, Literal
 from ..agent.agent import Agent
 from ..agent.guest import Guest
 from ..budgets.budget import Budget
-from ..core.failures import SetupError
+from ..core.failures import ModelError, SetupError
 from ..core.messages import Json
 from ..gateway.screening import Approval
 from ..models.model import Model
@@ -120,8 +120,13 @@ class Crew:
         async with AsyncExitStack() as stack:
             if provider.type == "norma":
                 yield await self._own(name, seat, root, system, stack)
-            else:
+                return
+            try:
                 yield await self._other(name, seat, root, system, stack, errors)
+            except ModelError as error:  # It names the shell that copies the program's errors.
+                program = Path(command_of(provider)[0]).name
+                error.args = (re.sub("^bash(?= )", lambda _: program, str(error)),)
+                raise
 
     async def _own(
         self, name: str, seat: Seat, root: Path, system: str, stack: AsyncExitStack

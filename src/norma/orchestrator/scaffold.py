@@ -111,9 +111,7 @@ def _backlog(repo: Repository, state: Path) -> str:
     beads, remark = repo.folder / ".beads", ""
     if not (beads.exists() or (state / "backlog.db").exists()) and shutil.which("bd"):
         try:
-            BeadsBacklog(repo.folder).run(
-                "init", "--quiet", "--prefix=norma", "--skip-hooks", "--skip-agents"
-            )
+            BeadsBacklog(repo.folder).start()
         except BacklogError as error:
             shutil.rmtree(beads, ignore_errors=True)
             remark = f" Beads is not used, since {error}"

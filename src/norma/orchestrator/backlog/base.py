@@ -51,10 +51,6 @@ class Backlog(ABC):
     def _delete(self, id: str) -> None: ...
 
     @abstractmethod
-    def _unblocked(self, tasks: Mapping[str, Task]) -> list[Task]:
-        """The open tasks that wait for nothing, and whose ancestors wait for nothing."""
-
-    @abstractmethod
     def export(self) -> bytes:
         """Every task, in Beads' JSONL."""
 
@@ -133,11 +129,29 @@ class Backlog(ABC):
         self._delete(self.get(id).id)
 
     def ready(self, tasks: Mapping[str, Task] | None = None) -> list[Task]:
-        """What can be worked on now: no epic or feature, and nothing with unfinished children."""
+        """The open tasks that wait for nothing. An epic or a feature is never one."""
         tasks = self.all() if tasks is None else tasks
-        parents = {t.parent for t in tasks.values() if t.dependencies and t.status != "closed"}
-        free = self._unblocked(tasks)
-        return [t for t in free if t.issue_type not in CONTAINERS and t.id not in parents]
+        waiting = _waiting(tasks)
+        free = (task for id, task in tasks.items() if task.status == "open" and id not in waiting)
+        return [task for task in free if task.issue_type not in CONTAINERS]
+
+
+def _waiting(tasks: Mapping[str, Task]) -> set[str]:
+    """Those with an unfinished blocker, all that is below them, and parents of unfinished tasks."""
+    unfinished = {id: task for id, task in tasks.items() if task.status != "closed"}
+    pending: list[str] = []
+    children: dict[str, list[str]] = {}
+    for id, task in unfinished.items():
+        for link in task.dependencies:
+            if link.type == "parent-child":
+                children.setdefault(link.depends_on_id, []).append(id)
+            elif link.type == "blocks" and link.depends_on_id in unfinished:
+                pending.append(id)
+    waiting = set(children)
+    while pending:
+        waiting.add(id := pending.pop())
+        pending += children.pop(id, ())
+    return waiting
 
 
 def ancestors(task: Task, tasks: Mapping[str, Task]) -> Iterator[Task]:

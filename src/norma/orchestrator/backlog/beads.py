@@ -1,5 +1,6 @@
 """Beads, through its `bd` command."""
 
+import os
 import shutil
 import subprocess
 import threading
@@ -39,6 +40,16 @@ class BeadsBacklog(Backlog):
         # `show` would match part of an id, and gives links in another shape.
         return next(iter(self._list("list", "--all", f"--id={check_id(id)}")), None)
 
+    def ready(self, tasks: Mapping[str, Task] | None = None) -> list[Task]:
+        """Beads knows of dates and gates, but does not hold back a blocked epic's grandchildren."""
+        theirs = {task.id for task in self._list("ready")}
+        return [task for task in super().ready(tasks) if task.id in theirs]
+
+    def start(self) -> None:
+        """`bd init` would commit whatever the user has staged, so it gets no usable index."""
+        env = os.environ | {"GIT_INDEX_FILE": f"{os.devnull}/index"}
+        self.run("init", "--quiet", "--prefix=norma", "--skip-hooks", "--skip-agents", env=env)
+
     def export(self) -> bytes:
         return self.run("export", "--no-memories")
 
@@ -65,10 +76,6 @@ class BeadsBacklog(Backlog):
 
     def _delete(self, id: str) -> None:
         self.run("delete", id, "--force")
-
-    def _unblocked(self, tasks: Mapping[str, Task]) -> list[Task]:
-        found = (tasks.get(task.id) for task in self._list("ready"))
-        return [task for task in found if task and task.status == "open"]
 
     def _list(self, *arguments: str) -> list[Task]:
         said = self.run(*arguments, "--limit=0", "--json")

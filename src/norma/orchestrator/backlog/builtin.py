@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -78,22 +78,6 @@ class BuiltinBacklog(Backlog):
                 with self._changing(task.id) as body:
                     body["dependencies"] = _without(body, id)
         self._db.rows("DELETE FROM tasks WHERE id = ?", id)
-
-    def _unblocked(self, tasks: Mapping[str, Task]) -> list[Task]:
-        unfinished = {id for id, task in tasks.items() if task.status != "closed"}
-        pending: list[str] = []
-        children: dict[str, list[str]] = {}
-        for id, task in tasks.items():
-            for link in task.dependencies:
-                if link.type == "parent-child":
-                    children.setdefault(link.depends_on_id, []).append(id)
-                elif link.type == "blocks" and link.depends_on_id in unfinished:
-                    pending.append(id)
-        blocked = set()
-        while pending:
-            blocked.add(id := pending.pop())
-            pending += children.pop(id, ())
-        return [task for id, task in tasks.items() if task.status == "open" and id not in blocked]
 
     @contextmanager
     def _changing(self, id: str) -> Iterator[Json]:
