@@ -16,6 +16,7 @@ COMMANDS = {
     "acp-dump": ("acp:acp_dump", "Show what an ACP agent offers."),
     "acp-repl": ("acp:acp_repl", "Talk to an ACP agent."),
     "budget": ("budget:budget", "Set and see caps that many processes share."),
+    "cap": ("cap:cap", "Run any program with a cap on its model bill."),
     "cost": ("cost:cost", "Add up what was spent, by day, model, session or project."),
     "demo": ("demo:demo", "Watch an agent fix a test, and a budget stop another."),
     "doctor": ("doctor:doctor", "See which keys, models and programs are usable."),

@@ -7,6 +7,7 @@ import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -17,6 +18,7 @@ from ...agent.session import Session
 from ...agent.stream import Run
 from ...budgets.budget import Budget
 from ...budgets.ledger import Scope
+from ...budgets.prices import Price
 from ...core.failures import SetupError
 from ...core.messages import Json, Prompt, user_message
 from ...core.result import Result
@@ -46,12 +48,8 @@ class _Runner(Runner):
     async def _converse(self, gateway: Gateway, turns: int) -> None:
         agent = self._agent
         assert isinstance(agent, AcpAgent)
-        if agent.meter is None and gateway.scope.capped:
-            raise SetupError(
-                f"what {agent.model.name} spends is unknown, so a cost limit cannot hold: "
-                "limit its time or turns instead"
-            )
         await in_thread(importlib.import_module, "acp")  # It takes about a second.
+        meter = agent.meter or (_proxy(agent) if gateway.scope.capped else None)
         from .dialogue import Dialogue
         from .link import Launch
         from .minutes import Minutes
@@ -59,14 +57,22 @@ class _Runner(Runner):
         if self._job.prompt is not None:
             await self.mailbox.submit(self._job.prompt)
         gateway.permissions = _for_a_guest(gateway.permissions)
-        minutes = Minutes(gateway, turns, metered=agent.meter is not None)
+        minutes = Minutes(gateway, turns, metered=meter is not None)
         dialogue = Dialogue(gateway, self.mailbox, minutes, agent.system, self._job.answer)
-        async with agent.meter(gateway) if agent.meter else nullcontext({}) as variables:
+        async with meter(gateway) if meter else nullcontext({}) as variables:
             env = child_environment({**agent.env, **variables})
             self.output = await dialogue.run(Launch(agent.argv, agent.root, env, **agent.choices))
 
     async def _conclude(self, writer: Any, failure: Any, output: Any) -> Result[Any]:
         return await super()._conclude(writer, failure, self.output if output is None else output)
+
+
+def _proxy(agent: AcpAgent) -> Meter:
+    from ..proxy.meter import metered
+    from ..proxy.pricing import ANY_MODEL, Rates
+
+    prices = {ANY_MODEL: agent.price} if isinstance(agent.price, Price) else agent.price
+    return partial(metered, child_environment(agent.env), Rates(prices or {}))
 
 
 def _for_a_guest(permissions: Permissions) -> Permissions:
@@ -120,6 +126,7 @@ class AcpAgent(Agent):
         mcp_servers: Source | None = None,
         auth: str | None = None,
         meta: Json | None = None,
+        price: Price | Mapping[str, Price] | None = None,
         meter: Meter | None = None,
     ) -> None:
         require("acp")
@@ -129,6 +136,7 @@ class AcpAgent(Agent):
             NoModel(name), root=root, permissions=permissions, budget=budget, journal=journal
         )
         self.env, self.system, self.meter = dict(env or {}), system, meter
+        self.price = price
         servers = _servers(mcp_servers or {}, {**os.environ, **self.env})
         self.choices: Json = {
             "model": model, "mode": mode, "servers": servers, "auth": auth, "meta": meta,

@@ -57,6 +57,7 @@ class Minutes:
         reply = Message("assistant", (*said, *self._calls.values()), gateway.model.name)
         self._thinking, self._text, self._calls = [], [], {}
         kept = reply if reply.blocks or ending != "interrupted" else None
+        usage = usage if self._cost is None else None  # A meter has recorded it already.
         await gateway.account(Settled(ask, self._cost, True, usage, kept, ending))
         gateway.emit(Spent(gateway.state.run.spend.usage, gateway.state.run.spend.cost))
 

@@ -1,0 +1,205 @@
+"""What a foreign prompt holds besides text: attachments, links, tools and cache marks.
+
+Only what is listed here is let through, since anything new may come with a fee.
+"""
+
+import base64
+import re
+from typing import Any
+
+import msgspec
+
+from ...core.failures import SetupError
+from ...core.messages import Json, Media
+from ...core.text import one_line
+
+_OWN_TOOLS = ("function", "custom", "namespace")
+_CLIENT_TOOLS = re.compile(
+    r"(bash|text_editor|computer|memory)_\d+|local_shell|apply_patch|computer(_use_preview)?"
+)
+_TOOL_GUIDE = 4096
+"""Room for the description that a provider adds for a tool that it defines and the client runs."""
+_CALLS = ("function", "custom_tool", "local_shell", "shell", "apply_patch", "computer")
+_TEXT = {
+    "message", "text", "input_text", "output_text", "refusal", "summary_text", "reasoning_text",
+    "thinking", "redacted_thinking", "tool_use", "tool_result", "content", "search_result",
+    "additional_tools", "tool_search_call", "tool_search_output",
+    *(f"{call}_call{end}" for call in _CALLS for end in ("", "_output")),
+}  # fmt: skip
+_GEMINI_TEXT = ("text", "thought", "thoughtSignature", "functionCall", "partMetadata")
+_DATA_URL = re.compile(r"data:([^;,]*)[^,]{0,200};base64,")
+_SNAKE = re.compile(r"_([a-z])")
+
+
+def unbounded(what: str) -> SetupError:
+    return SetupError(
+        f"what {one_line(what, 100)} costs has no known bound, so a cost limit cannot hold: "
+        "turn it off in the program"
+    )
+
+
+def misshapen(what: str) -> SetupError:
+    return SetupError(f"the request cannot be priced, because {what}")
+
+
+def fields(value: Any, what: str) -> Json:
+    """The fields of an object that are set."""
+    if not isinstance(value, dict | None):
+        raise misshapen(f"{what} is not an object")
+    return {key: each for key, each in (value or {}).items() if each is not None}
+
+
+def camel(name: str) -> str:
+    return _SNAKE.sub(lambda match: match[1].upper(), name)
+
+
+def gemini_fields(value: Any, what: str) -> Json:
+    """Gemini takes each name in two spellings."""
+    given = fields(value, what)
+    named = {camel(key): each for key, each in given.items()}
+    if len(named) < len(given):
+        raise misshapen(f"{what} has one field in two spellings")
+    return named
+
+
+def _several(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+class Contents:
+    def __init__(self) -> None:
+        self.attached: list[tuple[str, str]] = []
+        """The type and the base64 of each image and PDF."""
+        self.points_elsewhere = False
+        """Whether the provider adds input of a size that the request does not show."""
+        self.lifetimes: set[str] = set()
+        """Those that it asks of the cache."""
+        self.added = 0
+        """The most tokens that the provider adds for its tools."""
+        self._tools: list[Any] = []
+
+    def mark(self, mark: Any) -> None:
+        if ttl := fields(mark, "a cache mark").get("ttl"):
+            self.lifetimes.add(str(ttl))
+
+    def tools(self, tools: Any) -> None:
+        for each in _several(tools):
+            tool = fields(each, "a tool")
+            kind = str(tool.get("type", "custom"))
+            place = fields(tool.get("environment"), "an environment") if kind == "shell" else {}
+            if (
+                _CLIENT_TOOLS.fullmatch(kind)
+                or (kind == "shell" and place.get("type", "local") == "local")
+                or (kind == "tool_search" and tool.get("execution") == "client")
+            ):
+                self.added += _TOOL_GUIDE
+            elif kind not in _OWN_TOOLS:
+                raise unbounded(f"the provider's tool {kind}")
+            self._tools.append(tool)
+            self.mark(tool.get("cache_control"))
+            self.tools(tool.get("tools"))
+
+    def blocks(self, blocks: Any) -> None:
+        """Messages, items and their parts, in OpenAI's and Anthropic's formats."""
+        for block in _several(blocks):
+            if isinstance(block, dict):
+                self._block(block)
+            elif isinstance(block, list):
+                self.blocks(block)
+
+    def _block(self, block: Json) -> None:
+        kind = block.get("type") or ("message" if "role" in block else "item_reference")
+        if "cache_control" in block:
+            self.mark(block["cache_control"])
+        if block.get("audio"):
+            raise unbounded("audio")
+        if isinstance(cites := block.get("citations"), dict) and cites.get("enabled"):
+            self.points_elsewhere = True  # Each sentence gets markup of the provider's own.
+        if "tools" in block:
+            self.tools(block["tools"])
+        if str(kind) not in _TEXT:
+            self._other(str(kind), block)
+        for inner in (block.get("content"), block.get("output")):
+            if inner and not isinstance(inner, str) and kind != "shell_call_output":
+                self.blocks(inner)
+
+    def _other(self, kind: str, block: Json) -> None:
+        match kind:
+            case "image_url" | "input_image" | "computer_screenshot":
+                link = block.get("image_url")
+                self._link(link.get("url") if isinstance(link, dict) else link, block)
+            case "file" | "input_file":
+                file = fields(block.get("file", block), "a file")
+                self._link(file.get("file_data"), file)
+            case "image" | "document":
+                source = fields(block.get("source"), "a source")
+                if source.get("type") == "base64":
+                    self._attach(source.get("media_type"), source.get("data"))
+                elif source.get("type") in ("text", "content"):
+                    self.blocks(source)
+                else:
+                    self.points_elsewhere = True
+            case "reasoning":
+                self.points_elsewhere |= bool(
+                    block.get("id") and not block.get("encrypted_content")
+                )
+            case "item_reference" | "compaction":
+                self.points_elsewhere = True
+            case "tool_reference":
+                named = [tool for tool in self._tools if tool.get("name") == block.get("tool_name")]
+                self.added += len(msgspec.json.encode(named))
+            case _:
+                raise unbounded(f"input of the type {kind}")
+
+    def gemini_tools(self, tools: Any) -> None:
+        for tool in _several(tools):
+            for kind in gemini_fields(tool, "a tool").keys() - {"functionDeclarations"}:
+                raise unbounded(f"the provider's tool {kind}")
+
+    def gemini_turns(self, turns: Any) -> None:
+        for turn in _several(turns):
+            for part in _several(
+                None if isinstance(turn, str) else fields(turn, "a turn").get("parts")
+            ):
+                self._gemini_part(part)
+
+    def _gemini_part(self, part: Any) -> None:
+        for kind, value in gemini_fields(part, "a part").items():
+            if kind == "functionResponse":
+                self.gemini_turns(value)
+            elif kind == "inlineData":
+                inline = gemini_fields(value, kind)
+                self._attach(inline.get("mimeType"), inline.get("data"))
+            elif kind == "fileData":
+                _require_usual_rate(str(gemini_fields(value, kind).get("mimeType", "unknown")))
+                self.points_elsewhere = True
+            elif kind not in _GEMINI_TEXT:
+                raise unbounded(f"input of the type {kind}")
+
+    def _link(self, url: Any, holder: Json) -> None:
+        inline = _DATA_URL.match(url) if isinstance(url, str) else None
+        if inline:
+            self._attach(inline[1], url[inline.end() :])
+        self.points_elsewhere |= not inline or any(map(holder.get, ("file_id", "file_url")))
+
+    def _attach(self, mime: Any, data: Any) -> None:
+        mime = str(mime).lower()
+        _require_usual_rate(mime)
+        if mime == "application/pdf" or mime.startswith("image/"):
+            self.attached.append((mime, str(data)))
+        elif not mime.startswith("text/"):
+            self.points_elsewhere = True  # An office file unpacks to any size.
+
+
+def _require_usual_rate(mime: str) -> None:
+    """Sound, which video has too, is billed at rates of its own."""
+    if not mime.lower().startswith(("image/", "text/", "application/")):
+        raise unbounded(f"an attachment of the type {mime}")
+
+
+def as_media(mime: str, encoded: str) -> Media:
+    try:
+        data = base64.urlsafe_b64decode(f"{encoded}==")
+    except ValueError:
+        raise misshapen("an attachment is not in base64") from None
+    return Media("application/pdf" if data.startswith(b"%PDF") else mime, data)

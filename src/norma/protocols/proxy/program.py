@@ -1,0 +1,136 @@
+"""Running any program behind the proxy, as one run in the journal."""
+
+import asyncio
+import os
+import shutil
+import signal
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ...agent.agent import Agent
+from ...agent.runner import Job, Runner
+from ...budgets.bounds import Bound, reserve
+from ...budgets.budget import Budget
+from ...budgets.prices import Worst
+from ...core.failures import Failure, SetupError
+from ...core.messages import user_message
+from ...core.text import clean
+from ...gateway.gateway import Gateway
+from ...system import processes
+from ..modelless import NoModel
+from .pricing import Rates
+from .server import Proxy, Shift
+
+_GRACE = 2
+_NOTHING = Bound(Worst(0, 0), 0, 0)
+_GATE = 'read -r _ <"$1" && shift && exec "$@"'
+
+
+class ProgramFailed(Failure):
+    def __init__(self, name: str, code: int) -> None:
+        super().__init__(f"{name} exited with code {code}")
+        self.code = code
+
+
+class _Attached(processes.Process):
+    """It shares this process's terminal and group, so that Ctrl-C, Ctrl-Z and pipes work on it."""
+
+    def _spawn(
+        self,
+        argv: Sequence[str],
+        cwd: Path,
+        env: Mapping[str, str],
+        terminal: tuple[int, int] | None,
+    ) -> tuple[subprocess.Popen[bytes], int, int]:
+        gate, opener = os.pipe()
+        with os.fdopen(gate, "rb"), os.fdopen(opener, "wb", 0) as opening:
+            command = ["/bin/sh", "-c", _GATE, "sh", f"/dev/fd/{gate}", *argv]
+            child = subprocess.Popen(command, cwd=cwd, env=env, pass_fds=[gate])
+            if not processes._set_mark(child.pid, self._mark):
+                self._mark = 0
+            processes._warden.watch(child.pid)
+            self._pid = child.pid
+            if not self._killed:
+                opening.write(b"\n")
+        self._child = child
+        return child, *os.pipe()  # Its output needs no pump.
+
+    def _signal(self, number: int) -> bool:
+        if self._mark or self._pid is None:
+            return super()._signal(number)
+        self.tell(number)
+        return self._child.poll() is None
+
+    def tell(self, number: int) -> None:
+        """Signal the program alone."""
+        with suppress(AttributeError):  # It has not started yet.
+            self._child.send_signal(number)
+
+
+@contextmanager
+def _passing_signals(process: _Attached) -> Iterator[None]:
+    """What a signal means is up to the program. A terminal sends it its own."""
+    loop, typed = asyncio.get_running_loop(), (signal.SIGINT, signal.SIGQUIT)
+    at_terminal = any(map(os.isatty, (0, 1, 2)))
+    numbers = [
+        number
+        for number in (*typed, signal.SIGTERM, signal.SIGHUP)
+        if signal.getsignal(number) != signal.SIG_IGN  # As under nohup.
+    ]
+    for number in numbers:
+        loop.add_signal_handler(
+            number, process.tell, 0 if at_terminal and number in typed else number
+        )
+    try:
+        yield
+    finally:
+        for number in numbers:
+            loop.remove_signal_handler(number)
+
+
+class Program(Runner):
+    """Its arguments may hold secrets, so the journal gets only its name."""
+
+    def __init__(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        rates: Rates,
+        budget: Budget,
+        journal: str,
+    ) -> None:
+        if os.name != "posix":
+            raise SetupError(f"cannot start {argv[0]}: on Windows, run Norma in WSL")
+        if shutil.which(argv[0], path=env.get("PATH")) is None:
+            raise SetupError(f"cannot start {argv[0]}: install it, or give its full path")
+        self.name = clean(Path(argv[0]).name)
+        self.proxy, self._argv, self._env = Proxy(env, rates), argv, env
+        self.shift: Shift | None = None
+        agent = Agent(NoModel(f"cap:{self.name}"), journal=journal)
+        job = Job(user_message(f"norma cap -- {self.name}"), budget=budget, scope_name="the cap")
+        super().__init__(agent.session(), job)
+
+    async def _converse(self, gateway: Gateway, turns: int) -> None:
+        assert self._job.prompt is not None
+        await self.mailbox.submit(self._job.prompt)
+        # A budget's name that is wrong should fail before the program starts.
+        await (await reserve(gateway.scope, _NOTHING, gateway.writer.journal)).settle(0)
+        self.shift = shift = Shift(gateway)
+        process = None
+        async with self.proxy.listening() as proxy:
+            argv = list(map(proxy.upstreams.masked, self._argv))
+            env = {**self._env, **proxy.variables}
+            try:
+                async with proxy.shift(shift):
+                    process = _Attached(argv, cwd=Path(), env=env, sink=lambda output: None)
+                    with _passing_signals(process):
+                        await process.wait()
+            finally:
+                if process is not None:
+                    await process.stop(_GRACE)
+        if shift.over_budget is not None:
+            raise shift.over_budget
+        if code := process.exit.result():
+            raise ProgramFailed(self.name, code)

@@ -1,0 +1,148 @@
+"""Forwarding one request, and passing its reply back as it comes."""
+
+import re
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+import aiohttp
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from ...core.failures import ModelError
+from ...models import transport
+from ...models.codecs.base import Codec
+from ...models.connections import session
+from ...models.draft import Draft
+from ...models.sse import MAX_EVENT_BYTES
+from .upstreams import Upstream
+
+_PER_HOP = re.compile(
+    r"host|connection|keep-alive|proxy-.*|te|trailer|transfer-encoding|upgrade|expect"
+    r"|accept-encoding|content-(length|encoding|md5|digest)|x-(http-)?method.*"
+)
+_USAGE_EVENT = re.compile(rb'^data:(?=.*"usage": ?\{)(?=.*"choices": ?\[\]).*\n(\r?\n)?', re.M)
+_BROKEN = (aiohttp.ClientError, OSError, HttpProcessingError)
+
+
+def end_to_end(headers: Mapping[str, str]) -> dict[str, str]:
+    """In lower case. A header that is repeated becomes one."""
+    kept: dict[str, str] = {}
+    for name, value in headers.items():
+        if not _PER_HOP.fullmatch(name := name.lower()):
+            kept[name] = f"{kept[name]},{value}" if name in kept else value
+    return kept
+
+
+class Tally:
+    """Reads the usage from a reply as it passes. One that cannot be read still passes."""
+
+    def __init__(self, codec: Codec, draft: Draft) -> None:
+        self._reader, self._frames = codec.reader(draft), codec.frames()
+        self._document: bytearray | None = bytearray()
+        self._lost = False
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the stream's terminator has come."""
+        return self._reader.done
+
+    def feed(self, chunk: bytes) -> None:
+        """An empty chunk ends the reply."""
+        if self._lost or self.is_whole:
+            return
+        try:
+            self._read(chunk)
+        except (ModelError, *transport._MISSHAPEN):
+            self._lost = True
+
+    def _read(self, chunk: bytes) -> None:
+        if (document := self._document) is None:
+            events = self._frames.feed(chunk) if chunk else self._frames.close()
+            transport.feed(self._reader, events)
+            return
+        document += chunk
+        if transport._sniff(bytes(document[:1024])) not in (b"", b"{", b"["):
+            self._document = None
+            self._read(bytes(document))
+        elif not chunk:
+            transport._read_whole(self._reader, bytes(document))
+        self._lost = len(document) > MAX_EVENT_BYTES
+
+
+class Sieve:
+    """Keeps the real key from the program, since servers quote the one that they refuse."""
+
+    def __init__(self, secrets: Sequence[str], hides_usage: bool) -> None:
+        self._secrets = [each.encode() for each in secrets]
+        self._starts = tuple(key[:n] for key in self._secrets for n in range(1, len(key)))
+        self._hides_usage, self._rest = hides_usage, b""
+
+    def feed(self, chunk: bytes) -> bytes:
+        """Only the end of a line that is still open is ever held back, until an empty chunk."""
+        data = self.redact(self._rest + chunk)
+        undecided = self._hides_usage or data.endswith(self._starts)
+        whole = data.rfind(b"\n") + 1 if chunk and undecided else len(data)
+        whole = len(data) if len(data) - whole > MAX_EVENT_BYTES else whole
+        data, self._rest = data[:whole], data[whole:]
+        return _USAGE_EVENT.sub(b"", data) if self._hides_usage and b"[]" in data else data
+
+    def redact(self, data: bytes) -> bytes:
+        for secret in self._secrets:
+            data = data.replace(secret, b"[key]")
+        return data
+
+
+class Leg(NamedTuple):
+    """A program's request, and where it goes on to."""
+
+    request: web.Request
+    upstream: Upstream
+    url: str
+    headers: dict[str, str]
+
+    @asynccontextmanager
+    async def send(self, body: bytes, draft: Draft) -> AsyncIterator[aiohttp.ClientResponse]:
+        """`draft.sent` says whether the provider may bill it."""
+        http, endpoint = await session(), self.upstream.endpoint
+        payload = transport._Body(body, draft) if body else None
+        try:
+            async with http.request(
+                self.request.method, self.url,
+                data=payload, headers=self.headers, **transport._options(endpoint),
+            ) as reply:  # fmt: skip
+                draft.sent = reply.status < 300 or reply.status in transport._MAYBE_BILLED
+                if 300 <= reply.status < 400:
+                    raise ModelError(f"{endpoint.shown} redirects, which is not followed", "server")
+                yield reply
+        except _BROKEN as error:
+            raise transport._network_error(error) from None
+
+    def answer(self, reply: aiohttp.ClientResponse, body: bytes) -> web.Response:
+        """A reply that has been read whole."""
+        sieve = Sieve(self.upstream.secrets, False)
+        headers = _headers(reply, sieve)
+        return web.Response(status=reply.status, headers=headers, body=sieve.redact(body))
+
+    async def stream(
+        self, reply: aiohttp.ClientResponse, tally: Tally, hides_usage: bool
+    ) -> web.StreamResponse:
+        sieve = Sieve(self.upstream.secrets, hides_usage)
+        response = web.StreamResponse(status=reply.status, headers=_headers(reply, sieve))
+        await response.prepare(self.request)
+        while True:
+            chunk = await reply.content.readany()
+            tally.feed(chunk)  # First, since a program may hang up as soon as it has the end.
+            if data := sieve.feed(chunk):
+                await response.write(data)
+            if not chunk:
+                return response
+            if reply.content.at_eof():
+                tally.feed(b"")
+
+
+def _headers(reply: aiohttp.ClientResponse, sieve: Sieve) -> dict[str, str]:
+    return {
+        name: sieve.redact(value.encode(errors="replace")).decode()
+        for name, value in end_to_end(reply.headers).items()
+    }
