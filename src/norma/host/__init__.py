@@ -1,0 +1,1 @@
+"""The host: it owns a project's state and tools, while a guest does the thinking."""

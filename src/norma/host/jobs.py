@@ -1,0 +1,238 @@
+"""What a job is, how it moves from one status to the next, and what every queue of them does."""
+
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from typing import Annotated, Literal, Protocol
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from ..core.failures import Cancelled, Failure, NeedsApproval, SessionBusy, SetupError
+from ..core.limits import Limits
+from ..core.money import Money
+from ..core.text import clean, one_line
+
+Status = Literal["queued", "running", "waiting", "done", "blocked", "failed", "cancelled"]
+UNFINISHED: tuple[Status, ...] = ("queued", "running", "waiting")
+Who = Literal["person", "agent", "failure"]
+
+MAX_STEPS = 1000
+MAX_DEPTH = 8
+"""How long a chain of jobs that queued one another may be."""
+MAX_OFFSPRING = 50
+"""How many jobs one run or job may give rise to, at all depths together."""
+
+_BUSY_DELAY = 0.5
+_LONGEST_BACKOFF = 60
+_HOPELESS = ("over_budget", "timeout", "max_turns", "bad_setup")
+"""A restart would meet the same limit."""
+
+Text = Annotated[str, Meta(pattern=r"\S", max_length=1_000_000)]
+
+
+class Step(Struct, frozen=True, omit_defaults=True):
+    prompt: Text
+    path: str = ""
+    """The file that it is about."""
+
+
+class Goal(Struct, frozen=True, omit_defaults=True):
+    """It is met once the commands pass. With none, or with `validate`, a validator must agree."""
+
+    verify: tuple[Text, ...] = ()
+    validate: bool = False
+    rounds: Annotated[int, Meta(ge=1)] = 100
+
+
+class Work(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """What was asked for."""
+
+    steps: Annotated[tuple[Step, ...], Meta(min_length=1, max_length=MAX_STEPS)]
+    session: Annotated[str, Meta(max_length=200)] = ""
+    """Jobs that name the same one run in order. Without it, the job has a session to itself."""
+    title: str = ""
+    goal: Goal | None = None
+    feedforward: str = ""
+    limits: Limits = Limits()
+    """Money and time are for the whole job, and turns for each of its runs."""
+    model: str = ""
+    read_only: bool = False
+    deny: tuple[str, ...] = ()
+    delay: Annotated[float, Meta(ge=0, le=1e9)] = 0
+    restarts: Annotated[int, Meta(ge=0)] = 0
+    on_failure: Literal["pause", "continue", "stop"] = "pause"
+    """Pause the queue, go on, or make dead letters of the rest of the session's jobs."""
+    when_full: Literal["refuse", "wait", "drop_oldest", "drop_newest"] = "refuse"
+    origin: str = ""
+    """For what an agent queued: the run or job that a person began, and that led to this."""
+    depth: int = 0
+    """0 for a person's."""
+
+
+class Progress(Struct, frozen=True, omit_defaults=True):
+    """What the worker has to remember. The rest is in the journal."""
+
+    steps: int = 0
+    """The steps, or a goal's rounds, that are over."""
+    runs: int = 0
+    text: str = ""
+    """The latest answer."""
+    spent: int | None = 0
+    """Micro-dollars, by the runs that are over. None if a price was unknown."""
+    spending: int | None = 0
+    """The same, by a run that stopped short and can be resumed."""
+    seconds: float = 0
+    heard: int = 0
+    """How much of the steering has reached the model."""
+    told: int = 0
+    """The last retry that the model was told of."""
+    judging: bool = False
+    """Whether a goal's round has been worked, and not yet judged."""
+    lacking: str = ""
+    """Why the goal was not met."""
+    need: str = ""
+    """What the model said that it cannot go on without."""
+    actions: str = ""
+    """A digest of the last round's calls."""
+    stalls: int = 0
+
+
+class Job(Struct, frozen=True, omit_defaults=True):
+    id: str
+    work: Work
+    created: float
+    status: Status = "queued"
+    reason: str = ""
+    """That of the `Failure` which last stopped it."""
+    error: str = ""
+    progress: Progress = Progress()
+    steering: tuple[str, ...] = ()
+    due: float = 0
+    ended: float = 0
+    starts: int = 0
+    retries: int = 0
+    crashes: int = 0
+    stopping: bool = False
+
+    @property
+    def session(self) -> str:
+        return self.work.session or f"job-{self.id}"
+
+    @property
+    def title(self) -> str:
+        return one_line(self.work.title or self.work.steps[0].prompt, 60)
+
+    @property
+    def text(self) -> str:
+        return self.progress.text
+
+    @property
+    def cost(self) -> Money:
+        return Money(self.progress.spent) + Money(self.progress.spending)
+
+    @property
+    def unheard(self) -> tuple[str, ...]:
+        """Steering that the model is not known to have had. A retry passes it on."""
+        return self.steering[self.progress.heard :]
+
+
+class Pause(Struct, frozen=True):
+    by: Who
+    why: str = ""
+
+
+class Blocked(Failure):
+    """A goal cannot be met without something that only a person can give."""
+
+    reason = "blocked"
+
+
+class Ticket(Protocol):
+    """A worker's hold on the job that it was given."""
+
+    @property
+    def job(self) -> Job:
+        """As it stands now."""
+
+    async def save(self, progress: Progress) -> None:
+        """Whoever takes the job up again starts from this."""
+
+    async def steered(self) -> None:
+        """Wait until the job may have more steering."""
+
+
+Worker = Callable[[Ticket], Awaitable[None]]
+"""Works a job to its end, or raises. It may be cancelled, and given the same job again."""
+
+
+class Jobs(Protocol):
+    """A durable queue. It gives each job to a `Worker`, one at a time for each session."""
+
+    async def submit(self, work: Work) -> Job: ...
+
+    async def get(self, id: str) -> Job: ...
+
+    async def list(self, statuses: Collection[Status] = ()) -> Sequence[Job]:
+        """In the queue's order. The failed ones are the dead letters."""
+
+    async def wait(self, id: str) -> Job:
+        """The job, once it has ended or waits for an approval."""
+
+    async def steer(self, id: str, text: str) -> None: ...
+
+    async def cancel(self, id: str) -> Job:
+        """It has stopped when this returns."""
+
+    async def retry(self, id: str, limits: Limits | None = None) -> Job:
+        """Carry on a job that stopped short, from where it was. `limits` go over its own."""
+
+    async def move(self, id: str, before: str | None = None) -> None:
+        """Put a queued job before another, or first."""
+
+    async def delete(self, id: str) -> None:
+        """Cancel and forget it. Its session stays."""
+
+    async def pause(self, by: Who = "person", why: str = "") -> None:
+        """Start no more jobs. Those that run go on."""
+
+    async def unpause(self, by: Who = "person") -> None:
+        """A person lifts any pause, and an agent only an agent's."""
+
+    async def paused(self) -> Pause | None: ...
+
+
+def ended(job: Job, error: BaseException | None, now: float) -> Job:
+    """The job after its worker has returned, or has raised `error`."""
+    if error is None:
+        return replace(job, status="done", reason="", error="", ended=now, stopping=False)
+    if job.stopping or isinstance(error, Cancelled):
+        return stopped(job, "cancelled", "cancelled", "it was cancelled", now)
+    if not isinstance(error, Exception):  # Its host is closing.
+        return replace(job, status="queued")
+    if isinstance(error, SessionBusy):
+        return replace(job, status="queued", due=now + _BUSY_DELAY)
+    if isinstance(error, NeedsApproval):
+        calls = ", ".join(call.name for call in error.calls)
+        said = f"it waits for approval of {calls}" if calls else str(error)
+        return replace(job, status="waiting", reason=error.reason, error=said)
+    if isinstance(error, Blocked):
+        return stopped(job, "blocked", error.reason, str(error), now)
+    failure = error if isinstance(error, Failure) else Failure(f"{type(error).__name__}: {error}")
+    job = stopped(job, "failed", failure.reason, str(failure), now)
+    if job.retries < job.work.restarts and job.reason not in _HOPELESS:
+        return replace(
+            retried(job), due=now + min(0.1 * 4 ** min(job.retries, 9), _LONGEST_BACKOFF)
+        )
+    return job
+
+
+def stopped(job: Job, status: Status, reason: str, error: str, now: float) -> Job:
+    error = one_line(clean(error), 1000)
+    return replace(job, status=status, reason=reason, error=error, ended=now, stopping=False)
+
+
+def retried(job: Job, limits: Limits | None = None) -> Job:
+    if job.status in ("queued", "running", "done"):
+        raise SetupError(f"job {job.id} is {job.status}: only one that stopped short is retried")
+    work = replace(job.work, limits=(limits or Limits()).over(job.work.limits))
+    retries = job.retries + (job.status != "waiting")
+    return replace(job, work=work, status="queued", retries=retries, due=0, ended=0, crashes=0)
