@@ -59,18 +59,22 @@ def main():
     options = parser.parse_args()
     if options.direct:
         return measure(options.direct, options.asks)
-    from provider import Raw, sse
-    from proxy.biller import Biller
+    from provider import Provider, Raw, sse
 
     end = {"choices": [{"delta": {}, "finish_reason": "stop"}]}
     usage = {"choices": [], "usage": {"prompt_tokens": 10, "completion_tokens": 1}}
     token = {"choices": [{"delta": {"content": "Hi"}}]}
-    with Biller() as provider, tempfile.TemporaryDirectory() as home:
+    with Provider() as provider, tempfile.TemporaryDirectory() as home:
         provider.keeps_requests = False
         provider.answer = Raw([*sse(token), 0.003, *sse(end, usage, "[DONE]")])
-        client = [__file__, f"--asks={options.asks}", f"--direct={provider.url}/v1"]
+        client = [
+            str(Path(__file__).resolve()),
+            f"--asks={options.asks}",
+            f"--direct={provider.url}/v1",
+        ]
         command = [sys.executable, "-m", "norma", "cap", "--cost", "100", sys.executable, *client]
-        return subprocess.run(command, env=provider.env | {"HOME": home}).returncode
+        env = {"HOME": home, "OPENAI_BASE_URL": f"{provider.url}/v1"}
+        return subprocess.run(command, env=env, cwd=home).returncode
 
 
 if __name__ == "__main__":

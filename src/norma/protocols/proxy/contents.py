@@ -108,6 +108,8 @@ class Contents:
                 self.blocks(block)
 
     def _block(self, block: Json) -> None:
+        if len(block) == 2 and "role" in block and type(block.get("content")) is str:
+            return  # As most messages are.
         kind = block.get("type") or ("message" if "role" in block else "item_reference")
         if "cache_control" in block:
             self.mark(block["cache_control"])
