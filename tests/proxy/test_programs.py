@@ -32,7 +32,8 @@ def norma(biller, tmp_path):
 def test_a_program_is_stopped_at_the_cap_and_never_sees_a_key(norma, biller, scratch_home):
     biller.answer = Reply("Hello.", tokens=10**6)
     command = ["--", *SPENDER, "100", KEYS["OPENAI_API_KEY"]]
-    done = norma("cap", "--cost", "0.10", *command, OPENROUTER_API_KEY="dummy-real-other")
+    others = {"OPENROUTER_API_KEY": "dummy-real-other", "CODEX_API_KEY": "dummy-real-codex"}
+    done = norma("cap", "--cost", "0.10", *command, **others)
     assert done.returncode == 4 and 80_000 < biller.bill <= 100_000
     assert f"spent {Money(biller.bill)} of $0.10" in done.stderr
     assert "not get OPENROUTER_API_KEY" in done.stderr

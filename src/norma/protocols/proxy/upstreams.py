@@ -8,7 +8,10 @@ from ...models.routes import PRESETS
 from ...models.settings import Settings
 
 _ALSO_ADDRESSED_BY = {"openai": ("OPENAI_API_BASE",)}
-_ALSO_KEYED_BY = {"anthropic": ("ANTHROPIC_AUTH_TOKEN",)}
+_ALSO_KEYED_BY = {
+    "openai": ("CODEX_API_KEY",),
+    "anthropic": ("ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
+}
 _CREDENTIALS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 _SHORTEST_SECRET = 8
 """A shorter key, such as "none", is a placeholder, and turns up in other text by chance."""
