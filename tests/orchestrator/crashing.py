@@ -11,7 +11,7 @@ from provider import Reply
 IN_GIT = {
     "adding the worktree": ("worktree add *workspace", "after"),
     "committing the work": ("update-index", "after"),
-    "squashing": ("merge *--squash", "after"),
+    "checking the merge": ("worktree add *merged-1", "after"),
     "before the base moves": ("merge *--ff-only", "before"),
     "after the base moves": ("merge *--ff-only", "after"),
     "clearing up": ("update-ref --no-deref HEAD BASE", "after"),

@@ -53,6 +53,15 @@ def test_a_conflict_keeps_the_branch_and_holds_what_waits(yard):
     assert yard.git("show", f"norma/task/{id}:a.txt") == "new"
 
 
+def test_a_commit_that_the_user_took_off_the_base_does_not_come_back(yard):
+    yard.commit({"leak": "key"})
+    id = yard.add()
+    yard.team.on["act"] = lambda _: yard.git("reset", "-q", "--hard", "HEAD~") and None
+    for _ in range(2):
+        assert "which the base does not" in yard.norma("run", id).out
+    assert yard.landed() == []
+
+
 def test_checks_must_pass_on_the_merged_tree(yard):
     yard.team.on["act"] = lambda _: yard.commit({"breaks": "it"})
     ran = yard.norma("run", yard.add(verify="test ! -e breaks"))

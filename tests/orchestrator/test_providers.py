@@ -62,11 +62,11 @@ def test_a_pool_tries_each_member_once_on_a_clean_tree(yard):
         yard.configure({}, {"do": "any"}, {**members, "any": pool})
 
     use()
-    said = yard.norma("run", id := yard.add()).out
+    said = yard.norma("run", yard.add()).out
     assert "the pool any made 2 attempts: absent: no-such-agent is not installed" in said
     assert "; crashing: python did not answer" in said and "the actor gives up" in said
     use("norma")
-    yard.ok("run", id)
+    yard.ok("run", yard.add())
     assert yard.git("show", "--name-only", "--format=") == "a.txt"
 
 

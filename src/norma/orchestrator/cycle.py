@@ -64,8 +64,6 @@ class Cycle:
         self.denied: list[str] = []
         self.earlier = ""
         """How the task's last run ended, if it had one."""
-        self.start = ""
-        """The commit of the base that the worktree holds."""
         self._project, self._records = shop.project, shop.project.records
         self._before = scope.spent
 
@@ -125,20 +123,25 @@ class Cycle:
         if (current := self._project.backlog.get(task.id)).status != task.status:
             raise Ended(Ending("stopped", f"someone has made it {current.status}"))
         self.earlier = "".join(run.message for run in self._records.runs(task_id=task.id)[:1])
-        self.start, self.run = start, self._records.begin(task, base, start)
+        self.run = self._records.begin(task, base, start)
         self.claimed = True
         theirs = task.external_ref and not _RUN_ID.fullmatch(task.external_ref)
         reference = task.external_ref if theirs else self.run.run_id
         self._project.backlog.mark(task.id, "planning", external_ref=reference)
 
     async def _prepare(self) -> None:
-        branch = BRANCHES + self.task.id
+        branch, start = BRANCHES + self.task.id, self.run.start
         path = self.folder / WORKSPACE
-        self.tree = await blocking(Worktree.add, self._project.repo, path, self.start, branch)
-        if self.tree.head != self.start and (paths := await blocking(self.tree.merge, self.start)):
-            raise landing.conflict(branch, paths)
+        self.tree = await blocking(Worktree.add, self._project.repo, path, start, branch)
+        if self.tree.head != start:
+            await blocking(self._catch_up, start)
         if red := await self._set_up(self.tree):
             raise Failure(f"set-up {red}")
+
+    def _catch_up(self, tip: str) -> None:
+        earlier = {run.start for run in self._records.runs(task_id=self.task.id)}
+        landing.catch_up(self.tree, tip, earlier - {tip})
+        self._records.change(self.run, start=tip)
 
     async def _set_up(self, tree: Worktree) -> str | None:
         workspace = self.settings.workspace
@@ -270,15 +273,17 @@ class Cycle:
         repo, base = self._project.repo, self.shop.base
         if (tip := await blocking(repo.tip, base)) is None:
             raise Failure(f"the branch {base} is gone, so nothing landed")
-        merged = await blocking(Worktree.add, repo, path, tip)
+        if tip != self.run.start:
+            await blocking(self._catch_up, tip)
         text = landing.message(landing.subject(self.task), self.run, self.steps)
-        commit = await blocking(landing.squash, merged, self.tree, text)
+        commit = await blocking(landing.squash, self.tree, tip, text)
+        merged = await blocking(Worktree.add, repo, path, commit)
         red = await self._set_up(merged)
         for command in commands:
             red = red or checks.first_red([await self._run(command, merged)])
         if red:
             raise Ended(Ending("failed", f"once merged with {base}, {red}", "retry"))
-        if commit is None:
+        if commit == tip:
             return "it needed no change"
         if await blocking(landing.advance, repo, base, tip, commit):
             return f"landed on {base} as {commit[:12]}"

@@ -76,8 +76,7 @@ def _clear_up(project: Project, run: Record) -> str:
             elif (folder / WORKSPACE).exists():
                 raise Failure("its branch is gone")
             project.records.change(run, phase="ending")
-        for path in (*folder.glob(f"{MERGED}-?"), folder / WORKSPACE):
-            worktrees.remove(repo, path, run.start)
+        worktrees.remove(repo, [*folder.glob(f"{MERGED}-?"), folder / WORKSPACE], run.start)
     except (Failure, OSError) as error:
         log.debug("cannot clear up %s", run.run_id, exc_info=True)
         return f"; the worktree is kept in {folder / WORKSPACE}, as {error}"

@@ -76,6 +76,9 @@ class Repository(Git):
     def tip(self, branch: str) -> str | None:
         return self.maybe("rev-parse", "--quiet", "--verify", f"refs/heads/{branch}")
 
+    def holds(self, commit: str, ancestor: str) -> bool:
+        return self.maybe("merge-base", "--is-ancestor", ancestor, commit) is not None
+
     def checkouts(self) -> dict[str, Path]:
         """Where each branch is checked out."""
         found, folder = {}, self.folder

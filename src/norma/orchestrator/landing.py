@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from ..core.failures import Failure
@@ -26,33 +27,37 @@ def message(first_line: str, run: Record, step: int) -> str:
     return f"{first_line}\n\nrun_id: {run.run_id}\nstep_index: {step}\ntask_id: {run.task_id}\n"
 
 
-def squash(merged: Worktree, work: Worktree, text: str) -> str | None:
-    """Commit `work` on top of `merged`, on no branch. None if that changes nothing."""
-    parent = merged.head
-    if conflicts := merged.merge(work.head, "--squash"):
-        raise conflict(work.branch, conflicts)
-    changed = merged.git.paths("diff-index", "--cached", parent)
+def catch_up(work: Worktree, base: str, earlier: Iterable[str]) -> None:
+    """Merge a commit of the base into the task's branch, which has had the `earlier` ones."""
+    for commit in earlier:
+        if not work.repo.holds(base, commit) and work.repo.holds(work.head, commit):
+            raise Failure(
+                f"{work.branch} holds {commit[:12]}, which the base does not, and which would land "
+                "with it. The branch is kept: rebase it onto the base, or delete it"
+            )
+    if conflicts := work.merge(base):
+        raise Failure(
+            f"{work.branch} conflicts with the base in {one_line(', '.join(conflicts), 200)}. The "
+            "branch is kept: merge the base into it, or delete it to start afresh"
+        )
+
+
+def squash(work: Worktree, parent: str, text: str) -> str:
+    """One commit on `parent`, which `work` has caught up with; or `parent` if nothing differs."""
+    repo = work.repo
+    changed = repo.paths("diff-tree", "-r", parent, work.head)
     if private := [path for path in changed if is_inside(path, (*OURS, *work.copied))]:
         raise Failure(f"{work.branch} changes {private[0]}, which never lands: undo that there")
     if not changed:
-        return None
-    signed = ["-S"] if merged.repo.maybe("config", "--bool", "commit.gpgSign") == "true" else []
-    tree = merged.git("write-tree")
-    merged.head = merged.repo("commit-tree", tree, "-p", parent, *signed, input=text)
-    merged.git("update-ref", "--no-deref", "HEAD", merged.head)
-    return merged.head
-
-
-def conflict(branch: str, paths: list[str]) -> Failure:
-    return Failure(
-        f"{branch} conflicts with the base in {one_line(', '.join(paths), 200)}. The branch is "
-        "kept: merge the base into it, or delete it to start afresh"
-    )
+        return parent
+    signed = ["-S"] if repo.maybe("config", "--bool", "commit.gpgSign") == "true" else []
+    return repo("commit-tree", f"{work.head}^{{tree}}", "-p", parent, *signed, input=text)
 
 
 def advance(repo: Repository, base: str, old: str, new: str) -> bool:
     """Move the base from `old` to `new`. False if it is no longer at `old`."""
-    for wait in (0.1, 0.3, 1, None):
+    waits = [1, 0.3, 0.1]
+    while True:
         folder = checkouts(repo).get(base)
         if repo.tip(base) != old:
             return False
@@ -63,12 +68,10 @@ def advance(repo: Repository, base: str, old: str, new: str) -> bool:
                 _forward(Git(folder), old, new)
             return True
         except GitError as error:
-            if repo.tip(base) != old:
-                return False
-            if wait is None or ".lock" not in str(error):
+            if waits and ".lock" in str(error):
+                time.sleep(waits.pop())  # An editor's `git status` holds the index for a moment.
+            elif repo.tip(base) == old:
                 raise _in_the_way(str(error)) from None
-            time.sleep(wait)  # An editor's `git status` holds the index for a moment.
-    raise AssertionError
 
 
 def _move(repo: Repository, base: str, old: str, new: str) -> None:

@@ -114,7 +114,7 @@ def _commands(cycle: Cycle, plan: Plan) -> list[Command]:
 
 def _diff(cycle: Cycle) -> str:
     options = "--no-ext-diff", "--no-textconv", "--no-color", "--stat", "--patch"
-    diff = cycle.tree.git("diff", *options, cycle.start, cycle.tree.head)
+    diff = cycle.tree.git("diff", *options, cycle.run.start, cycle.tree.head)
     return keep_ends(diff, _MAX_DIFF).encode(errors="replace").decode()
 
 

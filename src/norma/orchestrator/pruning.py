@@ -33,7 +33,7 @@ def prune_runs(
             if (folder / WORKSPACE).exists() and not force:
                 raise Failure(f"{folder / WORKSPACE} has work that is on no branch")
             if not dry_run:
-                worktrees.remove(project.repo, folder / WORKSPACE, run.start)
+                worktrees.remove(project.repo, [folder / WORKSPACE], run.start)
                 if folder.exists():
                     shutil.rmtree(folder)
                 project.records.delete(run)
@@ -46,10 +46,10 @@ def prune_runs(
 
 
 def _is_younger(run: Record, days: int | None) -> bool:
+    if not days:
+        return False
     try:
-        return bool(days) and (datetime.now(UTC) - datetime.fromisoformat(run.created_at)).days < (
-            days or 0
-        )
+        return (datetime.now(UTC) - datetime.fromisoformat(run.created_at)).days < days
     except (ValueError, TypeError):
         return True
 

@@ -97,10 +97,10 @@ class Worktree:
         record, tip = records_under(repo, path).get(path), repo.tip(branch)
         return cls(repo, path, record, branch, tip) if record and tip and path.is_dir() else None
 
-    def merge(self, commit: str, *options: str) -> list[str]:
+    def merge(self, commit: str) -> list[str]:
         """Returns the files that conflict."""
         try:
-            self.git("merge", "--no-edit", "--no-gpg-sign", "--ff", *options, commit)
+            self.git("merge", "--no-edit", "--no-gpg-sign", "--ff", commit)
         except GitError:
             if conflicts := self.git.paths("diff", "--diff-filter=U"):
                 return conflicts
@@ -194,12 +194,14 @@ class Worktree:
         return _Status(facts["branch.oid"], facts["branch.head"], staged, changed, new)
 
 
-def remove(repo: Repository, path: Path, commit: str) -> None:
-    """Delete a worktree's files, and free its branch by leaving its record at `commit`."""
-    if record := records_under(repo, path).get(path):
-        Git(repo.folder, [f"--git-dir={record}"]).maybe("update-ref", "--no-deref", "HEAD", commit)
-    if path.exists():
-        shutil.rmtree(path, ignore_errors=True)
-    if path.exists():  # Some package managers leave read-only folders.
-        subprocess.run(["chmod", "-R", "u+rwx", path], capture_output=True)
-        shutil.rmtree(path)
+def remove(repo: Repository, paths: Sequence[Path], commit: str) -> None:
+    """Delete worktrees' files, and free their branches by leaving their records at `commit`."""
+    for path in paths:
+        if record := records_under(repo, path).get(path):
+            git = Git(repo.folder, [f"--git-dir={record}"])
+            git.maybe("update-ref", "--no-deref", "HEAD", commit)
+    removers = [subprocess.Popen(["rm", "-rf", path], stderr=subprocess.DEVNULL) for path in paths]
+    for path, code in zip(paths, [each.wait() for each in removers], strict=True):
+        if code:  # Some package managers leave read-only folders.
+            subprocess.run(["chmod", "-R", "u+rwx", path], capture_output=True)
+            shutil.rmtree(path)

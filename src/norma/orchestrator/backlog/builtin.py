@@ -17,7 +17,7 @@ from ..database import Database
 from .base import Backlog, BacklogError, Fields
 from .task import Task, check_id
 
-_decode = msgspec.json.Decoder(Task).decode
+_decoder = msgspec.json.Decoder(Task)
 
 
 class BuiltinBacklog(Backlog):
@@ -28,11 +28,12 @@ class BuiltinBacklog(Backlog):
         self._db.close()
 
     def all(self) -> dict[str, Task]:
-        return {id: _decode(body) for id, body in self._db.rows("SELECT id, body FROM tasks")}
+        [(bodies,)] = self._db.rows("SELECT CAST(group_concat(body, x'0a') AS BLOB) FROM tasks")
+        return {task.id: task for task in _decoder.decode_lines(bodies or b"")}
 
     def find(self, id: str) -> Task | None:
         rows = self._db.rows("SELECT body FROM tasks WHERE id = ?", check_id(id))
-        return _decode(rows[0][0]) if rows else None
+        return _decoder.decode(rows[0][0]) if rows else None
 
     def export(self) -> bytes:
         return b"".join(body + b"\n" for (body,) in self._db.rows("SELECT body FROM tasks"))

@@ -3,7 +3,7 @@ CREATE TABLE runs (
     task_id TEXT NOT NULL,
     goal TEXT NOT NULL,
     base TEXT NOT NULL,
-    start TEXT NOT NULL,  -- The base's commit when the run began.
+    start TEXT NOT NULL,  -- The latest commit of the base that the task's branch has.
     created_at TEXT NOT NULL,
     status TEXT NOT NULL DEFAULT 'running',
     phase TEXT NOT NULL DEFAULT 'setup',
