@@ -350,3 +350,16 @@ async def test_what_the_proxy_added_is_taken_back_if_the_server_refuses_it(bille
         assert (await cap.post(CHAT, {"model": "m", "max_tokens": 20_000}))[0] == 400
     limits = [each["max_tokens"] for each in biller.requests]
     assert limits == [64_000, 64_000, 32_000, 16_384, 16_384, 20_000]
+
+
+@pytest.mark.parametrize(("rewritten", "least"), [(False, 0.9), (True, 0.5)])
+async def test_a_growing_conversation_is_held_at_what_was_counted_for_it(biller, rewritten, least):
+    async with capped(biller, cost=0.5) as proxy:
+        said, status = [], 200
+        while status == 200:
+            said = [*said, {"role": "user", "content": "x" * 4000}]
+            if rewritten:
+                said[0] = {"role": "user", "content": f"{len(said)}" * 2000}
+            status, _ = await proxy.post(CHAT, {"messages": said})
+    assert status == 402 and least * 400_000 < biller.bill <= 500_000
+    assert (biller.bill > 420_000) != rewritten

@@ -121,7 +121,7 @@ class Flags:
             self._full_name(config.model or self._model_from_keys()),
             base_url=self.base_url or config.base_url,
             api_key=self.api_key,
-            price=_price(self.price) if self.price else price,
+            price=read_price(self.price) if self.price else price,
             window=self.window if self.window is not None else config.window,
         )
 
@@ -211,7 +211,7 @@ def _unexpanded(cost: str) -> str:
     return f"0.{cents}" if shell.endswith("sh") and cents.isdigit() else cost
 
 
-def _price(text: str) -> Price:
+def read_price(text: str) -> Price:
     try:
         input, output = map(float, text.replace("$", "").replace("/", ",").split(","))
     except ValueError:

@@ -43,13 +43,13 @@ def cap(
     from ..budgets.budget import Budget
     from ..protocols.proxy.pricing import ANY_MODEL, Rates
     from ..protocols.proxy.program import Program, ProgramFailed
-    from .assembly import Flags, _price
+    from .assembly import Flags, read_price
 
     flags, env = Flags.of(**given), dict(os.environ)
     if flags.cost is None and budget is None:
         raise SetupError("there is no cap: give --cost DOLLARS, or --budget NAME")
     pairs = (each.rpartition("=") for each in (*filter(None, [flags.price]), *prices))
-    priced = {model.strip() or ANY_MODEL: _price(price) for model, _, price in pairs}
+    priced = {model.strip() or ANY_MODEL: read_price(price) for model, _, price in pairs}
     rates = Rates(priced, flags.window, harmless)
     program = Program(command, env, rates, flags.given_budget(), flags.journal_place())
     if withheld := program.proxy.upstreams.withheld:

@@ -83,7 +83,7 @@ class Attempt:
             except BaseException as error:
                 await self._fail(ask, hold, draft, error)
                 raise
-            await self._settle(ask, hold, draft, message, reply.stop)
+            await self.settle(ask, hold, draft, message, reply.stop)
         return message, reply.stop
 
     @property
@@ -155,9 +155,9 @@ class Attempt:
         elif isinstance(error, asyncio.CancelledError) and not self._screened:
             kept = Message("assistant", (Text(draft.said),)) if draft.said.strip() else None
         why = one_line(clean(str(error))) or type(error).__name__
-        await self._settle(ask, hold, draft, kept, "interrupted" if kept else None, why)
+        await self.settle(ask, hold, draft, kept, "interrupted" if kept else None, why)
 
-    async def _settle(
+    async def settle(
         self,
         ask: str,
         hold: Reservation,

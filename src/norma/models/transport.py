@@ -29,12 +29,12 @@ _LINGER = 0.25
 """Seconds to wait, after a terminator, for the end that lets the connection be used again."""
 _TRAILER = 10
 """Seconds to wait, after a finish reason, for the usage."""
-_MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError)
-_MAYBE_BILLED = (408, 504, 524)
+MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError)
+MAYBE_BILLED = (408, 504, 524)
 """A gateway gave up waiting, and the provider behind it may have gone on."""
 
 
-class _Body(aiohttp.Payload):
+class Body(aiohttp.Payload):
     """Tells a request that never left, and so is free, from one that did."""
 
     _autoclose = True
@@ -100,13 +100,13 @@ async def stream(
             watchdog = _Watchdog(timeout, guards)
             try:
                 async with http.post(
-                    url, data=_Body(body, draft), headers=headers, **_options(endpoint)
+                    url, data=Body(body, draft), headers=headers, **request_options(endpoint)
                 ) as response:
                     endpoint.connection, content = "connected", response.content
                     if log:
                         content = _Logged(content, log, response.status)
                     if response.status >= 300:
-                        draft.sent = response.status in _MAYBE_BILLED
+                        draft.sent = response.status in MAYBE_BILLED
                         raise await _refusal(response, content)
                     draft.sent = True
                     await _read(content, codec, draft, watchdog, guards, timeout)
@@ -118,7 +118,7 @@ async def stream(
         if timeout.expired():
             waited = f"no output came for {watchdog.allowed:g} s"
             raise ModelError(waited, "stall" if draft.parts else "timeout") from None
-        raise _network_error(error) from error
+        raise network_error(error) from error
 
 
 async def _read(
@@ -131,9 +131,9 @@ async def _read(
 ) -> None:
     reader, frames = codec.reader(draft), codec.frames()
     chunk = await _opening(content)
-    if _sniff(chunk) in codec.documents:
+    if sniff(chunk) in codec.documents:
         body = chunk + await _at_most(content, MAX_EVENT_BYTES + 1)
-        return _read_whole(reader, body.removeprefix(codecs.BOM_UTF8))
+        return read_whole(reader, body.removeprefix(codecs.BOM_UTF8))
     now, stall = asyncio.get_running_loop().time, guards.stall or math.inf
     size = total = 0
     ended = False
@@ -163,33 +163,33 @@ def feed(reader: Reader, events: list[bytes]) -> None:
             reader.event(data)
             if reader.done:
                 return
-    except _MISSHAPEN as error:
+    except MISSHAPEN as error:
         raise malformed(data, error) from error
 
 
-def _read_whole(reader: Reader, body: bytes) -> None:
+def read_whole(reader: Reader, body: bytes) -> None:
     if len(body) > MAX_EVENT_BYTES:
         raise ModelError(f"the reply is over {MAX_EVENT_BYTES >> 20} MB", "too_large")
-    if _sniff(body) == b"<":
+    if sniff(body) == b"<":
         raise ModelError("a web page came instead of a reply", "not_found")
     if not is_json(body) and is_json(body.strip().partition(b"\n")[0]):
         frames = EventStream()  # One JSON value a line.
         return feed(reader, frames.feed(body) + frames.close())
     try:
         return reader.whole(body)
-    except _MISSHAPEN as error:
+    except MISSHAPEN as error:
         raise malformed(body, error) from error
 
 
 async def _opening(content: _Content) -> bytes:
     """Enough of a body to tell a stream from a document, whatever its headers claim."""
     start = await content.readany()
-    while (len(start) < 3 or not _sniff(start)) and (more := await content.readany()):
+    while (len(start) < 3 or not sniff(start)) and (more := await content.readany()):
         start = start[:_ERROR_BYTES] + more
     return start
 
 
-def _sniff(start: bytes) -> bytes:
+def sniff(start: bytes) -> bytes:
     return start.lstrip(codecs.BOM_UTF8 + b" \t\r\n")[:1]
 
 
@@ -219,7 +219,11 @@ async def fetch(endpoint: Endpoint, url: str, body: Json | None, seconds: float)
         async with (
             asyncio.timeout(seconds),
             http.request(
-                "POST" if data else "GET", url, data=payload, headers=headers, **_options(endpoint)
+                "POST" if data else "GET",
+                url,
+                data=payload,
+                headers=headers,
+                **request_options(endpoint),
             ) as response,
         ):
             endpoint.connection = "connected"
@@ -227,19 +231,19 @@ async def fetch(endpoint: Endpoint, url: str, body: Json | None, seconds: float)
                 raise await _refusal(response, response.content)
             answer = await _at_most(response.content, MAX_EVENT_BYTES)
     except (aiohttp.ClientError, OSError) as error:
-        raise _network_error(error) from error
+        raise network_error(error) from error
     try:
         return msgspec.json.decode(answer)
     except (ValueError, RecursionError) as error:
         raise malformed(answer, error) from None
 
 
-def _options(endpoint: Endpoint) -> dict[str, Any]:
+def request_options(endpoint: Endpoint) -> dict[str, Any]:
     """A redirect is not followed, because it would take the key elsewhere."""
     return {"proxy": endpoint.proxy, "ssl": endpoint.tls, "allow_redirects": False}
 
 
-def _network_error(error: Exception) -> ModelError:
+def network_error(error: Exception) -> ModelError:
     category: Category
     code = getattr(error, "errno", None)
     if isinstance(error, aiohttp.ClientSSLError):

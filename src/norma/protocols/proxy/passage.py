@@ -19,6 +19,7 @@ from ...models.errors import http_error
 from ...models.model import Model
 from ...models.settings import Guards
 from . import pricing
+from .prefixes import Prefixes
 from .relay import Leg, Tally
 from .wires import BLANK, Wire
 
@@ -37,7 +38,12 @@ class _Try(Attempt):
     """It is settled by the same rules as an ask of our own."""
 
     async def forward(
-        self, leg: Leg, wire: Wire, bound: Bound, settling: set[asyncio.Task[None]]
+        self,
+        leg: Leg,
+        wire: Wire,
+        bound: Bound,
+        settling: set[asyncio.Task[None]],
+        prefixes: Prefixes,
     ) -> web.StreamResponse:
         gateway, codec = self.gateway, self.model.route.codec
         ask, draft = secrets.token_hex(12), blank_draft()
@@ -61,8 +67,10 @@ class _Try(Attempt):
             error = None if tally.is_whole else error
             if error and wire.choices > 1:
                 draft.usage = draft.charged = None  # The other choices may have gone on.
+            if draft.usage is not None:
+                prefixes.note(wire, draft.usage.input)
             # A program hangs up as soon as it has the reply's end, which cancels this task.
-            task = asyncio.create_task(self._settle(ask, hold, draft, None, None, error))
+            task = asyncio.create_task(self.settle(ask, hold, draft, None, None, error))
             settling.add(task)
             await asyncio.shield(task)
             settling.discard(task)
@@ -75,6 +83,7 @@ class Passage:
     wire: Wire
     model: Model
     dearest: Model
+    prefixes: Prefixes
     settling: set[asyncio.Task[None]] = field(repr=False)
     """Where a settlement is left if the ask is cancelled, for the proxy to wait on."""
 
@@ -85,7 +94,9 @@ class Passage:
             attempt = _Try(self.gateway, self.model, BLANK, BY)
             bound = pricing.bound(self.wire, size, self.dearest, most)
             added = self.wire.limited(1, self.model.route.codec)
-            response = await attempt.forward(self.leg, self.wire, bound, self.settling)
+            response = await attempt.forward(
+                self.leg, self.wire, bound, self.settling, self.prefixes
+            )
             if response.status not in (400, 422) or not isinstance(response, web.Response):
                 return response
             body = response.body if isinstance(response.body, bytes) else b""

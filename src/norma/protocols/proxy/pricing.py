@@ -23,6 +23,7 @@ from ...models.settings import Settings
 from ...models.transport import fetch
 from ...system.threads import in_thread
 from .contents import as_media, unbounded
+from .prefixes import Prefixes
 from .wires import BLANK, Wire
 
 ANY_MODEL = "*"
@@ -56,6 +57,7 @@ class Pricer:
     def __init__(self, rates: Rates) -> None:
         self._rates = rates
         self._models: dict[tuple[Any, ...], tuple[Model, Model]] = {}
+        self.prefixes = Prefixes()
         self._uncounted: set[str] = set()
 
     async def models(self, wire: Wire, base: str, betas: str) -> tuple[Model, Model]:
@@ -111,17 +113,17 @@ class Pricer:
     ) -> Size:
         """`counter` makes the endpoint at which the provider would count this request."""
         contents, framing = wire.contents, model.route.codec.framing_tokens
-        length = new = len(msgspec.json.encode(wire.body))
-        if contents.attached:
+        known, new = self.prefixes.measure(wire) or (0, len(msgspec.json.encode(wire.body)))
+        if contents.attached and not known:
             new += await in_thread(_attachments, contents.attached, model)
         new += UNBOUNDED * contents.points_elsewhere
-        size = Size(0, new, framing + contents.added)
+        size = Size(known, new, framing + contents.added)
         unspent = 0 if scope.accounts else scope.unspent
         if sizing.worth_counting(size, model, unspent):
-            return await self._counted(wire, model, counter(), length) or size
+            return await self._counted(wire, model, counter()) or size
         return size
 
-    async def _counted(self, wire: Wire, model: Model, at: Endpoint, length: int) -> Size | None:
+    async def _counted(self, wire: Wire, model: Model, at: Endpoint) -> Size | None:
         codec = model.route.codec
         if codec.count_path is None or model.name in self._uncounted:
             return None
@@ -134,7 +136,7 @@ class Pricer:
             if not isinstance(error, ModelError) or error.category == "not_found":
                 self._uncounted.add(model.name)
             return None
-        left_out = max(0, length - len(msgspec.json.encode(body)))
+        left_out = max(0, len(msgspec.json.encode(wire.body)) - len(msgspec.json.encode(body)))
         return Size(count, left_out, count // 20 + codec.framing_tokens) if count > 0 else None
 
 

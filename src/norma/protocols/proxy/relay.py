@@ -53,7 +53,7 @@ class Tally:
             return
         try:
             self._read(chunk)
-        except (ModelError, *transport._MISSHAPEN):
+        except (ModelError, *transport.MISSHAPEN):
             self._lost = True
 
     def _read(self, chunk: bytes) -> None:
@@ -62,11 +62,11 @@ class Tally:
             transport.feed(self._reader, events)
             return
         document += chunk
-        if transport._sniff(bytes(document[:1024])) not in (b"", b"{", b"["):
+        if transport.sniff(bytes(document[:1024])) not in (b"", b"{", b"["):
             self._document = None
             self._read(bytes(document))
         elif not chunk:
-            transport._read_whole(self._reader, bytes(document))
+            transport.read_whole(self._reader, bytes(document))
         self._lost = len(document) > MAX_EVENT_BYTES
 
 
@@ -105,18 +105,18 @@ class Leg(NamedTuple):
     async def send(self, body: bytes, draft: Draft) -> AsyncIterator[aiohttp.ClientResponse]:
         """`draft.sent` says whether the provider may bill it."""
         http, endpoint = await session(), self.upstream.endpoint
-        payload = transport._Body(body, draft) if body else None
+        payload = transport.Body(body, draft) if body else None
         try:
             async with http.request(
                 self.request.method, self.url,
-                data=payload, headers=self.headers, **transport._options(endpoint),
+                data=payload, headers=self.headers, **transport.request_options(endpoint),
             ) as reply:  # fmt: skip
-                draft.sent = reply.status < 300 or reply.status in transport._MAYBE_BILLED
+                draft.sent = reply.status < 300 or reply.status in transport.MAYBE_BILLED
                 if 300 <= reply.status < 400:
                     raise ModelError(f"{endpoint.shown} redirects, which is not followed", "server")
                 yield reply
         except _BROKEN as error:
-            raise transport._network_error(error) from None
+            raise transport.network_error(error) from None
 
     def answer(self, reply: aiohttp.ClientResponse, body: bytes) -> web.Response:
         """A reply that has been read whole."""

@@ -188,7 +188,8 @@ class Proxy:
                 wire, dearest, gateway.scope, lambda: _counter(base, leg.headers)
             )
             shift.passed += 1
-            return await Passage(gateway, leg, wire, model, dearest, shift.settling).run(size)
+            passage = Passage(gateway, leg, wire, model, dearest, pricer.prefixes, shift.settling)
+            return await passage.run(size)
         except SetupError as refusal:
             shift.blocked = refusal if body.get("tools") else shift.blocked
             raise
