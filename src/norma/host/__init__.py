@@ -1,1 +1,24 @@
 """The host: it owns a project's state and tools, while a guest does the thinking."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .host import Host
+    from .jobs import Goal, Job, Jobs
+    from .lifecycle import RunState
+    from .workspace import FilesChanged
+else:
+    _HOMES = {
+        "Host": "host", "Goal": "jobs", "Job": "jobs", "Jobs": "jobs", "RunState": "lifecycle",
+        "FilesChanged": "workspace",
+    }  # fmt: skip
+
+    def __getattr__(name):
+        """On first use, so that a command which only talks to a host starts quickly."""
+        if name not in _HOMES:
+            raise AttributeError(name)
+        return getattr(importlib.import_module(f"norma.host.{_HOMES[name]}"), name)
+
+
+__all__ = ["FilesChanged", "Goal", "Host", "Job", "Jobs", "RunState"]

@@ -1,0 +1,266 @@
+"""`norma jobs`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, get_args
+
+import click
+import msgspec
+
+from ..core.failures import Failure, SetupError
+from ..core.limits import Limits
+from ..core.messages import ToolCall
+from ..core.text import one_line, printable
+from ..host.jobs import Job, Pause, Status
+from .sessions import as_json_option, print_json, print_table
+
+Command = Callable[..., None]
+Ask = Callable[..., Any]
+
+
+def with_host(work: Command) -> Command:
+    """Make a command of a function that first takes the way to ask the project's host."""
+
+    @click.option("--dir", "root", metavar="FOLDER", help="The project. [default: .]")
+    @functools.wraps(work)
+    def command(root: str | None, **given: Any) -> None:
+        import asyncio
+
+        from ..host.control import ask_host
+        from ..host.places import Places
+
+        root = root or click.get_current_context().find_root().params.get("root")
+        here = Places(root or ".")
+        sockets = (Places(folder).socket for folder in (here.root, *here.root.parents))
+        socket = here.socket if root else next(filter(lambda s: s.exists(), sockets), here.socket)
+        work(lambda *what, **more: asyncio.run(ask_host(socket, *what, **more)), **given)
+
+    return command
+
+
+def with_limits(work: Command) -> Command:
+    @click.option("--cost", metavar="DOLLARS", help="The most that the whole job may spend.")
+    @click.option("--time", metavar="SPAN", help="The longest that it may work, such as 10min.")
+    @click.option("--max-turns", type=int, metavar="N", help="For each of its runs.")
+    @functools.wraps(work)
+    def command(*ask: Ask, **given: Any) -> None:
+        from .assembly import Flags
+
+        flags = Flags.of(**{name: given.pop(name) for name in ("cost", "time", "max_turns")})
+        work(*ask, limits=flags.given_budget().limits, **given)
+
+    return command
+
+
+def job_options(work: Command) -> Command:
+    for option in (
+        click.option("--wait", is_flag=True, help="Wait for its end, and print its answer."),
+        click.option("--deny", multiple=True, metavar="RULE", help="On top of the host's rules."),
+        click.option("-m", "--model", default="", metavar="NAME", help="In place of the host's."),
+        click.option("--title", default="", help="What lists call it."),
+        click.option("--session", default="", metavar="NAME", help="Run in this conversation."),
+    ):
+        work = option(work)
+    return with_limits(work)
+
+
+def submit(ask: Ask, wait: bool, **work: Any) -> None:
+    job = ask("submit", Job, **work)
+    click.echo(job.id, err=wait)
+    _mention_pause(ask)
+    if wait:
+        _conclude(ask("wait", Job, id=job.id))
+
+
+def _conclude(job: Job) -> None:
+    _say(job.text)
+    if job.unheard:
+        _say(f"It ended before it heard: {'; '.join(job.unheard)}", err=True)
+    if job.status != "done":
+        reason = "aborted_streaming" if job.status == "cancelled" else job.reason
+        raise Failure(f"job {job.id} is {job.status}: {job.error}", reason=reason)
+
+
+def _mention_pause(ask: Ask) -> None:
+    if pause := ask("paused", Pause | None):
+        why = pause.why or f"by {'an' if pause.by == 'agent' else 'a'} {pause.by}"
+        _say(f"The queue is paused ({why}): `norma jobs unpause` lets it go on.", err=True)
+
+
+def _say(text: str, err: bool = False) -> None:
+    if text:
+        click.echo(printable(text), err=err)
+
+
+def _progress(job: Job) -> str:
+    done = job.progress.steps
+    return f"round {done}" if job.work.goal else f"{done}/{len(job.work.steps)}"
+
+
+@click.group()
+def jobs() -> None:
+    """Queue, follow and steer the jobs of the host that `norma serve` runs."""
+
+
+@jobs.command()
+@click.argument("prompt", nargs=-1, required=True)
+@click.option("--step", "steps", multiple=True, metavar="PROMPT", help="What to do after that.")
+@click.option("--path", "paths", multiple=True, help="Once for each; {path} stands for it.")
+@click.option("--read-only", is_flag=True, help="Let it change nothing.")
+@click.option("--restarts", type=click.IntRange(0), default=0, help="Retries after a failure.")
+@click.option(
+    "--on-failure", type=click.Choice(["pause", "continue", "stop"], case_sensitive=False),
+    default="pause", help="Pause the queue, go on, or stop its session's jobs. [default: pause]",
+)  # fmt: skip
+@with_host
+@job_options
+def add(ask: Ask, prompt: tuple[str, ...], steps: tuple[str, ...], **options: Any) -> None:
+    """Queue a job, and print its id."""
+    submit(ask, prompt=[" ".join(prompt), *steps], **options)
+
+
+@jobs.command("list")
+@click.option(
+    "--status", "statuses", multiple=True,
+    type=click.Choice(get_args(Status), case_sensitive=False), help="Dead letters are failed.",
+)  # fmt: skip
+@as_json_option
+@with_host
+def list_(ask: Ask, statuses: tuple[str, ...], as_json: bool) -> None:
+    """The project's jobs, in the queue's order."""
+    found = ask("list", list[Job], statuses=statuses)
+    if as_json:
+        print_json([_plain(job) for job in found])
+    elif found:
+        rows = [
+            [job.id, job.status, job.work.session, job.title, _progress(job), str(job.cost)]
+            for job in found
+        ]
+        print_table([["Job", "Status", "Session", "Title", "Done", "Cost"], *rows], numbers=2)
+    else:
+        _say("There are no jobs.")
+    _mention_pause(ask)
+
+
+def _plain(job: Job) -> dict[str, Any]:
+    names = ("id", "status", "title", "session", "reason", "error", "text", "retries", "unheard")
+    cost = float(job.cost) if job.cost.known else None
+    return {name: getattr(job, name) for name in names} | {"cost": cost, "done": job.progress.steps}
+
+
+@jobs.command()
+@click.argument("id")
+@as_json_option
+@with_host
+def show(ask: Ask, id: str, as_json: bool) -> None:
+    """A job, its answer, and the calls that wait for approval."""
+    job = ask("get", Job, id=id)
+    calls = ask("pending", list[ToolCall], session=job.session) if job.status == "waiting" else []
+    if as_json:
+        return print_json(_plain(job) | {"pending": calls})
+    _say(f"{job.id}  {job.status}  {_progress(job)}  {job.cost}  {job.title}")
+    _say(f"Its conversation: norma sessions show {job.session}@" * bool(job.starts))
+    _say(job.error)
+    for call in calls:
+        _say(f"Waits: {call.id}  {call.name} {msgspec.json.encode(call.input).decode()}")
+    for text in job.unheard:
+        _say(f"Not heard: {one_line(text)}")
+    return _say(job.text)
+
+
+@jobs.command()
+@click.argument("id")
+@with_host
+def wait(ask: Ask, id: str) -> None:
+    """Wait for a job's end, and print its answer."""
+    _mention_pause(ask)
+    _conclude(ask("wait", Job, id=id))
+
+
+@jobs.command()
+@click.argument("id")
+@click.argument("text", nargs=-1, required=True)
+@with_host
+def steer(ask: Ask, id: str, text: tuple[str, ...]) -> None:
+    """Tell a job something, without stopping it."""
+    ask("steer", id=id, text=" ".join(text))
+
+
+@jobs.command()
+@click.argument("ids", nargs=-1, required=True)
+@with_host
+def cancel(ask: Ask, ids: tuple[str, ...]) -> None:
+    """Stop queued or running jobs."""
+    for id in ids:
+        _say(f"{id} is {ask('cancel', Job, id=id).status}.")
+
+
+@jobs.command()
+@click.argument("ids", nargs=-1)
+@click.option("--failed", is_flag=True, help="All that failed.")
+@with_host
+@with_limits
+def retry(ask: Ask, ids: tuple[str, ...], failed: bool, limits: Limits) -> None:
+    """Carry on jobs that stopped short, from where they were."""
+    if not (ids or failed):
+        raise SetupError("say what to retry: a job's id, or --failed")
+    dead = [job.id for job in ask("list", list[Job], statuses=["failed"])] if failed else []
+    for id in dict.fromkeys([*ids, *dead]):
+        _say(f"{id} is {ask('retry', Job, id=id, limits=limits).status}.")
+    _mention_pause(ask)
+
+
+@jobs.command()
+@click.argument("id")
+@click.option("--before", metavar="ID", help="[default: the first]")
+@with_host
+def move(ask: Ask, id: str, before: str | None) -> None:
+    """Put a queued job before another."""
+    ask("move", id=id, before=before)
+
+
+@jobs.command()
+@click.argument("ids", nargs=-1, required=True)
+@with_host
+def delete(ask: Ask, ids: tuple[str, ...]) -> None:
+    """Cancel and forget jobs. Their sessions stay."""
+    for id in ids:
+        ask("delete", id=id)
+
+
+@jobs.command()
+@click.option("--now", is_flag=True, help="Cancel the running ones too.")
+@with_host
+def pause(ask: Ask, now: bool) -> None:
+    """Start no more jobs."""
+    ask("pause")
+    for job in ask("list", list[Job], statuses=["running"]) if now else ():
+        ask("cancel", id=job.id)
+
+
+@jobs.command()
+@with_host
+def unpause(ask: Ask) -> None:
+    """Let the queue go on."""
+    ask("unpause")
+
+
+@jobs.command()
+@click.argument("id")
+@click.argument("call", required=False)
+@click.option("--deny", is_flag=True, help="Refuse it instead.")
+@click.option("--why", default="", help="What the model is told.")
+@with_host
+def approve(ask: Ask, id: str, call: str | None, deny: bool, why: str) -> None:
+    """Answer the call that a job waits on. Name it if there are several."""
+    job = ask("get", Job, id=id)
+    if job.status != "waiting":
+        raise SetupError(f"job {id} is {job.status}, and waits for no approval")
+    if call is None:
+        calls = ask("pending", list[ToolCall], session=job.session)
+        if len(calls) != 1:
+            raise SetupError(f"{len(calls)} calls wait: see `norma jobs show {id}`, and name one")
+        call = calls[0].id
+    ask("answer", session=job.session, call_id=call, allow=not deny, why=why)

@@ -1,0 +1,100 @@
+"""`norma serve`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from .options import agent_options
+
+if TYPE_CHECKING:
+    from ..host import Host
+    from .assembly import Flags
+
+_OFF = ("off", "-", "none", "false")
+
+
+@click.command()
+@click.option("--stdio", is_flag=True, help="Serve on standard input and output, and not HTTP.")
+@click.option(
+    "--addr", envvar="NORMA_MCP_ADDR", metavar="HOST:PORT",
+    help="On loopback, or off for jobs alone. [default: 127.0.0.1:51020]",
+)  # fmt: skip
+@click.option("--no-token", is_flag=True, help="Let any program on this machine use the tools.")
+@click.option("-j", "--jobs", type=click.IntRange(1), default=2, help="Jobs at once. [default: 2]")
+@agent_options
+def serve(stdio: bool, addr: str | None, no_token: bool, jobs: int, **given: Any) -> None:
+    """Serve the project's tools over MCP, and work its jobs.
+
+    It prints the entry for an editor's MCP settings. Only jobs need a model. Unless a mode is set,
+    files in the project may be changed, and all else needs an allow rule.
+    """
+    import asyncio
+    import json
+    import os
+
+    from ..protocols.extras import require
+    from .assembly import Flags
+    from .working import until_stopped
+
+    http = not stdio and (addr or "").strip().lower() not in _OFF
+    if stdio or http:
+        require("mcp")
+    host = _make_host(Flags.of(**given), jobs)
+
+    async def work() -> None:
+        async with host:
+            if stdio:
+                return await host.mcp.serve_stdio()
+            if http:
+                token = not no_token and (os.environ.get("NORMA_MCP_TOKEN") or True)
+                click.echo(json.dumps(await host.listen(addr, token)))
+            _say(
+                f"Serving {host.root}."
+                + " Paste that entry into your editor's MCP settings." * http
+            )
+            return await asyncio.Future()
+
+    until_stopped(work())
+
+
+def _make_host(flags: Flags, jobs: int) -> Host:
+    from ..agent.subagents import EXPLORER, Subagents
+    from ..core.failures import SetupError
+    from ..host import Host, Job
+    from ..protocols.mcp import mcp_toolsets
+    from ..tools import coding_tools, todo_tool
+
+    config, permissions = flags.config, flags.make_permissions()
+    if not (flags.mode or flags.yes or config.permissions.mode):
+        permissions = permissions.replace(mode="acceptEdits")
+    try:
+        model = flags.make_model()
+    except SetupError as error:
+        if flags.model:
+            raise
+        model = None
+        _say(f"This host runs no jobs, as {error}")
+    # They are the guest's alone: an editor has its own, and a project's servers may list this one.
+    own = [todo_tool, Subagents({"explore": EXPLORER}), *mcp_toolsets(config)] if model else []
+    host = Host(
+        model, root=config.root, journal=flags.journal_place(), concurrency=jobs, commands=True,
+        system=flags.system_prompt(), tools=coding_tools(), guest_tools=own,
+        permissions=permissions, budget=flags.make_budget(),
+    )  # fmt: skip
+    last: dict[str, str] = {}
+
+    def report(news: object) -> None:
+        if isinstance(news, Job) and last.get(news.id) != news.status:
+            last[news.id] = news.status
+            _say(f"{news.id} {news.status}: {news.error if news.ended else ''}".rstrip(": "))
+
+    host.watch(report)
+    return host
+
+
+def _say(text: str) -> None:
+    from ..core.text import printable
+
+    click.echo(printable(text), err=True)

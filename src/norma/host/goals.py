@@ -1,0 +1,130 @@
+"""A goal: rounds of work, until commands or a validator say that it is met."""
+
+import hashlib
+import time
+from typing import Any
+
+import msgspec
+
+from ..agent.verify import TIMEOUT, check
+from ..core.answers import Answer
+from ..core.failures import OutOfTurns, Stuck
+from ..core.text import keep_ends
+from ..journal.writer import Writer
+from ..tools import Context, tool
+from ..tools.context import Kit
+from .jobs import Blocked, Goal
+from .working import Shift
+
+MAX_STALLS = 3
+
+_ROUND = """\
+Work towards the goal below. This is round {round} of at most {rounds}. Do all of it, not an \
+easier part. When you stop, {test}. If only a person can remove what stands in your way, call \
+ReportBlocked.
+
+<goal>
+{objective}
+</goal>"""
+_JUDGE = """\
+Judge whether the goal below is met in full. Check each requirement against the project itself: \
+the worker's report is only a claim. If it is not met, say exactly what is missing.
+
+<goal>
+{objective}
+</goal>
+
+<report>
+{report}
+</report>"""
+
+
+class Verdict(msgspec.Struct):
+    met: bool
+    why: str
+
+
+@tool(name="ReportBlocked", read_only=True)
+async def report_blocked(need: str) -> str:
+    """Give up the goal for now, after trying every way that you have. Say what you need."""
+    return "Noted. End your turn now."
+
+
+async def pursue(shift: Shift) -> None:
+    goal = shift.job.work.goal
+    assert goal is not None
+    # A retry gets as many rounds again.
+    rounds = goal.rounds * (shift.job.progress.steps // goal.rounds + 1)
+    while shift.job.progress.judging or not _is_met(shift):
+        if not shift.job.progress.judging:
+            await _work_a_round(shift, goal, rounds)
+        await _judge(shift, goal)
+        so_far = shift.job.progress
+        if _is_met(shift):
+            return
+        if so_far.need:
+            raise Blocked(f"it needs: {so_far.need}")
+        if so_far.stalls >= MAX_STALLS:
+            raise Stuck(f"{so_far.stalls} rounds did nothing new, and: {so_far.lacking}")
+        if so_far.steps >= rounds:
+            raise OutOfTurns(f"the goal is not met after round {rounds}: {so_far.lacking}")
+
+
+def _is_met(shift: Shift) -> bool:
+    return bool(shift.job.progress.steps) and not shift.job.progress.lacking
+
+
+async def _work_a_round(shift: Shift, goal: Goal, rounds: int) -> None:
+    before, step = shift.job.progress, shift.job.work.steps[0]
+    tests = [f"`{command}` must pass" for command in goal.verify]
+    tests += ["a validator must agree"] * (goal.validate or not goal.verify)
+    prompt = _ROUND.format(
+        round=before.steps + 1, rounds=rounds, test=" and ".join(tests), objective=step.prompt
+    )
+    if before.lacking:
+        prompt += f"\n\nAfter the last round it was not met:\n{before.lacking}"
+    run = await shift.run(prompt, paths=[step.path] if step.path else [])
+    calls = [(call.name, call.input) for call in run.calls]
+    actions = hashlib.sha256(msgspec.json.encode(calls)).hexdigest()[:16]
+    needs = [c.input["need"] for c in run.calls if c.name == report_blocked.name and not c.is_error]
+    stalls = before.stalls + 1 if not calls or actions == before.actions else 0
+    await shift.book(
+        run, judging=True, text=run.text, need="; ".join(needs), actions=actions, stalls=stalls
+    )
+
+
+async def _judge(shift: Shift, goal: Goal) -> None:
+    job = shift.job
+    over: dict[str, Any] = {"judging": False, "steps": job.progress.steps + 1}
+    lacking = await _failing(shift, goal.verify) if goal.verify else ""
+    if lacking or (goal.verify and not goal.validate):
+        return await shift.save(lacking=lacking, **over)
+    # It has a session of its own, so that nothing the worker said can sway it but the report.
+    session = f"job-{job.id}-judge-{over['steps']}"
+    prompt = _JUDGE.format(objective=job.work.steps[0].prompt, report=keep_ends(job.text, 8000))
+    try:
+        run = await shift.run(prompt, session=session, read_only=True, output=Verdict)
+    finally:
+        await shift.project.release(session)
+    verdict: Verdict = Answer.of(Verdict).read(run.text)
+    lacking = "" if verdict.met else verdict.why.strip() or "The validator does not agree."
+    return await shift.book(run, lacking=lacking, **over)
+
+
+async def _failing(shift: Shift, commands: tuple[str, ...]) -> str:
+    """What the first command that fails has to say. Their time counts as the job's."""
+    project, kit = shift.project, Kit()
+    writer = await Writer.open(project.journal, project.places.session_id(shift.job.session))
+    context = Context(None, "", writer.session, project.root, project.permissions, kit)
+    try:
+        for command in commands:
+            began, left = time.monotonic(), shift.left().seconds
+            checked = await check(context, command, min(left or TIMEOUT, TIMEOUT))
+            await writer.record(checked)
+            await shift.save(seconds=shift.job.progress.seconds + time.monotonic() - began)
+            if not checked.passed:
+                return f"`{command}` fails:\n{checked.output}"
+        return ""
+    finally:
+        await kit.close()
+        await writer.close()

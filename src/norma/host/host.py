@@ -1,0 +1,270 @@
+"""`Host`: what an application embeds."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from functools import partial
+from typing import Any, Self
+
+import msgspec
+
+from ..budgets.budget import Budget
+from ..core.failures import SessionBusy, SetupError
+from ..core.messages import Json, Message, ToolCall, ToolResult
+from ..core.text import choices, clean_json
+from ..journal import approvals, writer
+from ..journal.state import State
+from ..journal.store import check_id
+from ..protocols.calls import Desk
+from ..protocols.mcp import ToolServer
+from ..system.threads import in_thread
+from . import feedforward, http
+from .control import taking_commands
+from .goals import pursue
+from .jobs import Job, Jobs, Ticket, Work, Worker
+from .lifecycle import Lifecycle, RunState, running
+from .places import Places
+from .project import PHASES, Guest, Project, Settings
+from .queue import Queue
+from .tools import HostTools
+from .working import Shift, take_steps
+from .workspace import FilesChanged, Workspace
+
+OpenQueue = Callable[
+    [Places, Worker | None, Callable[[Job], None]], AbstractAsyncContextManager[Jobs]
+]
+"""It gets no worker from a host without a guest. It calls the last with each job that changed."""
+
+_log = logging.getLogger("norma")
+
+
+class Host:
+    """Open it with `async with`. `settings` are the fields of `Settings`, which `set` changes."""
+
+    def __init__(
+        self,
+        guest: Guest | None = None,
+        *,
+        root: str | os.PathLike[str] = ".",
+        data: str | os.PathLike[str] | None = None,
+        journal: str | os.PathLike[str] | None = None,
+        concurrency: int = 2,
+        topics: Mapping[str, Sequence[str]] | None = None,
+        commands: bool = False,
+        queue: OpenQueue | None = None,
+        **settings: Any,
+    ) -> None:
+        self._places, self._journal = Places(root, data), journal
+        self._settings, self._commands = Settings(guest, **settings), commands
+        self._open_queue = queue or partial(_embedded, concurrency)
+        self.topics = dict(topics or {})
+        """The sessions that follow each topic."""
+        self.lifecycle = Lifecycle(PHASES)
+        self._tools = HostTools(self)
+        self._watchers: list[Callable[[Job | FilesChanged], object]] = []
+        self._opened: Project | None = None
+        self._server: ToolServer | None = None
+        self._mcp_servers: Json = {}
+        self._listeners, self._stack, self._queue = (AsyncExitStack() for _ in range(3))
+
+    async def __aenter__(self) -> Self:
+        await self.use(self._places.root)
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Running jobs are stopped, and the project's next host resumes them."""
+        try:
+            await self._listeners.aclose()
+        finally:
+            await self._stack.aclose()
+
+    async def use(self, root: str | os.PathLike[str]) -> None:
+        """Move tools, sessions and jobs to another project, all together."""
+        places = Places(root, self._places.data)
+        project = Project(places, self._journal, [self._tools])
+        project.mcp_servers = self._mcp_servers
+        desk = Desk(project.equip(self._settings))
+        await self._stack.aclose()
+        self._places, self._opened, self._desk = places, project, desk
+        self.root, self.journal = project.root, project.journal
+        self.workspace = Workspace(project.root, project.journal, self._tell)
+        if self._server:
+            self._server.desk = desk
+        async with AsyncExitStack() as stack:
+            stack.callback(setattr, self, "_opened", None)
+            writer.watchers.append(self.workspace.recorded)
+            stack.callback(writer.watchers.remove, self.workspace.recorded)
+            for close in (project.close, desk.close, self._queue.aclose):
+                stack.push_async_callback(close)
+            await self._start_queue()
+            if self._commands:
+                await stack.enter_async_context(taking_commands(self, places.socket))
+            self._stack = stack.pop_all()
+
+    async def set(self, **changes: Any) -> None:
+        """Swap the `guest`, `memory`, `skills`, `tools` or another setting, for later runs."""
+        before, after = self._settings, dataclasses.replace(self._settings, **changes)
+        self._desk.agent, self._settings = self._project().equip(after), after
+        await self._desk.tools()
+        if (before.guest is None) != (after.guest is None):
+            await self._queue.aclose()
+            await self._start_queue()
+
+    def _project(self) -> Project:
+        if self._opened is None:
+            raise SetupError("the host is not open: write `async with Host(...) as host:`")
+        return self._opened
+
+    @property
+    def jobs(self) -> Jobs:
+        self._project()
+        return self._jobs
+
+    async def _start_queue(self) -> None:
+        project = self._project()
+        worker = None if project.settings.guest is None else partial(self._work, project)
+        queue = self._open_queue(project.places, worker, self._tell)
+        self._jobs = await self._queue.enter_async_context(queue)
+
+    async def _work(self, project: Project, ticket: Ticket) -> None:
+        shift = Shift(project, ticket, partial(self._play, project))
+        await shift.work(pursue if ticket.job.work.goal else take_steps)
+
+    async def _play(self, project: Project, state: RunState) -> None:
+        state.project = project
+        await self.lifecycle.run(state)
+
+    async def run(self, prompt: str, **options: Any) -> RunState:
+        """Take a prompt through the lifecycle. `options` are the fields of `RunState`."""
+        project, state = self._project(), RunState(prompt, **options)
+        if (outer := running.get()) and (outer.project, outer.session) == (project, state.session):
+            raise SessionBusy(f"this is part of a run in {state.session!r}: name another session=")
+        async with project.lock(state.session):
+            await self._play(project, state)
+        return state
+
+    async def chat(self, message: str, **options: Any) -> str:
+        """`run`, for the reply alone."""
+        return (await self.run(message, **options)).reply
+
+    async def call(self, tool: str, /, **input: Any) -> ToolResult:
+        """Use a tool as a client over MCP would: through the hooks and rules, into the journal."""
+        self._project()
+        return await self._desk.call(tool, input)
+
+    def session_id(self, name: str = "main") -> str:
+        """What the journal calls one of this project's sessions."""
+        return self._places.session_id(name)
+
+    async def history(self, session: str = "main") -> list[Message]:
+        """What a person would want to see: prompts and replies, without feedforward."""
+        messages = State(await self._project().journal.read(self.session_id(session))).messages
+        return [feedforward.without(m) for m in messages if m.text and not m.synthetic]
+
+    async def pending(self, session: str = "main") -> list[ToolCall]:
+        found = await approvals.pending(self._project().journal, self.session_id(session))
+        return [each.call for each in found]
+
+    async def answer(self, session: str, call_id: str, allow: bool, why: str = "") -> None:
+        """Approve or deny a call. A job that waited goes on once all of its calls are answered."""
+        await approvals.answer(
+            self._project().journal, self.session_id(session), call_id, allow, why
+        )
+        if not await self.pending(session):
+            for job in await self.jobs.list(["waiting"]):
+                if job.session == session:
+                    await self.jobs.retry(job.id)
+
+    async def submit(
+        self,
+        prompt: str | Sequence[str],
+        *,
+        paths: Sequence[str] = (),
+        budget: Budget | None = None,
+        **options: Any,
+    ) -> Job:
+        """Queue a job, with a step for each prompt and path. `options` are the fields of `Work`."""
+        prompts = [prompt] if isinstance(prompt, str) else prompt
+        steps = [
+            {"prompt": each.replace("{path}", path) if path else each, "path": path}
+            for path in dict.fromkeys(map(str, [paths] if isinstance(paths, str) else paths))
+            or [""]
+            for each in prompts
+        ]
+        if budget is not None:
+            options["limits"] = budget.limits
+        try:
+            work = msgspec.convert(
+                msgspec.to_builtins(clean_json(options | {"steps": steps})), Work
+            )
+        except (msgspec.ValidationError, TypeError) as error:
+            blank = "matching regex" in str(error)
+            why = "a prompt or a verify command is empty" if blank else error
+            raise SetupError(f"this job cannot be queued: {why}") from None
+        if work.goal and len(work.steps) > 1:
+            raise SetupError("a goal has one objective: give one prompt, and at most one path")
+        check_id(self.session_id(work.session))
+        self._project().guest(work.model, work.read_only, work.deny)
+        return await self.jobs.submit(work)
+
+    async def send(self, session: str, text: str, **options: Any) -> Job:
+        """Put a message in a session's mailbox. If it fails it is a dead letter, and no more."""
+        if not session.strip():
+            raise SetupError("a message needs a session to go to: name one")
+        options.setdefault("on_failure", "continue")
+        return await self.submit(text, session=session, **options)
+
+    async def publish(self, topic: str, text: str, **options: Any) -> list[Job]:
+        """`send` to all who follow a topic. A full mailbox makes a dead letter of its copy."""
+        if topic not in self.topics:
+            raise SetupError(f"{topic!r} is not a topic: {choices(topic, self.topics)}")
+        options.setdefault("when_full", "drop_newest")
+        return [await self.send(session, text, **options) for session in self.topics[topic]]
+
+    def watch(self, watcher: Callable[[Job | FilesChanged], object]) -> None:
+        """It is called on the event loop, with each job that changed and each change to files."""
+        self._watchers.append(watcher)
+
+    def _tell(self, news: Job | FilesChanged) -> None:
+        for watcher in self._watchers:
+            try:
+                watcher(news)
+            except Exception:
+                _log.warning("%r raised", watcher, exc_info=True)
+
+    @property
+    def mcp(self) -> ToolServer:
+        """The host's tools as an MCP server. It follows the host from project to project."""
+        if self._server is None:
+            self._project()
+            self._server = ToolServer(())
+            self._server.desk = self._desk
+        return self._server
+
+    async def endpoint(self, token: str | bool = True, hosts: Sequence[str] = ()) -> http.Endpoint:
+        """`mcp` as an ASGI application. True is a token that is made once for the project."""
+        server = self.mcp
+        if token is True:
+            token = await in_thread(http.kept_token, self._places.token)
+        secret = None if token is False else str(token)
+        return await in_thread(lambda: http.Endpoint(server.server, secret, hosts))
+
+    async def listen(self, address: str | None = None, token: str | bool = True) -> Json:
+        """Serve `mcp` over HTTP until the host closes. It returns what an editor's config needs."""
+        address = address or os.environ.get("NORMA_MCP_ADDR") or http.ADDRESS
+        listening = (await self.endpoint(token)).listening(address)
+        self._mcp_servers["norma"] = await self._listeners.enter_async_context(listening)
+        return {"mcpServers": dict(self._mcp_servers)}
+
+
+def _embedded(
+    concurrency: int, places: Places, worker: Worker | None, changed: Callable[[Job], None]
+) -> Queue:
+    return Queue(places.queue, worker, changed, concurrency=concurrency)

@@ -1,0 +1,137 @@
+"""An MCP server over HTTP, on loopback and behind a token."""
+
+import asyncio
+import contextlib
+import errno
+import ipaddress
+import secrets
+import socket
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..core.failures import SetupError
+from ..core.messages import Json
+from ..system.atomic import write_atomic
+
+ADDRESS = "127.0.0.1:51020"
+MAX_BODY_BYTES = 4 * 1024 * 1024
+
+
+def kept_token(path: Path) -> str:
+    """It lasts, so that what was pasted into an editor goes on working."""
+    from filelock import FileLock
+
+    with FileLock(f"{path}.lock", mode=0o600):
+        if not (path.exists() and path.read_bytes().strip()):
+            write_atomic(path, secrets.token_urlsafe(32).encode(), mode=0o600)
+        return path.read_text(encoding="utf-8-sig").strip()
+
+
+class Endpoint:
+    """An ASGI application with `/mcp` and `/health`. It answers inside `running` or `listening`.
+
+    `hosts` are further names that it may be reached by, such as "tools.example:*".
+    """
+
+    def __init__(self, server: Any, token: str | None, hosts: Sequence[str] = ()) -> None:
+        from mcp.server.transport_security import TransportSecuritySettings
+        from starlette.responses import JSONResponse
+        from starlette.routing import Route
+
+        if token is not None and not (token.isascii() and token.isprintable() and token.strip()):
+            raise SetupError("the token is empty, or has more than ASCII: give another")
+
+        async def health(request: object) -> JSONResponse:
+            return JSONResponse({"ok": True, "name": server.name, "mcp": "/mcp"})
+
+        hosts = ["127.0.0.1:*", "localhost:*", "[::1]:*", *hosts]
+        checks = TransportSecuritySettings(
+            allowed_hosts=hosts, allowed_origins=[f"http://{host}" for host in hosts]
+        )
+        self._token = token and token.strip()
+        self._app = server.streamable_http_app(
+            transport_security=checks, max_request_body_size=MAX_BODY_BYTES,
+            custom_starlette_routes=[Route("/health", health)],
+        )  # fmt: skip
+        self._sessions = server.session_manager
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        from starlette.responses import PlainTextResponse
+
+        if self._admits(scope):
+            await self._app(scope, receive, send)
+        else:
+            why = "The token is missing or wrong: use the entry that `norma serve` prints."
+            await PlainTextResponse(why, 401, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
+
+    def _admits(self, scope: Any) -> bool:
+        if self._token is None or scope.get("path") == f"{scope.get('root_path', '')}/health":
+            return True
+        kind, _, given = dict(scope.get("headers", ())).get(b"authorization", b"").partition(b" ")
+        return kind.lower() == b"bearer" and secrets.compare_digest(given, self._token.encode())
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """The package's task group gets a task of its own, so that any task may leave this."""
+        ready, over = asyncio.Event(), asyncio.Event()
+
+        async def keep() -> None:
+            try:
+                async with self._sessions.run():
+                    ready.set()
+                    await over.wait()
+            finally:
+                ready.set()
+
+        task = asyncio.create_task(keep())
+        try:
+            await ready.wait()
+            yield
+        finally:
+            over.set()
+            await task
+
+    @contextlib.asynccontextmanager
+    async def listening(self, address: str = ADDRESS) -> AsyncIterator[Json]:
+        """It gives a client's entry. If the port is taken, that names a free one."""
+        import uvicorn
+
+        config = uvicorn.Config(
+            self, log_config=None, access_log=False, lifespan="off", ws="none",
+            proxy_headers=False, timeout_graceful_shutdown=1,
+        )  # fmt: skip
+        config.load()
+        # Its `serve` would take over the process's signals, which are the application's.
+        server = uvicorn.Server(config)
+        server.lifespan = config.lifespan_class(config)
+        with _bound(address) as listener:
+            host, port = listener.getsockname()[:2]
+            url = f"http://{f'[{host}]' if ':' in host else host}:{port}/mcp"
+            headers = {"headers": {"Authorization": f"Bearer {self._token}"}} if self._token else {}
+            try:
+                async with self.running():
+                    await server.startup([listener])
+                    yield {"type": "http", "url": url} | headers
+            finally:
+                if server.started:
+                    await server.shutdown([listener])
+
+
+def _bound(address: str) -> socket.socket:
+    name, _, port = address.strip().rpartition(":")
+    name = "127.0.0.1" if name.lower() in ("", "localhost") else name.strip("[]")
+    if not (port.isascii() and port.isdigit() and int(port[:6]) < 65536):
+        raise SetupError(f"{address!r} is not an address: write it as in {ADDRESS}")
+    if name not in ("127.0.0.1", "::1"):
+        raise SetupError(f"a host listens only on loopback, not on {name}: give {ADDRESS}")
+    family = socket.AF_INET6 if ipaddress.ip_address(name).version == 6 else socket.AF_INET
+    try:
+        listener = socket.create_server((name, int(port)), family=family)
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            raise
+        listener = socket.create_server((name, 0), family=family)
+    # Connections inherit it. Without it, each reply waits 40 ms for its headers' acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,178 @@
+"""The phases of a run on a host, and the gates and watchers between them."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from ..agent.stream import Run
+from ..budgets.budget import Budget
+from ..budgets.ledger import Scope
+from ..core.events import Emit
+from ..core.failures import SetupError
+from ..core.result import Result
+from ..core.text import choices
+from ..gateway.gateway import ignore
+from ..gateway.hooks import Block, stopped
+from ..system.threads import invoke
+from .jobs import Job
+
+if TYPE_CHECKING:
+    from .project import Project
+
+Moment = Literal["before", "after"]
+
+_log = logging.getLogger("norma")
+
+
+@dataclass
+class RunState:
+    """All about one run. Phases, gates and watchers share it and may change it."""
+
+    prompt: str
+    session: str = "main"
+    feedforward: str = ""
+    """Context for this run alone. Later runs do not see it."""
+    paths: Sequence[str] = ()
+    """Files that it is about. They bring in the skills that cover them."""
+    model: str = ""
+    read_only: bool = False
+    deny: Sequence[str] = ()
+    """Rules on top of the host's."""
+    budget: Budget | Scope | None = None
+    output: Any = None
+    context: Any = None
+    on_event: Emit = ignore
+    values: dict[str, Any] = field(default_factory=dict)
+    id: str = field(default_factory=lambda: os.urandom(6).hex())
+    project: Project = field(init=False, repr=False)
+    job: Job | None = None
+    resumed: bool = False
+    reply: str = ""
+    result: Result[Any] | None = None
+
+    def __post_init__(self) -> None:
+        self._exits: list[Callable[[BaseException | None], Any]] = []
+        self._steering: list[str] = []
+        self._run: Run[Any] | None = None
+
+    @property
+    def root(self) -> Path:
+        return self.project.root
+
+    def on_exit(self, teardown: Callable[[BaseException | None], Any]) -> None:
+        """It is called once, with the error or None, however the run ends. The last goes first."""
+        self._exits.append(teardown)
+
+    def steer(self, text: str) -> None:
+        """Say something to the model before its next turn, if it has one."""
+        if self._run is None:
+            self._steering.append(text)
+        else:
+            with suppress(SetupError):
+                self._run.steer(text)
+
+    def attach(self, run: Run[Any]) -> Run[Any]:
+        self._run = run
+        while self._steering:
+            run.steer(self._steering.pop(0))
+        return run
+
+
+running: ContextVar[RunState | None] = ContextVar("norma_host_run", default=None)
+"""The run that this code is part of. It is None in a call from outside, as over MCP."""
+
+
+class Boundary(NamedTuple):
+    phase: str
+    moment: Moment
+    state: RunState
+
+
+Body = Callable[[RunState], Any]
+Handler = Callable[[Boundary], Any]
+
+
+class Lifecycle:
+    """Bodies and handlers may be sync or async."""
+
+    def __init__(self, phases: Mapping[str, Body | None]) -> None:
+        self.phases = dict(phases)
+        self._gates: list[tuple[str, Moment, Handler]] = []
+        self._watchers: list[tuple[str, Moment, Handler]] = []
+
+    def on(self, moment: Moment, phase: str, gate: Handler) -> None:
+        """A gate ends the run by returning a `Block`, or by raising."""
+        self._gates.append(self._subscription(phase, moment, gate))
+
+    def watch(self, moment: Moment, phase: str, watcher: Handler) -> None:
+        """Watchers come after all gates. What they raise is only logged."""
+        self._watchers.append(self._subscription(phase, moment, watcher))
+
+    def replace(self, phase: str, body: Body) -> None:
+        self.phases[self._known(phase)] = body
+
+    def insert(self, phase: str, body: Body, *, after: str) -> None:
+        if phase in self.phases:
+            raise SetupError(f"there is a phase {phase!r} already: give this one another name")
+        phases = list(self.phases.items())
+        phases.insert(list(self.phases).index(self._known(after)) + 1, (phase, body))
+        self.phases = dict(phases)
+
+    def clone(self) -> Lifecycle:
+        copy = Lifecycle(self.phases)
+        copy._gates, copy._watchers = [*self._gates], [*self._watchers]
+        return copy
+
+    async def run(self, state: RunState) -> None:
+        token, error = running.set(state), None
+        try:
+            for phase, body in list(self.phases.items()):
+                await self._cross(Boundary(phase, "before", state))
+                if body is not None:
+                    await invoke(body, state)
+                await self._cross(Boundary(phase, "after", state))
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            try:
+                while state._exits:
+                    await _regardless(state._exits.pop(), error)
+            finally:
+                running.reset(token)
+
+    async def _cross(self, boundary: Boundary) -> None:
+        here = boundary[:2]
+        for gate in [each[2] for each in self._gates if each[:2] == here]:
+            if isinstance(said := await invoke(gate, boundary), Block):
+                raise stopped(f"{boundary.moment} {boundary.phase}", said.why)
+            if said is not None:
+                raise SetupError(f"a gate returns None or Block(why), not {type(said).__name__}")
+        for watcher in [each[2] for each in self._watchers if each[:2] == here]:
+            await _regardless(watcher, boundary)
+
+    def _subscription(
+        self, phase: str, moment: Moment, handler: Handler
+    ) -> tuple[str, Moment, Handler]:
+        if moment not in ("before", "after"):
+            raise SetupError(f"{moment!r} is not a moment: give before or after, then the phase")
+        return self._known(phase), moment, handler
+
+    def _known(self, phase: str) -> str:
+        if phase not in self.phases:
+            raise SetupError(f"{phase!r} is not a phase: {choices(str(phase), self.phases)}")
+        return phase
+
+
+async def _regardless(function: Callable[[Any], Any], subject: object) -> None:
+    try:
+        await invoke(function, subject)
+    except Exception:
+        _log.warning("%r raised", function, exc_info=True)

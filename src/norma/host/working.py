@@ -1,0 +1,146 @@
+"""Working a job. Each of its runs is looked for in the journal first, so none is done twice."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from ..budgets.budget import Budget
+from ..core.failures import PastDeadline, SessionBusy
+from ..core.limits import Limits
+from ..core.money import Money
+from ..core.result import Call
+from ..journal.run_state import RunState as Recorded
+from ..journal.state import State
+from .jobs import Job, Ticket
+from .lifecycle import RunState
+from .project import Project, label
+
+_RETRY = (
+    "This is attempt {attempt} at this work. The last one stopped: {error}\n"
+    "Some of it may be done, so look at the files before you change them."
+)
+
+
+class Outcome(NamedTuple):
+    text: str
+    cost: Money
+    seconds: float
+    calls: Sequence[Call]
+
+
+class Shift:
+    """One go at one job, from wherever the last one left it."""
+
+    def __init__(
+        self, project: Project, ticket: Ticket, play: Callable[[RunState], Awaitable[None]]
+    ) -> None:
+        self.project, self._ticket, self._play = project, ticket, play
+
+    @property
+    def job(self) -> Job:
+        return self._ticket.job
+
+    async def work(self, how: Callable[["Shift"], Awaitable[None]]) -> None:
+        name = self.job.session
+        if (lock := self.project.lock(name)).locked():
+            raise SessionBusy(f"session {name!r} is in a run")
+        async with lock:
+            try:
+                await how(self)
+            finally:
+                await self.project.release(name)
+
+    async def save(self, **changes: Any) -> None:
+        await self._ticket.save(replace(self.job.progress, **changes))
+
+    async def book(self, run: Outcome, **changes: Any) -> None:
+        """Count a run as over, together with what follows from it."""
+        so_far = self.job.progress
+        spent, seconds = (Money(so_far.spent) + run.cost).micros, so_far.seconds + run.seconds
+        await self.save(runs=so_far.runs + 1, spent=spent, spending=0, seconds=seconds, **changes)
+
+    def left(self) -> Limits:
+        """What the runs that are over have left. A resumed run counts its own part again."""
+        usual, so_far = self.project.settings.budget, self.job.progress
+        limits = self.job.work.limits.over(usual.limits if isinstance(usual, Budget) else Limits())
+        cost = limits.cost and max(0, limits.cost - (so_far.spent or 0))
+        seconds = None if limits.seconds is None else limits.seconds - so_far.seconds
+        if seconds is not None and seconds <= 0:
+            raise PastDeadline("the job's time is used up: retry it with a higher limit")
+        return Limits(cost, seconds, limits.turns)
+
+    async def run(self, prompt: str, **options: Any) -> Outcome:
+        """The job's next run, to be booked. `options` are those of `RunState`."""
+        job, work = self.job, self.job.work
+        usual: dict[str, Any] = {
+            "session": job.session, "feedforward": work.feedforward, "model": work.model,
+            "read_only": work.read_only, "deny": work.deny,
+        }  # fmt: skip
+        id = f"{job.id}-{job.progress.runs + 1}"
+        state = RunState(prompt, **usual | options, id=id, job=job)
+        past, state.resumed = await self._find(state) if job.starts > 1 else (None, False)
+        if past is not None:
+            await self._take_stock(past)
+            if not state.resumed:  # Somebody has gone on in the session since.
+                outcome = Outcome(past.text, past.spend.cost, past.seconds, past.calls)
+                if past.reason == "completed":
+                    return outcome
+                await self.book(outcome)
+                return await self.run(prompt, **options)
+        state.budget = Budget()
+        state.budget.limits = self.left()
+        await self._steered(state)
+        if (result := state.result) is None:
+            return Outcome(state.reply, Money(0), 0, ())
+        return Outcome(state.reply, result.cost, result.seconds, result.calls)
+
+    async def _steered(self, state: RunState) -> None:
+        job, own = self.job, state.session == self.job.session
+        if own and job.starts > 1 and job.retries > job.progress.told:
+            state.steer(_RETRY.format(attempt=job.retries + 1, error=job.error[:240]))
+            await self.save(told=job.retries)
+        relay = asyncio.create_task(self._relay(state)) if own else None
+        try:
+            await asyncio.sleep(0)  # Steering that waits must be there for the first ask.
+            await self._play(state)
+        finally:
+            if relay:
+                relay.cancel()
+            unsure = state.result is None or self.job.unheard
+            if unsure and (past := (await self._find(state))[0]):
+                await self._take_stock(past)
+
+    async def _relay(self, state: RunState) -> None:
+        passed = self.job.progress.heard
+        while True:
+            for text in self.job.steering[passed:]:
+                state.steer(text)
+                passed += 1
+            await self._ticket.steered()
+
+    async def _take_stock(self, run: Recorded) -> None:
+        said = {prompt.text for prompt in run.prompts[1:]}
+        heard = len(list(takewhile(said.__contains__, self.job.unheard)))
+        await self.save(heard=self.job.progress.heard + heard, spending=run.spend.cost.micros)
+
+    async def _find(self, state: RunState) -> tuple[Recorded | None, bool]:
+        """This run as the journal has it, and whether it is still its session's last."""
+        project, replayed, found = self.project, State(keep_calls=True), None
+        seen, wanted = None, label(state.id)
+        session = project.places.session_id(state.session)
+        for entry in await project.journal.read(session, whole=True):
+            replayed.apply(entry)
+            if (run := replayed.run) is not seen and run.prompts:
+                seen, found = run, run if wanted in run.prompts[0].text else found
+        return found, found is replayed.run
+
+
+async def take_steps(shift: Shift) -> None:
+    steps = shift.job.work.steps
+    for number in range(shift.job.progress.steps, len(steps)):
+        step = steps[number]
+        run = await shift.run(step.prompt, paths=[step.path] if step.path else [])
+        await shift.book(run, steps=number + 1, text=run.text)
