@@ -1,0 +1,109 @@
+"""The editor with its tour, and a program's findings as the page shows them."""
+
+from pathlib import Path
+
+from msgspec import to_builtins
+
+from ...core.money import Money
+from ..frame import View
+from ..markup import Child, Html, h, join, url
+from ..parts import bar, heading, pill, span, tabs
+from .findings import Evaluated, Fault, Findings, Trace
+
+TOUR = Path(__file__).with_name("tour")
+_KINDS = {"ask": "ask", "call": "call", "consult": "agent"}
+
+
+def playground(example: str) -> View:
+    files = {file.stem.partition("-")[2]: file for file in sorted(TOUR.glob("*.nrm"))}
+    chosen = example if example in files else next(iter(files))
+    tour = tabs((name.title(), url("playground", example=name), name == chosen) for name in files)
+    field = h(
+        "textarea", files[chosen].read_text("utf-8"), aria_label="Program", data_example=chosen,
+        spellcheck="false", autocapitalize="off", autocomplete="off", wrap="off",
+    )  # fmt: skip
+    hint = h("span.dim", "It runs as you type, on scripts: no model is asked.")
+    top = h("div.run-top", hint, h("button.button", "Reset", id="reset"))
+    editor = h("div.editor", h("div.sheet", h("div.painted", aria_hidden="true"), field))
+    panes = [h("section.card", top, editor), h("section", id="results", aria_live="polite")]
+    body = [heading("µNorman", tour), h("div.panes", panes)]
+    return View("Playground", body, "playground", live=False)
+
+
+def results(found: Findings) -> dict[str, object]:
+    """The pane beside the editor, and the faults to mark in it."""
+    faults = [*found.faults, *(fault for each in found.evaluated for fault in each.faults)]
+    tests = [each for each in found.evaluated if each.is_test]
+    errors = sum(fault.kind != "warning" for fault in faults)
+    verdict = f"{errors} problem{'s' * (errors > 1)}" if errors else "No problems"
+    if tests and errors == sum(not each.passed for each in tests):
+        verdict = f"{len(tests) - errors} of {len(tests)} test{'s' * (len(tests) > 1)} passed"
+    types = [h("h3", "Types, effects and worst-case cost"), h("pre", "\n".join(found.definitions))]
+    pane = [
+        h("p.banner", h("b", verdict), kind="bad" if errors else "good"),
+        [h("div.card.padded", _fault(fault)) for fault in found.faults],
+        map(_evaluated, found.evaluated),
+        bool(found.definitions) and h("div.card.padded", types),
+    ]
+    return {"html": join(pane), "faults": to_builtins([fault for fault in faults if fault.line])}
+
+
+def _jump(line: int) -> Child:
+    return bool(line) and h("button.jump", f"line {line}", data_line=line)
+
+
+def _fault(fault: Fault) -> Html:
+    compared = [
+        h("dt", "expected"),
+        h("dd", fault.expected),
+        h("dt", "found"),
+        h("dd", fault.found),
+    ]
+    said = h("p", h("b", fault.kind), f": {fault.message} ", _jump(fault.line))
+    tone = "wait" if fault.kind == "warning" else "bad"
+    return h("div.fault", said, fault.expected is not None and h("dl", compared), kind=tone)
+
+
+def _evaluated(done: Evaluated) -> Html:
+    verdict = done.is_test and pill("passed" if done.passed else "failed")
+    top = h("div.evaluated", verdict, h("code", done.source), _jump(done.line))
+    output = bool(done.output) and h("pre", "\n".join(done.output))
+    return h("div.card.padded", top, output, map(_fault, done.faults), map(_trace, done.traces))
+
+
+def _trace(trace: Trace) -> Html:
+    rows = []
+    for each in trace.requests:
+        kind = _KINDS[each.kind] if each.outcome == "ok" else "bad"
+        what = [
+            h("b", each.site),
+            h("span.gist", each.kind if each.outcome == "ok" else each.outcome),
+        ]
+        timing = bar((each.start, each.end - each.start, kind), of=trace.elapsed)
+        figures = span((each.end - each.start) / 1000), str(Money(each.charge))
+        cells = [h("span.what", what), timing, [h("span.figure", text) for text in figures]]
+        rows.append(h("div.row", cells, kind=kind))
+    totals = [h("b.figure", text) for text in (span(trace.elapsed / 1000), str(Money(trace.spent)))]
+    rest = f"with {trace.left_out:,} more" if trace.left_out else "spent so far"
+    last = h(
+        "div.row.total",
+        h("span.what", h("b", "In all"), h("span.gist", rest)),
+        _spending(trace),
+        totals,
+    )
+    return h("div.trace", rows, last)
+
+
+def _spending(trace: Trace) -> Html:
+    """Money against time. Each charge lands as its request ends."""
+    path, spent = "M0 100", 0
+    for each in sorted(trace.requests, key=lambda each: each.end):
+        spent += each.charge
+        path += f"H{98 * each.end / (trace.elapsed or 1):.1f}V{100 - 96 * spent / (trace.spent or 1):.1f}"
+    return h(
+        "svg.spending",
+        h("path", d=f"{path}H100V100Z"),
+        viewBox="0 0 100 100",
+        preserveAspectRatio="none",
+        aria_hidden="true",
+    )

@@ -1,0 +1,88 @@
+"""A session's timeline, with what only the inspector shows: holds, limits and changed files."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from ..core.changes import Change
+from ..core.limits import Limits
+from ..journal import facts
+from ..journal.records import Record
+from ..journal.run_state import Spend
+from ..journal.timeline import Ask, Call, Run, Step, Timeline, timeline
+
+
+class Sending(NamedTuple):
+    asked: facts.Asked
+    entry: int
+    """How many entries came before it."""
+    setup: facts.Prepared | None
+    new_setup: bool
+
+
+class Reading:
+    def __init__(self, record: Record, line: Timeline | None = None) -> None:
+        self.record, self.id = record, record.id
+        self.runs = (line or timeline(record)).runs
+        self.steps: list[Step] = [step for run in self.runs for step in run.steps]
+        self.spend = Spend()
+        """With that of its subagents."""
+        self.sendings: dict[int, Sending] = {}
+        """By the place of each ask among the steps."""
+        self.changes: defaultdict[str, list[Change]] = defaultdict(list)
+        self._limits: list[Limits] = []
+        self._read()
+
+    def _read(self) -> None:
+        asks = ((n, step) for n, step in enumerate(self.steps) if type(step) is Ask)
+        upcoming, setup, fresh = next(asks, None), None, False
+        for entry, (_, _, (at, fact)) in enumerate(self.record.stored):
+            match fact:
+                case facts.Asked():
+                    self.spend.open[fact.ask] = fact
+                    # A subagent's asks are among the entries, and not among the steps.
+                    if upcoming and (upcoming[1].at, upcoming[1].purpose) == (at, fact.by):
+                        own = fact.by is None
+                        self.sendings[upcoming[0]] = Sending(fact, entry, setup, fresh and own)
+                        upcoming, fresh = next(asks, None), fresh and not own
+                case facts.Settled():
+                    self.spend.settle(fact)
+                case facts.Prepared():
+                    setup, fresh = fact, True
+                case facts.Changed(call_id, change):
+                    self.changes[call_id].append(change)
+                case facts.Began():
+                    kept = len(self._limits) - fact.resumed
+                    self._limits[kept:] = [fact.limits.over(fact.outer)]
+
+    def limits(self, run: int) -> Limits:
+        return self._limits[run] if run < len(self._limits) else Limits()
+
+    def subagent(self, call: Call) -> Reading | None:
+        return call.subagent and Reading(self.record.subagents[call.id], call.subagent)
+
+    def place_of(self, turn: int) -> int:
+        """That of a turn's ask among the steps; past the last turn, that of the last step."""
+        asks = (n for n, step in enumerate(self.steps) if type(step) is Ask and step.turn == turn)
+        return next(asks, len(self.steps) - 1 if turn > 0 else 0)
+
+
+class Clock:
+    """Places steps on a line from which the pauses between them are cut out."""
+
+    def __init__(self, steps: list[Step]) -> None:
+        self.seconds, end = 0.0, 0.0
+        self._starts: dict[float, float] = {}
+        timed = [(s.at, s.seconds or 0) for s in steps if isinstance(s, Ask | Call)]
+        for at, seconds in sorted(timed):
+            self._starts[at] = start = self.seconds - max(0.0, end - at)
+            self.seconds, end = max(self.seconds, start + seconds), max(end, at + seconds)
+
+    def start(self, step: Ask | Call) -> float:
+        return self._starts[step.at]
+
+
+def cost_of(runs: list[Run]) -> int | None:
+    costs = [run.cost for run in runs if run.cost is not None]
+    return sum(costs) if len(costs) == len(runs) else None

@@ -1,0 +1,210 @@
+"""Serving the page to one user: on loopback, under a token, to no other site."""
+
+import hashlib
+import hmac
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from datetime import date
+from pathlib import Path
+
+from aiohttp import web
+
+from ..core.failures import Failure, SetupError
+from ..journal.store import About, Journal
+from . import approvals, cycles, jobs, listing, session, spend
+from .frame import POLICY, STATIC, View, served
+from .parts import empty
+from .playground import view as playground
+from .playground.runner import MAX_SOURCE, Runner
+
+_HEADERS = {
+    "Content-Security-Policy": (
+        f"{POLICY}; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; frame-ancestors 'none'"
+    ),
+    "Cache-Control": "no-store",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_WATCHED = 200
+"""How many of the latest sessions are looked at, to tell whether a list has changed."""
+
+_Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+
+class Site:
+    def __init__(self, journal: Journal, root: str) -> None:
+        self._journal, self._root = journal, root
+        self._token, self._ticket = secrets.token_urlsafe(24), secrets.token_urlsafe(24)
+        self._runner = Runner()
+        self.port = 0
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}/{self._token}/"
+
+    @property
+    def once(self) -> str:
+        """Leads to `url`, one time. Other users can read the arguments of a browser's process."""
+        return f"http://127.0.0.1:{self.port}/{self._ticket}/"
+
+    def application(self) -> web.Application:
+        app = web.Application(middlewares=[self._guard], client_max_size=MAX_SOURCE)
+        app.on_response_prepare.append(_add_headers)
+        app.router.add_get("/{token}/static/{name}", _static)
+        app.router.add_get("/{token}/export", self._export)
+        app.router.add_get("/{token}/{page:[a-z]*}", self._page)
+        app.router.add_post("/{token}/answer", self._answer)
+        app.router.add_post("/{token}/evaluate", self._evaluate)
+        return app
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: _Handler) -> web.StreamResponse:
+        """A tunnel may give the page another port, so only the host's name is checked."""
+        host, origin = request.headers.get("Host", ""), request.headers.get("Origin")
+        if host.partition(":")[0].lower() not in ("127.0.0.1", "localhost"):
+            raise web.HTTPForbidden(text="This page answers only to 127.0.0.1 and localhost.")
+        if (origin is not None or request.method == "POST") and origin != f"http://{host}":
+            raise web.HTTPForbidden(text="This page takes no request from another site.")
+        given, slash, _ = request.rel_url.raw_path[1:].partition("/")
+        if self._ticket and _same(given, self._ticket):
+            self._ticket = ""
+        elif not _same(given, self._token):
+            raise web.HTTPForbidden(text="Open the address that `norma ui` printed.")
+        elif slash:
+            return await self._explained(request, handler)
+        raise web.HTTPFound(f"/{self._token}/")
+
+    async def _explained(self, request: web.Request, handler: _Handler) -> web.StreamResponse:
+        try:
+            return await handler(request)
+        except Failure as failure:
+            status = 400 if isinstance(failure, SetupError) else 500
+            if request.method == "POST":
+                return web.Response(text=str(failure), status=status)
+            view = View("Not shown", empty("This cannot be shown", str(failure)), live=False)
+            return _html(served(view, ""), status)
+
+    async def _page(self, request: web.Request) -> web.Response:
+        """An open page sends the version that it has, and gets nothing if that is the latest."""
+        page, had = request.match_info["page"], request.headers.get("Norma-Version")
+        version = await self._version(page, request.query.get("id", ""))
+        if version and version == had:
+            return web.Response(status=204)
+        return _html(served(await self._view(page, request), version))
+
+    async def _view(self, page: str, request: web.Request) -> View:
+        journal, query, id = self._journal, request.query, request.query.get("id", "")
+        start = _number(request, "start")
+        match page:
+            case "":
+                root, words = query.get("root") or None, query.get("q", "")
+                most = _number(request, "most") or listing.PAGE
+                return await listing.listing(journal, self._root, root, words, most)
+            case "session":
+                return await session.session(journal, id, start, _number(request, "turn"))
+            case "step":
+                return await session.step(journal, id, _number(request, "n") or 0, start)
+            case "approvals":
+                return await approvals.approvals(journal)
+            case "spend":
+                days, by = _number(request, "days") or 30, query.get("by")
+                return await spend.spend(journal, days, "project" if by == "project" else "model")
+            case "jobs":
+                return await jobs.jobs(journal, Path(self._root))
+            case "cycles":
+                return await cycles.cycles(journal, Path(self._root), id)
+            case "playground":
+                return playground.playground(query.get("example", ""))
+        raise web.HTTPNotFound(text="There is no such page.")
+
+    async def _version(self, page: str, id: str) -> str:
+        """Far cheaper than drawing the page. Empty where the journal cannot tell."""
+        if page == "session":
+            abouts = list(filter(None, [await self._journal.about(id)]))
+        elif page in ("", "approvals", "spend"):
+            abouts = await self._journal.sessions(limit=_WATCHED)
+            abouts += await approvals.paused(self._journal) if page == "approvals" else []
+        else:
+            return ""
+        marks = [await self._marks(about) for about in abouts]
+        return hashlib.sha256(repr((marks, date.today())).encode()).hexdigest()[:16]
+
+    async def _marks(self, about: About) -> object:
+        if about.status not in ("running", "needs_approval"):
+            return about
+        below = [await self._marks(each) for each in await self._journal.sessions(parent=about.id)]
+        return about, below, [id for id, _ in await self._journal.inbox(about.id)]
+
+    async def _export(self, request: web.Request) -> web.Response:
+        response = _html(await session.export(self._journal, [request.query.get("id", "")]))
+        response.headers["Content-Disposition"] = 'attachment; filename="session.html"'
+        return response
+
+    async def _answer(self, request: web.Request) -> web.Response:
+        form, query = await request.post(), request.query
+        if (allow := form.get("allow")) not in ("yes", "no"):
+            raise SetupError("an answer says allow=yes or allow=no")
+        id, seal, why = query.get("id", ""), query.get("call", ""), str(form.get("why", ""))
+        await approvals.decide(self._journal, id, seal, allow == "yes", why)
+        await jobs.carry_on(self._journal, id)
+        return web.Response(status=204)
+
+    async def _evaluate(self, request: web.Request) -> web.Response:
+        try:
+            source = await request.read()
+        except web.HTTPRequestEntityTooLarge:
+            raise SetupError(f"the playground takes programs of {MAX_SOURCE >> 10} KiB") from None
+        return web.json_response(playground.results(await self._runner.run(source)))
+
+
+@asynccontextmanager
+async def serving(journal: Journal, root: str, port: int = 0) -> AsyncIterator[Site]:
+    """Port 0 is any free one."""
+    site = Site(journal, root)
+    runner = web.AppRunner(
+        site.application(), access_log=None, handler_cancellation=True, shutdown_timeout=1
+    )
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, "127.0.0.1", port).start()
+        except OSError as error:
+            raise SetupError(f"cannot listen on port {port}: choose another ({error})") from None
+        site.port = runner.addresses[0][1]
+        yield site
+    finally:
+        await runner.cleanup()
+
+
+async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+
+
+async def _static(request: web.Request) -> web.Response:
+    for file in STATIC.iterdir():
+        if file.name == request.match_info["name"] and file.suffix in _TYPES:
+            return web.Response(text=file.read_text("utf-8"), content_type=_TYPES[file.suffix])
+    raise web.HTTPNotFound
+
+
+def _same(given: str, secret: str) -> bool:
+    return given.isascii() and hmac.compare_digest(given, secret)
+
+
+def _html(page: str, status: int = 200) -> web.Response:
+    return web.Response(
+        body=page.encode(errors="replace"), status=status, content_type="text/html", charset="utf-8"
+    )
+
+
+def _number(request: web.Request, name: str) -> int | None:
+    if (given := request.query.get(name)) is None:
+        return None
+    if not (given.isdecimal() and len(given) < 10):
+        raise SetupError(f"{name} takes a whole number, not {given!r}")
+    return int(given)

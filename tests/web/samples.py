@@ -1,0 +1,139 @@
+"""Sessions as real agents record them, on scripted models."""
+
+import asyncio
+from contextlib import closing, suppress
+
+from norma import Agent, Budget, NeedsApproval, Permissions, Price, Subagent, Subagents, Usage
+from norma.orchestrator.backlog import Task
+from norma.orchestrator.records import Records
+from norma.testing import Ending, Scripted, call, think
+from norma.tools import coding_tools
+
+PRICE = Price(input=3, output=15, cache_read=0.3, cache_write=3.75)
+CART = '''"""Totals for a cart."""
+
+from decimal import Decimal
+
+
+def total(items, discount=0):
+    subtotal = sum(item.price * item.count for item in items)
+    return round(subtotal * (1 - discount), 2)
+'''
+OLD = "    return round(subtotal * (1 - discount), 2)"
+NEW = '    due = Decimal(subtotal) * (1 - Decimal(discount))\n    return due.quantize(Decimal("0.01"))'
+HOSTILE = (
+    "<script>window.hit=1</script><img src=x onerror=window.hit=1></textarea></pre>\"'>\u202e "
+    "[a](javascript:window.hit=1) ![b](pixel.png)"
+)
+
+
+def model(*steps, name="anthropic:claude-sonnet-4-5", price=PRICE):
+    """Each ask sends 300 tokens more than the last, and finds the last's in the cache."""
+
+    def billed(n, step):
+        size = 900 + 300 * n
+        usage = Usage(size, 120, cache_read=(size - 300) * bool(n), cache_write=200)
+        return [*(step if isinstance(step, list) else [step]), Ending(usage=usage)]
+
+    made = Scripted(*(billed(n, step) for n, step in enumerate(steps)), price=price)
+    made.name = name
+    return made
+
+
+def agent(journal, root, *steps, tools=(), mode="acceptEdits", **options):
+    (root / "cart.py").write_text(CART)
+    return Agent(
+        model(*steps, **options), system="You fix bugs.", tools=[*coding_tools(), *tools],
+        root=root, journal=journal, permissions=Permissions(mode), budget=Budget(cost="$0.50"),
+    )  # fmt: skip
+
+
+async def fixed(journal, root, id="rounding"):
+    """Five turns, with a subagent, a failed call and an edit."""
+    searcher = model(
+        call("Grep", pattern="discount"), "Only `total` uses it.", name="anthropic:claude-haiku-4-5"
+    )
+    explorer = Subagent("Searches.", model=searcher, tools=["Grep"])
+    steps = [
+        [
+            think("Start from the total."),
+            "I'll read the cart first.",
+            call("Read", file_path="cart.py"),
+            call("Read", file_path="tax.py"),
+        ],
+        call("Agent", agent_type="explorer", prompt="Find every use of the discount."),
+        [
+            "The total is rounded as a float.",
+            call("Edit", file_path="cart.py", old_string=OLD, new_string=NEW),
+        ],
+        call("Grep", pattern=r"round\("),
+        "Fixed. `total` now works in **Decimal**, so a discounted cart no longer loses a cent.",
+    ]
+    made = agent(journal, root, *steps, tools=[Subagents({"explorer": explorer})])
+    return await made.session(id).run("A discounted cart comes out a cent short. Find out why.")
+
+
+async def waiting(journal, root, id="paused"):
+    """A session whose edit waits for approval."""
+    edit = call("Edit", file_path="cart.py", old_string=OLD, new_string=NEW)
+    made = agent(journal, root, call("Read", file_path="cart.py"), edit, "Done.", mode="default")
+    with suppress(NeedsApproval):
+        await (session := made.session(id)).run("Use Decimal for the cart's total.")
+    return session
+
+
+async def hostile(journal, root):
+    """Markup in every place that a model, a tool or a user can write to. Its last call waits."""
+
+    def echo(text: str) -> str:
+        return text
+
+    write = call("Write", file_path="page.html", content=HOSTILE)
+    steps = [
+        [think(HOSTILE), HOSTILE, write, call(HOSTILE, **{HOSTILE: HOSTILE})],
+        call("echo", text=HOSTILE),
+    ]
+    made = agent(journal, root, *steps, tools=[echo], name=HOSTILE)
+    id = HOSTILE.replace("\u202e", "")
+    with suppress(NeedsApproval):
+        await made.session(id).run(HOSTILE)
+    return id
+
+
+async def long(journal, root, turns, id="long"):
+    async def page(n: int) -> str:
+        return f"{n:8}" * 256
+
+    made = Agent(
+        Scripted(price=PRICE), tools=[page], root=root, journal=journal,
+        permissions=Permissions(allow=["page"]), budget=Budget(turns=turns),
+    )  # fmt: skip
+
+    def step(n):
+        made.model.requests.clear()
+        return [
+            f"Page {n}.",
+            *[call("page", n=n)] * (n < turns),
+            Ending(usage=Usage(900, 20 + n % 50)),
+        ]
+
+    made.model.steps += [lambda request, n=n: step(n) for n in range(1, turns + 1)]
+    await made.session(id).run("Read every page.")
+
+
+async def until(journal, id, status):
+    while not ((about := await journal.about(id)) and about.status == status):
+        await asyncio.sleep(0.005)
+
+
+def cycle(root):
+    with closing(Records(root / ".norma")) as records:
+        run = records.begin(Task("shop-12", "Round totals with Decimal"), "main", "0" * 40)
+        records.change(run, iteration=1, cost_micros=183_400, verdict="PASS")
+        said = ["One edit to cart.py, and a test.", "Made both.", "The test passes.", "Close it."]
+        for index, role in enumerate(["plan", "do", "check", "act"], 1):
+            records.begin_step(run, index, role)
+            records.end_step(run, index, "ok", said[index - 1])
+        records.note(run, "verify", "pytest -q passed")
+        records.end(run, "passed", "Landed on main.")
+    return run
