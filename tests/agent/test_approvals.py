@@ -1,3 +1,6 @@
+from typing import Annotated
+
+import pydantic
 import pytest
 
 from norma import Agent, Allow, Deny, NeedsApproval, Permissions, PlanMode, SetupError, tool
@@ -186,3 +189,18 @@ async def test_a_model_cannot_gain_rights_by_planning(tmp_path):
         Scripted(*steps, "No."), tools=tools, root=tmp_path, permissions=permissions
     ).run("Go.")
     assert [each.status for each in result.calls] == ["ok", "denied", "denied"]
+
+
+class Even(pydantic.BaseModel):
+    n: Annotated[int, pydantic.AfterValidator(lambda n: n if n % 2 == 0 else int("odd"))]
+
+
+async def test_a_resume_keeps_the_answers_type_and_insists_on_the_context(refund, paid):
+    agent = Agent(Scripted(refunds(60), '{"n": 3}', '{"n": 4}'), tools=[refund])
+    with pytest.raises(NeedsApproval) as pause:
+        await agent.session("s").run("Go.", output=Even, context="shop")
+    await agent.session("s").approve(pause.value.calls[0].id)
+    with pytest.raises(SetupError, match="context="):
+        await agent.session("s").resume()
+    assert not paid
+    assert (await agent.session("s").resume(context="shop")).output == Even(n=4)

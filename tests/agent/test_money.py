@@ -214,7 +214,7 @@ async def test_a_deadline_stops_a_silent_stream(provider, wire):
 async def test_a_deadline_stops_a_command_and_leaves_a_sync_tool_unknown(tmp_path):
     @tool(approval=False)
     def slow():
-        time.sleep(30)
+        time.sleep(1.5)
 
     for step in (call("Bash", command="sleep 600"), call("slow")):
         agent = Agent(

@@ -129,3 +129,12 @@ print(agent.run_sync("1").text, asyncio.run(agent.run("2")).text, asyncio.run(ag
         and "Warning" not in done.stderr
         and "nclosed" not in done.stderr
     )
+
+
+def test_a_continued_run_keeps_its_deny_rules_and_its_verify_command(provider, flags):
+    provider.script(LOOK, Reply(calls=[("Read", {"file_path": "notes"})]), "Done!")
+    guards = ["--deny", "Read(notes)", "--verify", "false"]
+    assert norma(*flags, *guards, "--max-turns", "1", "-p", "Go.").returncode == 6
+    done = norma(*flags, "--max-turns", "3", "--continue", "-p")
+    assert done.returncode == 6 and "Read(notes) forbids" in done.stderr
+    assert "`false` fails" in done.stderr

@@ -116,3 +116,11 @@ def test_cost(norma, root):
 def test_a_mistyped_journal_is_not_made(tmp_path):
     ran = CliRunner().invoke(command, ["sessions", "list", "--journal", str(tmp_path / "no.db")])
     assert "there is no journal" in str(ran.exception) and not (tmp_path / "no.db").exists()
+
+
+def test_an_export_replaces_only_an_earlier_export(norma, tmp_path):
+    for _ in range(2):
+        norma("sessions", "export", "other", "-o", str(tmp_path / "out.jsonl"))
+    with pytest.raises(SetupError, match="no earlier export"):
+        norma("sessions", "export", "other", "-o", str(tmp_path / "j.db"))
+    assert "ticket-7" in norma("sessions", "list")

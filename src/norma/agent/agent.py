@@ -12,13 +12,14 @@ from ..budgets.budget import Budget
 from ..budgets.ledger import Scope
 from ..core.failures import SetupError
 from ..core.messages import Prompt
+from ..journal.facts import Terms
 from ..journal.store import open_journal
 from ..models.model import Model
 from ..permissions import Permissions
 from ..tools.context import Kit
 from ..tools.tool import Tool
 from .equipment import Equipment, System, Tools
-from .runner import Job
+from .runner import Job, Runner
 from .runs import Runs
 from .scopes import check_budget
 from .session import Session
@@ -30,6 +31,13 @@ if TYPE_CHECKING:
 
 class Agent(Runs):
     """It holds settings only, so any number of runs may use it at once."""
+
+    terms = Terms()
+
+    runner: type[Runner] = Runner
+    """What works its runs, however they are started."""
+    keeps_mode = False
+    """Whether its own permission mode goes over one that a session was switched to."""
 
     def __init__(
         self,

@@ -6,7 +6,6 @@ from ..core.messages import Prompt, user_message
 from ..core.result import Result
 from ..models.model import Model
 from .agent import Agent
-from .runner import Runner
 from .runs import RunOptions, make_job
 
 T = TypeVar("T")
@@ -23,7 +22,7 @@ async def complete(
     agent = Agent(model, system=options.pop("system", ""), compaction=False)
     job = make_job(user_message(prompt), output, options)
     job.continuations = 0
-    return await Runner(agent.session(), job).run()
+    return await agent.session().runner(job).run()
 
 
 @overload

@@ -6,8 +6,8 @@ import asyncio
 import contextvars
 import hashlib
 import itertools
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -15,21 +15,22 @@ import msgspec
 
 from ..budgets.budget import Budget, enter_scope
 from ..budgets.ledger import Scope
-from ..core.failures import Failure, JournalError, OutOfTurns, OverBudget, PastDeadline, SetupError
+from ..core.failures import AtLimit, Failure, JournalError, SetupError
 from ..core.messages import Message, Prompt, user_message
 from ..core.result import Result
 from ..gateway.gateway import Gateway, current
-from ..journal.facts import Began, Compacted, Ended
+from ..journal.facts import Asked, Began, Compacted, Ended, Settled
 from ..journal.state import State
 from ..journal.writer import Writer
-from .runner import Runner
+from ..tools.context import Context, Kit
 from .runs import make_job
-from .scopes import RUN, check_budget, open_scope
+from .scopes import check_budget, open_scope
 
 if TYPE_CHECKING:
     from .agent import Agent
 
 _SCOPE = "the batch's budget"
+_ITEM = "the item's budget"
 _CHECKPOINT = 500
 """Items between summings-up of the batch's spend, so that a restart reads little."""
 
@@ -55,6 +56,31 @@ class Item:
 
 
 @dataclass
+class _Books(Gateway):
+    """A summing-up replaces all before it, so nothing may be on its way to the journal then."""
+
+    _turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    async def account(self, fact: Asked | Settled) -> None:
+        if self.writer.journal.remote:
+            await asyncio.shield(self._account_in_turn(fact))
+        else:
+            await super().account(fact)
+
+    async def _account_in_turn(self, fact: Asked | Settled) -> None:
+        async with self._turn:
+            await super().account(fact)
+
+    async def sum_up(self) -> None:
+        async with self._turn:
+            await self.record(Compacted((), self.state.carried(), "auto", 0))
+
+    async def end(self, reason: str) -> None:
+        async with self._turn:
+            await self.record(Ended(reason))
+
+
+@dataclass
 class Batch:
     agent: Agent
     output: Any
@@ -63,15 +89,18 @@ class Batch:
     concurrency: int
     budget: Budget | Scope | None
     context: Any
-    _running: dict[asyncio.Task[Item], object] = field(default_factory=dict)
+    _running: dict[str | None, asyncio.Task[Any]] = field(default_factory=dict)
+    """The items by their keys, and under None the task that starts them."""
+    _ended: asyncio.Queue[tuple[str | None, asyncio.Task[Any]]] = field(
+        default_factory=asyncio.Queue
+    )
+    _room: asyncio.Event = field(default_factory=asyncio.Event)
 
     def __post_init__(self) -> None:
         check_budget(self.budget)
         if type(self.concurrency) is not int or self.concurrency < 1:
             raise SetupError(f"concurrency={self.concurrency!r} cannot be used: give 1 or more")
-        answer, system = make_job(None, self.output, {}).answer, self.agent.equipment.system
-        what = [self.agent.model.name, system if isinstance(system, str) else ""]
-        self._identity = msgspec.json.encode([*what, answer and answer.schema])
+        self._answer = make_job(None, self.output, {}).answer
 
     async def run(self, inputs: Iterable[Any] | AsyncIterable[Any]) -> AsyncGenerator[Item, None]:
         if isinstance(inputs, str):
@@ -89,9 +118,16 @@ class Batch:
             finally:
                 await self._close(gateway, reason)
 
-    async def _open(self, first: Any) -> Gateway:
+    async def _open(self, first: Any) -> _Books:
         """The batch has a session of its own, in which every item's money is counted too."""
         agent = self.agent
+        context = Context(self.context, "", "", agent.root, agent.permissions, Kit())
+        what = [
+            agent.model.name,
+            await agent.equipment.system_text(context),
+            _print_of(self.context),
+        ]
+        self._identity = msgspec.json.encode([*what, self._answer and self._answer.schema])
         name = self._name("batch", self.key(first)) if self.key else agent.journal.new_id()
         writer = await Writer.open(agent.journal, name)
         try:
@@ -105,74 +141,113 @@ class Batch:
         except BaseException:
             await writer.close()
             raise
-        return Gateway(writer, opened.scope, agent.model, agent.permissions, agent.root)
+        return _Books(writer, opened.scope, agent.model, agent.permissions, agent.root)
 
-    async def _close(self, gateway: Gateway, reason: str) -> None:
-        for task in self._running:
+    async def _close(self, gateway: _Books, reason: str) -> None:
+        for task in self._running.values():
             task.cancel()
         try:
-            await asyncio.gather(*self._running, return_exceptions=True)
-            await gateway.record(Ended(reason))
+            await asyncio.gather(*self._running.values(), return_exceptions=True)
+            await gateway.end(reason)
         finally:
             gateway.scope.close()
             await gateway.writer.close()
 
     async def _items(
         self,
-        gateway: Gateway,
+        gateway: _Books,
         first: tuple[int, Any],
         source: AsyncGenerator[tuple[int, Any], None],
     ) -> AsyncGenerator[Item, None]:
+        """At a limit or an error nothing more starts, but what is under way is still yielded."""
+        feeder = asyncio.create_task(self._feed(gateway, first, source))
+        self._track(None, feeder)
+        stop: BaseException | None = None
+        while self._running:
+            name, task = await self._ended.get()
+            if name is not None or not task.cancelled():
+                item = None if (error := task.exception()) else task.result()
+                if stop := stop or error or (item and _shared_failure(item)):
+                    feeder.cancel()
+                if item is not None:
+                    if item.index % _CHECKPOINT == _CHECKPOINT - 1 and not item.earlier:
+                        await gateway.sum_up()
+                    yield item
+            del self._running[name]
+            self._room.set()
+        if stop is not None:
+            raise stop
+
+    async def _feed(
+        self,
+        gateway: Gateway,
+        upcoming: tuple[int, Any] | None,
+        source: AsyncGenerator[tuple[int, Any], None],
+    ) -> None:
+        """It has its own task, so that a source that waits holds back no item that has ended."""
         inside = contextvars.copy_context()
         inside.run(enter_scope, gateway.scope)
         inside.run(current.set, gateway)
-        ended: asyncio.Queue[asyncio.Task[Item]] = asyncio.Queue()
-        upcoming: tuple[int, Any] | None = first
-        limit: Failure | None = None
-        while self._running or (upcoming and limit is None):
-            while upcoming and limit is None and len(self._running) < self.concurrency:
-                key = self.key(upcoming[1]) if self.key else upcoming[0]
-                if key in self._running.values():
-                    break  # Its twin has the session, and may leave nothing to do.
-                task = asyncio.create_task(self._one(*upcoming, key), context=inside.copy())
-                task.add_done_callback(ended.put_nowait)
-                self._running[task] = key
-                upcoming = await anext(source, None)
-            del self._running[task := await ended.get()]
-            item = task.result()
-            if _ends_batch(item.error):
-                limit = limit or item.error
-            if item.index % _CHECKPOINT == _CHECKPOINT - 1 and not item.earlier:
-                await gateway.record(Compacted((), gateway.state.carried(), "auto", 0))
-            yield item
-        if limit is not None:
-            raise limit
+        while upcoming is not None:
+            key = self.key(upcoming[1]) if self.key else upcoming[0]
+            # A twin has the session, and may leave nothing to do.
+            while len(self._running) > self.concurrency or str(key) in self._running:
+                self._room.clear()
+                await self._room.wait()
+            task = asyncio.create_task(self._one(*upcoming, key), context=inside.copy())
+            self._track(str(key), task)
+            upcoming = await anext(source, None)
+
+    def _track(self, name: str | None, task: asyncio.Task[Any]) -> None:
+        self._running[name] = task
+        task.add_done_callback(lambda _: self._ended.put_nowait((name, task)))
 
     async def _one(self, index: int, input: Any, key: object) -> Item:
         earlier = False
         try:
-            prompt = user_message(self.prompt(input))
+            prompt = self._prompt_for(input)
             session = self.agent.session(self._name("item", key, prompt) if self.key else None)
             job = make_job(prompt, self.output, {"context": self.context})
             if self.key and (run := State(await self.agent.journal.read(session.id)).run).prompts:
                 job.prompt, job.budget = None, self.agent.budget
                 earlier = run.reason == "completed"
-            job.closes = True
-            return Item(index, key, input, await Runner(session, job).run(), None, earlier)
+            job.closes, job.scope_name = True, _ITEM
+            return Item(index, key, input, await session.runner(job).run(), None, earlier)
         except Failure as failure:
             return Item(index, key, input, None, failure)
 
+    def _prompt_for(self, input: Any) -> Message:
+        try:
+            prompt = self.prompt(input)
+        except Exception as error:
+            raise SetupError(f"prompt= raised {error!r} on this input") from error
+        return user_message(prompt)
+
     def _name(self, kind: str, key: object, prompt: Message | None = None) -> str:
-        """An answer is reused only for the same key, prompt, model, system prompt and type."""
+        """An answer is reused only for the same key, prompt, model, system, context and type."""
         what = self._identity + msgspec.json.encode([str(key), prompt])
         return f"{kind}-{hashlib.sha256(what).hexdigest()[:32]}"
 
 
-def _ends_batch(error: Failure | None) -> bool:
-    shared = isinstance(error, OverBudget | PastDeadline | OutOfTurns) and not str(
-        error
-    ).startswith(RUN)
-    return shared or isinstance(error, JournalError)
+def _shared_failure(item: Item) -> Failure | None:
+    """Its error, if every later item would meet that too."""
+    shared = isinstance(item.error, AtLimit) and item.error.scope not in ("", _ITEM)
+    return item.error if shared or isinstance(item.error, JournalError) else None
+
+
+def _print_of(value: Any, depth: int = 6) -> Any:
+    """The plain data in a context, which is the same after a restart. Of the rest, the type."""
+    if isinstance(value, str | int | float | None):
+        return repr(value)
+    if depth and isinstance(value, Mapping):
+        return sorted([str(key), _print_of(item, depth - 1)] for key, item in value.items())
+    if depth and isinstance(value, list | tuple):
+        return [_print_of(item, depth - 1) for item in value]
+    with suppress(TypeError, ValueError):
+        return msgspec.json.encode(value, order="deterministic").decode()
+    names = getattr(value, "__dict__", None) or getattr(value, "__slots__", ())
+    public = {name: getattr(value, name, None) for name in names if not name.startswith("_")}
+    return [type(value).__name__, _print_of(public, depth - 1) if depth else None]
 
 
 async def _numbered(

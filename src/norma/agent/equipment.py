@@ -32,6 +32,8 @@ class Equipment:
             raise SetupError("tools= takes a list, as in tools=[weather, *coding_tools()]")
         given = [each for item in tools for each in (item if isinstance(item, list) else [item])]
         self.system = system
+        if callable(system) and not inspect.signature(system).parameters:
+            self.system = lambda context: system()  # type: ignore[call-arg]
         self.toolsets = [each for each in given if isinstance(each, Toolset)]
         self.tools = [
             each if isinstance(each, Tool) else tool(each)
@@ -44,17 +46,22 @@ class Equipment:
         if not self.toolsets:
             _check_rules(permissions, self._fixed)
 
-    async def prepare(self, gateway: Gateway, answer: Answer | None) -> tuple[Registry, Setup]:
-        context, registry = gateway.context(), self._fixed
+    async def system_text(self, context: Context[Any]) -> str:
         system = self.system if isinstance(self.system, str) else self.system(context)
         if not isinstance(system := await system if inspect.isawaitable(system) else system, str):
             raise SetupError(f"the system= function returned {type(system).__name__}, not text")
+        return system
+
+    async def prepare(self, gateway: Gateway, answer: Answer | None) -> tuple[Registry, Setup]:
+        context, registry = gateway.context(), self._fixed
+        system = await self.system_text(context)
         parts = [system, *(each.text for each in gateway.state.messages if each.role == "system")]
         if self.toolsets:
             more = [each for toolset in self.toolsets for each in await toolset.tools(context)]
             registry = Registry([*self.tools, *more])
             if gateway.parent is None:
-                _check_rules(gateway.permissions, registry)
+                absent = [name for toolset in self.toolsets for name in toolset.absent()]
+                _check_rules(gateway.permissions, registry, absent)
             parts += [await toolset.instructions(context) for toolset in self.toolsets]
         parts.append(registry.instructions)
         if answer is not None:
@@ -67,5 +74,6 @@ class Equipment:
         return registry, last
 
 
-def _check_rules(permissions: Permissions, registry: Registry) -> None:
-    permissions.check({name: each.touches is not None for name, each in registry.tools.items()})
+def _check_rules(permissions: Permissions, registry: Registry, absent: Iterable[str] = ()) -> None:
+    present = {name: each.touches is not None for name, each in registry.tools.items()}
+    permissions.check(dict.fromkeys(absent, False) | present)

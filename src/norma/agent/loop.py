@@ -6,7 +6,7 @@ from typing import Any
 
 from ..budgets.ledger import out_of_turns
 from ..core.answers import Answer
-from ..core.failures import Invalid, Overflow
+from ..core.failures import Invalid, Overflow, Stopped
 from ..core.messages import note
 from ..core.shapes import Misfit
 from ..core.text import one_line
@@ -27,6 +27,7 @@ MAX_IDLE_BLOCKS = 3
 
 _GO_ON = "Your reply was cut at the output limit. Carry on from exactly there, with no recap."
 _AGAIN = "Your reply was interrupted. Give it again, from the start."
+_CARRY_ON = "The run has been resumed, so that was not the end. Carry on with the task."
 
 
 @dataclass
@@ -52,6 +53,9 @@ class Loop:
     async def run(self) -> None:
         state = self._state
         try:
+            if self.wrap_up and self._has_wound_down(self.wrap_up):
+                await close_calls(self.gateway)
+                await self._say(_CARRY_ON, new_turn=True)
             while True:
                 if state.turn.calls:
                     await self._use_tools()
@@ -74,6 +78,11 @@ class Loop:
                 raise out_of_turns(self.gateway.scope.name, self.turns)
             self.gateway.scope.take_turn()
 
+    def _has_wound_down(self, prompt: str) -> bool:
+        """Then the last reply, if there is one, is a last word and not the answer."""
+        said = (each for each in reversed(self._state.messages) if each.role == "user")
+        return next((each for each in said if not each.results), None) == note(prompt)
+
     async def _wind_down(self, prompt: str) -> None:
         await self._say(prompt)
         await self.make_room(None)
@@ -85,7 +94,6 @@ class Loop:
         what = Ask(self.setup, schema, not self._repairing, None, scheduler.offer, scheduler.stop)
         self._repairing = False
         await self.make_room(None)
-        known = len(self._state.run.calls)
         while True:
             try:
                 reply, _ = await ask(self.gateway, what)
@@ -93,7 +101,7 @@ class Loop:
             except Overflow as overflow:
                 if not await self.make_room(overflow):
                     raise
-        if len(self._state.run.calls) > known and not self._state.turn.calls:
+        if reply.calls and not self._state.turn.calls:
             await self._use_tools(len(reply.calls))  # All of them ended while it streamed.
 
     async def _use_tools(self, count: int = 0) -> None:
@@ -148,7 +156,8 @@ class Loop:
             return True
         self._blocks += 1
         if self._blocks > MAX_IDLE_BLOCKS:
-            raise stopped("Stop", f"the model did nothing about this: {verdict.blocks[0]}")
+            why = f"the model stopped without mending this: {one_line(verdict.blocks[0])}"
+            raise Stopped(why, reason="stop_hook_prevented")
         return await self._say("\n\n".join(verdict.blocks), new_turn=True)
 
     async def _say(self, text: str, new_turn: bool = False) -> bool:

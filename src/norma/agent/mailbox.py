@@ -2,14 +2,14 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 from ..core.failures import JournalError
 from ..core.messages import Media, Message, Text, note
 from ..core.text import clean
 from ..gateway.gateway import Gateway
 from ..gateway.hooks import as_text, stopped
-from ..journal.facts import Answered, Cancel, Said
+from ..journal.facts import Answered, Cancel, Note, Said
 
 POLL_SECONDS = 0.25
 
@@ -22,13 +22,15 @@ class Mailbox:
         self.follow_ups: deque[Message] = deque()
         self.pace: Callable[[], Awaitable[None]] | None = None
         """Awaited between turns, when no money is held, so that a slow consumer can catch up."""
+        self.closed = False
+        """Whether the run has taken the last message that it will."""
         self._cancel = cancel
 
-    async def open(self, gateway: Gateway) -> None:
+    async def open(self, gateway: Gateway, earlier: Sequence[tuple[int, Note]]) -> None:
         """Take the approvals that came since the last run. A cancel from then is for that run."""
         self.gateway = gateway
         journal, session = gateway.writer.journal, gateway.writer.session
-        for id, posted in await journal.inbox(session):
+        for id, posted in earlier:
             if isinstance(posted, Answered) and posted.call in gateway.state.turn.pending:
                 await gateway.record(posted, id)
             elif isinstance(posted, Answered | Cancel):

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..budgets.bounds import FLOOR
 from ..budgets.ledger import out_of_turns
-from ..core.failures import Failure, OverBudget, PastDeadline, SetupError
+from ..core.failures import Failure, OverBudget, SetupError
 from ..core.money import Money
 from ..gateway.gateway import Gateway, running
 from ..tools.context import Context
@@ -56,7 +56,7 @@ def near_limit(gateway: Gateway, turns: int) -> Failure | None:
         scope.deadline < math.inf
         and scope.deadline - time.monotonic() < 3 * run.seconds / run.turns
     ):
-        return PastDeadline("the time limit is nearly reached: raise it to go on")
+        return scope.late("has nearly passed")
     if (left := scope.unspent) is not None and price is not None and state.anchor is not None:
         new = sum(map(weight, state.messages[state.anchor.messages :]))
         needed = 3 * price.worst(state.anchor.tokens + new + FLOOR).cost(FLOOR)

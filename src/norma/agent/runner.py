@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from ..budgets.budget import Budget, enter_scope, leave_scope
 from ..budgets.ledger import Scope
 from ..core.answers import Answer
@@ -59,37 +61,61 @@ class Runner:
         self.cancelled = False
         self._timeout: asyncio.Timeout | None = None
         self._loop: Loop | None = None
+        self._writer: Writer | None = None
+        self._gateway: Gateway | None = None
 
     def cancel(self) -> None:
         """A cancel is a deadline brought forward, so that both stop the work in the same way."""
         if self._timeout is None or not self._timeout.expired():
             self.cancelled = True
+            if self._gateway is not None:
+                self._gateway.cancelled = True
             if self._timeout is not None:
                 self._timeout.reschedule(0)
 
-    async def run(self) -> Result[Any]:
-        session = self._session
+    async def claim(self) -> Writer:
+        """From here on the run is under way, and a cancel of its session is meant for it."""
+        journal, id = self._agent.journal, self._session.id
         parent = self._job.parent.writer.session if self._job.parent else None
-        root = clean(str(self._agent.root))
-        writer = await Writer.open(self._agent.journal, session.id, root, parent)
+        self._earlier = await journal.inbox(id)
+        self._writer = await Writer.open(journal, id, clean(str(self._agent.root)), parent)
+        return self._writer
+
+    async def run(self) -> Result[Any]:
+        writer = self._writer or await self.claim()
         try:
             if self._job.prompt is None and self._is_complete(writer.state):
                 return await self._conclude(writer, None, self._recorded_output(writer.state))
             try:
                 failure = await self._work(writer)
             finally:
-                if self._job.closes:
-                    await session.close()
-            return await self._conclude(writer, failure, self._loop and self._loop.output)
+                unclosed = await self._close_session() if self._job.closes else None
+            output = self._loop and self._loop.output
+            return await self._conclude(writer, failure or unclosed, output)
         finally:
             with contextlib.suppress(JournalError):  # The claim dies with this process anyway.
                 await writer.close()
+
+    async def _close_session(self) -> Failure | None:
+        try:
+            await self._session.close()
+        except Failure as failure:
+            return failure
+        return None
 
     def _is_complete(self, state: State) -> bool:
         if not state.run.prompts:
             raise SetupError(f"session {self._session.id!r} has no run to resume: check its id")
         if self._job.answer is None and state.run.output is not None:
-            self._job.answer = Answer.of(state.run.output)
+            self._job.answer = Answer.recorded(state.run.output, state.run.terms.output_type)
+        if (
+            state.run.reason != "completed"
+            and state.run.terms.has_context
+            and self._job.context is None
+        ):
+            raise SetupError(
+                "this run was given a context, which is not stored: pass context= again"
+            )
         return state.run.reason == "completed"
 
     def _recorded_output(self, state: State) -> Any:
@@ -103,11 +129,13 @@ class Runner:
         agent, job = self._agent, self._job
         resumed = None if job.prompt else writer.state.run
         opened = open_scope(job.budget, agent.budget, resumed, job.scope_name)
-        gateway = Gateway(
+        gateway = self._gateway = Gateway(
             writer, opened.scope, agent.model, agent.permissions, agent.root,
             self._emit, agent.equipment.hooks, self._session.kit, job.context,
             parent=job.parent, inherits=agent.inherits,
         )  # fmt: skip
+        if agent.keeps_mode:
+            gateway.permissions = agent.permissions
         await self._begin(gateway, opened)
         enter_scope(opened.scope)
         token = current.set(gateway)
@@ -127,17 +155,21 @@ class Runner:
 
     async def _begin(self, gateway: Gateway, opened: Opened) -> None:
         job = self._job
-        await self.mailbox.open(gateway)
+        if job.history and gateway.state.messages:
+            raise SetupError("this session has its own history: leave out history=")
+        await self.mailbox.open(gateway, self._earlier)
         if job.prompt is not None:
             await close_calls(gateway)
             if gateway.state.run.reason is None:
                 await gateway.record(Ended("crashed"))
-        if job.history and gateway.state.messages:
-            raise SetupError("this session has its own history: leave out history=")
         for message in job.history:
             await gateway.record(Said(message))
         schema = job.answer.shape.schema if job.answer else None
-        await gateway.record(Began(opened.limits, opened.outer, schema, job.prompt is None))
+        terms = replace(
+            self._agent.terms, output_type=job.answer.name if job.answer else "",
+            has_context=job.context is not None,
+        )  # fmt: skip
+        await gateway.record(Began(opened.limits, opened.outer, schema, job.prompt is None, terms))
 
     async def _in_time(self, gateway: Gateway, opened: Opened) -> Failure | None:
         left = opened.scope.deadline - time.monotonic()
@@ -153,7 +185,7 @@ class Runner:
         except Failure as failure:
             return failure
         finally:
-            self._timeout = None
+            self._timeout, self.mailbox.closed = None, True
         return opened.scope.late() if time.monotonic() >= opened.scope.deadline else None
 
     async def _converse(self, gateway: Gateway, turns: int) -> None:

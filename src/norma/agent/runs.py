@@ -15,7 +15,7 @@ from ..core.openai_format import from_openai
 from ..core.result import Result
 from ..core.text import choices
 from ..system.threads import run_blocking
-from .runner import Job, Runner
+from .runner import Job
 from .scopes import check_budget
 from .stream import Run
 
@@ -70,7 +70,7 @@ class Runs(ABC):
     ) -> Result[Any]:
         """Work a prompt to its end. Any ending but `completed` raises a `Failure`."""
         job = make_job(user_message(prompt), output, options)
-        return await Runner(self._session_for(job), job).run()
+        return await self._session_for(job).runner(job).run()
 
     @overload
     def run_sync(self, prompt: Prompt, **options: Unpack[RunOptions]) -> Result[str]: ...

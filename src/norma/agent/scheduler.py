@@ -27,6 +27,8 @@ class Scheduler:
         self._waiting: list[Waiting] = []
         self._below: list[NeedsApproval] = []
         """The pauses of subagents, and of tools that have a question."""
+        self._barred = False
+        """Whether one of those is exclusive."""
 
     def offer(self, call: ToolCall) -> None:
         """Start a call of a reply that is still streaming, if it and all before it are harmless."""
@@ -46,7 +48,7 @@ class Scheduler:
 
     async def run(self) -> None:
         """Give each open call a result. Raises `NeedsApproval` if some have to wait."""
-        self._waiting, self._below = [], []
+        self._waiting, self._below, self._barred = [], [], False
         calls = self._gateway.state.turn.open
         try:
             for call in calls:
@@ -75,7 +77,7 @@ class Scheduler:
             exclusive = False
         if self._running:
             await self._wait_until(0 if exclusive else MAX_OVERLAP - 1)
-        held_back = bool(self._waiting or (self._below and exclusive))
+        held_back = bool(self._waiting or self._barred or (self._below and exclusive))
         if held_back and gateway.permissions.approve is not None:
             return None
         try:
@@ -89,6 +91,7 @@ class Scheduler:
             pass  # It keeps its place behind the call that waits.
         elif exclusive or (alone and not self._running):
             await self._execute(call, outcome)
+            self._barred = bool(self._below)
         else:
             self._running[call.id] = asyncio.create_task(self._execute(call, outcome))
         return None

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
+from ..core.events import Emit
 from ..core.messages import Message, Prompt, ToolCall, user_message
 from ..core.result import Result
 from ..core.text import clean
+from ..gateway.gateway import ignore
 from ..journal import approvals, branches
 from ..journal.facts import Cancel, Steer
 from ..journal.state import State
@@ -14,7 +16,7 @@ from ..journal.store import check_id
 from ..tools.context import Context, Kit
 from . import between
 from .runner import Job, Runner
-from .runs import RunOptions, Runs, make_job
+from .runs import RunOptions, Runs, T, make_job
 from .stream import Run
 
 if TYPE_CHECKING:
@@ -35,13 +37,22 @@ class Session(Runs):
         return f"<Session {self.id!r}>"
 
     def _session_for(self, job: Job) -> Session:
+        if job.prompt is None and job.context is None:
+            job.context = self._context
         self._used, self._context = True, job.context
         return self
 
+    def runner(self, job: Job, emit: Emit = ignore) -> Runner:
+        return self.agent.runner(self, job, emit)
+
+    @overload
+    async def resume(self, *, output: type[T], **options: Unpack[RunOptions]) -> Result[T]: ...
+    @overload
+    async def resume(self, *, output: Any = None, **options: Unpack[RunOptions]) -> Result[Any]: ...
     async def resume(self, *, output: Any = None, **options: Unpack[RunOptions]) -> Result[Any]:
         """Carry on the last run, after a pause, a limit or a crash. A completed one is returned."""
         job = make_job(None, output, options)
-        return await Runner(self._session_for(job), job).run()
+        return await self._session_for(job).runner(job).run()
 
     def stream_resume(self, *, output: Any = None, **options: Unpack[RunOptions]) -> Run[Any]:
         """`resume`, with its events."""

@@ -12,7 +12,7 @@ from ..core.messages import Prompt, user_message
 from ..core.result import Result
 from ..system.threads import wake
 from .mailbox import Mailbox
-from .runner import Job, Runner
+from .runner import Job
 
 if TYPE_CHECKING:
     from .session import Session
@@ -28,7 +28,7 @@ class Run(Generic[T]):
 
     def __init__(self, session: Session, job: Job) -> None:
         self.session_id = session.id
-        self._runner = Runner(session, job, self._emit)
+        self._runner = session.runner(job, self._emit)
         self._runner.mailbox.pace = self._pace
         self._events: deque[Event] = deque()
         self._arrived: asyncio.Future[None] | None = None
@@ -39,6 +39,7 @@ class Run(Generic[T]):
     async def __aenter__(self) -> Run[T]:
         if self._task is not None:
             raise SetupError("a stream is opened once: call stream() again for another run")
+        await self._runner.claim()
         self._task = asyncio.create_task(self._runner.run())
         self._task.add_done_callback(lambda _: wake(self._arrived))
         return self
@@ -102,7 +103,7 @@ class Run(Generic[T]):
         self._runner.cancel()
 
     def _open_mailbox(self) -> Mailbox:
-        if self._task is not None and self._task.done():
+        if self._runner.mailbox.closed or (self._task is not None and self._task.done()):
             raise SetupError("the run has ended: start another in its session")
         return self._runner.mailbox
 

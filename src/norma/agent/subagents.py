@@ -14,6 +14,7 @@ from ..core.failures import (
     JournalError,
     NeedsApproval,
     OverBudget,
+    PastDeadline,
     SetupError,
     Stopped,
     ToolError,
@@ -128,7 +129,7 @@ def agent_tool(agent: Agent, name: str, description: str) -> Tool:
         return await delegate(context, agent, name, prompt)
 
     equipment = agent.equipment
-    harmless = not equipment.toolsets and _only_read(equipment.tools)
+    harmless = agent.runner is Runner and not equipment.toolsets and _only_read(equipment.tools)
     return _delegating(
         run, name, description, lambda _: harmless or agent.permissions.mode == "plan"
     )
@@ -165,12 +166,11 @@ async def delegate(context: Context[Any], agent: Agent, name: str, prompt: str) 
         parent.emit(events.Subagent(context.call_id, name, event))
 
     try:
-        return (await Runner(session, job, ignore if parent.emit is ignore else emit).run()).text
+        return (await session.runner(job, ignore if parent.emit is ignore else emit).run()).text
     except (NeedsApproval, Stopped, JournalError):
         raise
     except Failure as failure:
-        above = isinstance(failure, OverBudget) and failure.scope != _SCOPE
-        if above or (failure.reason == "timeout" and not str(failure).startswith(_SCOPE)):
+        if isinstance(failure, OverBudget | PastDeadline) and failure.scope != _SCOPE:
             raise
         done = getattr(failure, "result", None)
         so_far = f" It had spent {done.cost}, and last said: {done.text}" if done else ""

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..core.failures import SetupError
-from ..core.text import clean, keep_ends
+from ..core.text import clean, keep_ends, one_line
 from ..gateway.gateway import current
 from ..gateway.hooks import Block
 from ..journal.facts import Checked
@@ -52,6 +52,9 @@ class Verify(Toolset):
 
     async def _at_stop(self, context: Context[Any], messages: object) -> Block | None:
         for command in self._commands:
-            if not (checked := await check(context, command, self._timeout)).passed:
+            checked = await check(context, command, self._timeout)
+            why = "" if checked.passed else f": {one_line(checked.output[-160:])}"
+            context.progress(f"`{command}` {'passes' if checked.passed else 'fails'}{why}")
+            if not checked.passed:
                 return Block(f"`{command}` fails, so the work is not done:\n{checked.output}")
         return None

@@ -82,6 +82,8 @@ class Printer:
                 self._line(f"{indent}> {describe(event)}")
             case ToolResult():
                 self._result(event, indent)
+            case events.Progress("", text):
+                self._line(printable(text))
             case events.Retry(why, wait):
                 void = " The text above is void." if self._live and self._pending else ""
                 self._end_text(keep=False)

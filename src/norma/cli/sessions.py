@@ -80,7 +80,7 @@ def _when(at: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(at))
 
 
-async def _named(journal: Journal, id: str) -> str:
+async def named_session(journal: Journal, id: str) -> str:
     """The session with this id, or the only one whose id starts so."""
     from ..journal.store import check_id, unknown
 
@@ -138,7 +138,7 @@ async def show(journal: Journal, root: str, id: str, full: bool, as_json: bool) 
     from ..journal.records import load
     from ..journal.timeline import timeline
 
-    id = await _named(journal, id)
+    id = await named_session(journal, id)
     line = timeline(await load(journal, id))
     if as_json:
         return print_json(line)
@@ -220,24 +220,39 @@ async def search(
 @sessions.command()
 @click.argument("ids", metavar="ID...", nargs=-1, required=True)
 @click.option("-o", "--output", metavar="FILE", help="In place of standard output.")
+@click.option("--html", is_flag=True, help="Write one page to read, which needs nothing else.")
 @with_journal
-async def export(journal: Journal, root: str, ids: tuple[str, ...], output: str | None) -> None:
+async def export(
+    journal: Journal, root: str, ids: tuple[str, ...], output: str | None, html: bool
+) -> None:
     """Write sessions, with their subagents', as JSON Lines."""
     from ..journal import jsonl
     from ..journal.records import load
     from ..system.atomic import write_atomic
 
-    names = dict.fromkeys([await _named(journal, id) for id in ids])
-    lines = [line for id in names for line in jsonl.export(await load(journal, id))]
+    names = dict.fromkeys([await named_session(journal, id) for id in ids])
+    if html:
+        from ..web import session
+
+        lines = [(await session.export(journal, list(names))).encode()]
+    else:
+        lines = [line for id in names for line in jsonl.export(await load(journal, id))]
     if output is None or output == "-":
         sys.stdout.buffer.writelines(lines)
-    elif Path(output).exists() and not Path(output).is_file():
-        raise SetupError(f"{output} is not a file: name one, or leave out -o")
+    elif Path(output).exists() and not _is_like(Path(output), lines[0]):
+        raise SetupError(f"{output} exists, and is no earlier export: name another file")
     else:
         try:
             write_atomic(output, b"".join(lines), mode=0o600)
         except OSError as error:
             raise SetupError(f"cannot write {output}: {error.strerror}") from None
+
+
+def _is_like(path: Path, export: bytes) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(16) in (b"", export[:16])
 
 
 @sessions.command("import")
@@ -262,7 +277,7 @@ async def fork(journal: Journal, root: str, id: str, turn: int | None, new: str 
     """Start a new session from one of this one's turns, and print its id."""
     from ..journal.branches import fork
 
-    _say(await fork(journal, await _named(journal, id), turn, new))
+    _say(await fork(journal, await named_session(journal, id), turn, new))
 
 
 @sessions.command()
@@ -273,7 +288,7 @@ async def rewind(journal: Journal, root: str, id: str, turn: int) -> None:
     """Take a session, and the files that it changed, back to just after a turn."""
     from ..agent.rewinding import rewind
 
-    done = await rewind(journal, await _named(journal, id), turn)
+    done = await rewind(journal, await named_session(journal, id), turn)
     _say(f"Rewound to turn {done.turn}.")
     for path in done.restored:
         _say(f"Restored: {path}")
@@ -289,7 +304,7 @@ async def delete(journal: Journal, root: str, ids: tuple[str, ...]) -> None:
     from ..journal.branches import delete
 
     for id in ids:
-        if (whole := await _named(journal, id)) != id:
+        if (whole := await named_session(journal, id)) != id:
             raise SetupError(f"deleting needs the whole id: did you mean {whole}?")
     await delete(journal, *ids)
     _say(f"Deleted {', '.join(ids)}.")
@@ -318,7 +333,7 @@ async def deny(journal: Journal, root: str, id: str, call: str | None, why: str)
 async def _decide(journal: Journal, id: str, call_id: str | None, allow: bool, why: str) -> None:
     from ..journal.approvals import answer, pending
 
-    id = await _named(journal, id)
+    id = await named_session(journal, id)
     waiting = {each.call.id: each.call for each in await pending(journal, id)}
     if call_id is None:
         if len(waiting) != 1:

@@ -1,6 +1,7 @@
 """`norma -p`: one task, with nobody there to ask."""
 
 import asyncio
+import dataclasses
 import shlex
 import sys
 import threading
@@ -13,11 +14,16 @@ from ..agent.session import Session
 from ..agent.verify import Verify
 from ..core.failures import SetupError
 from ..core.messages import MAX_FILE_BYTES
-from ..core.text import printable
+from ..core.text import clean, printable
 from ..gateway.screening import Approval
+from ..journal.facts import Terms
+from ..journal.state import State
 from ..permissions import Deny
 from . import printing
 from .assembly import Flags
+from .sessions import named_session
+
+_LOOKED_AT = 100
 
 
 def start(
@@ -34,13 +40,23 @@ def start(
         denied.append(approval)
         return Deny(f"{approval.why}, and nobody is here to give it")
 
-    agent = flags.make_agent(deny, [Verify(*verify)] if verify else [])
+    def assemble(terms: Terms) -> Agent:
+        checks = [Verify(*terms.verify)] if terms.verify else []
+        made = dataclasses.replace(flags, deny=terms.deny) if terms.deny != flags.deny else flags
+        agent = made.make_agent(deny, checks)
+        agent.terms, agent.keeps_mode = terms, bool(flags.mode or flags.yes)
+        return agent
+
+    agent = assemble(Terms(deny=flags.deny, verify=verify))
     text = "\n\n".join(filter(str.strip, ["" if prompt in (None, "-") else str(prompt), _piped()]))
     if not (text or resume or latest):
         raise SetupError('there is no task: give one, as in norma -p "Fix the failing test."')
 
     async def work() -> None:
-        async with await find_session(agent, resume, latest) as session:
+        session = await find_session(agent, resume, latest)
+        if (terms := await _carried_over(session, resuming=not text)) != agent.terms:
+            session = assemble(terms).session(session.id)
+        async with session:
             budget = flags.given_budget()
             run = session.stream(text) if text else session.stream_resume(budget=budget)
             await printing.follow(run, printing.as_json if as_json else printing.Printer())
@@ -54,13 +70,23 @@ def start(
 
 
 async def find_session(agent: Agent, resume: str | None, latest: bool) -> Session:
-    if latest and resume is None:
-        resume = await agent.journal.latest(str(agent.root))
-        if resume is None:
-            raise SetupError(f"there is no earlier session in {agent.root}: leave out --continue")
-    if resume is not None and not await agent.journal.read(resume):
-        raise SetupError(f"there is no session {resume!r}: see `norma sessions list`")
-    return agent.session(resume)
+    if resume is not None:
+        return agent.session(await named_session(agent.journal, resume))
+    if not latest:
+        return agent.session()
+    for about in await agent.journal.sessions(root=clean(str(agent.root)), limit=_LOOKED_AT):
+        if await (session := agent.session(about.id)).messages():
+            return session
+    raise SetupError(f"there is no earlier session in {agent.root}: leave out --continue")
+
+
+async def _carried_over(session: Session, resuming: bool) -> Terms:
+    """A session keeps its `--deny` rules, and a run its `--verify` commands."""
+    run, given = State(await session.agent.journal.read(session.id)).run, session.agent.terms
+    if resuming and run.reason == "completed" and set(given.verify) - set(run.terms.verify):
+        raise SetupError("that run is complete, so --verify would not be run: give a new prompt")
+    deny = tuple(dict.fromkeys(run.terms.deny + given.deny))
+    return Terms(deny=deny, verify=given.verify or (run.terms.verify if resuming else ()))
 
 
 def _piped() -> str:

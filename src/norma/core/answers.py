@@ -1,28 +1,57 @@
 """The shape that a run's answer must have, and reading one out of a reply."""
 
 import re
+import sys
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import msgspec
 
 from . import schemas
+from .failures import SetupError
 from .messages import Json
 from .shapes import Misfit, Shape, shape_of, shape_of_schema
 
 _KEY = "answer"
 _FENCE = re.compile(r"^[ \t]*```[ \t]*(?:json)?[ \t]*\r?$", re.MULTILINE | re.IGNORECASE)
 _THOUGHTS = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
+_REMEMBERED = 1000
+
+_made: dict[str, "Answer"] = {}
 
 
 @dataclass(frozen=True)
 class Answer:
     shape: Shape
+    name: str = ""
+    """Of its Python type, if it has one."""
 
     @classmethod
     def of(cls, output: Any) -> "Answer":
         """From a Python type, or from a JSON Schema."""
-        return cls(shape_of_schema(output) if isinstance(output, dict) else shape_of(output))
+        if isinstance(output, dict):
+            return cls(shape_of_schema(output))
+        named = isinstance(output, type)
+        name = f"{output.__module__}:{output.__qualname__}" if named else repr(output)
+        answer = _made[name] = cls(shape_of(output), name)
+        if len(_made) > _REMEMBERED:
+            _made.pop(next(iter(_made)), None)
+        return answer
+
+    @classmethod
+    def recorded(cls, schema: Json, name: str) -> "Answer":
+        """The type that a run was given, if this process has it. If not, plain JSON."""
+        module, _, path = name.partition(":")
+        found = reduce(
+            lambda at, part: getattr(at, part, None), path.split("."), sys.modules.get(module)
+        )
+        with suppress(SetupError):
+            answer = cls.of(found) if isinstance(found, type) else _made.get(name)
+            if answer is not None and answer.shape.schema == schema:
+                return answer
+        return cls(shape_of_schema(schema), name)
 
     @property
     def _wrapped(self) -> bool:

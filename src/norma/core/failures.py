@@ -36,7 +36,16 @@ class SetupError(Failure, ValueError):
     reason = "bad_setup"
 
 
-class OverBudget(Failure):
+class AtLimit(Failure):
+    """Money, time or turns ran out."""
+
+    def __init__(self, message: str, scope: str = "") -> None:
+        super().__init__(message)
+        self.scope = scope
+        """The name of the budget whose limit it is, if it is a budget's."""
+
+
+class OverBudget(AtLimit):
     """The worst case of the next ask does not fit under a cost cap. It was not sent."""
 
     reason = "over_budget"
@@ -53,18 +62,19 @@ class OverBudget(Failure):
         wait = f"wait until {returns_at:%Y-%m-%d %H:%M} UTC, or " if helps else ""
         super().__init__(
             f"{scope} has {left} left of {limit}, and the next ask could cost {needed}: "
-            f"{wait}raise the cost limit to go on"
+            f"{wait}raise the cost limit to go on",
+            scope,
         )
         self.returns_at = returns_at
         """When a named budget's next period starts."""
-        self.scope, self.limit, self.needed, self.left = scope, limit, needed, left
+        self.limit, self.needed, self.left = limit, needed, left
 
 
-class PastDeadline(Failure):
+class PastDeadline(AtLimit):
     reason = "timeout"
 
 
-class OutOfTurns(Failure):
+class OutOfTurns(AtLimit):
     reason = "max_turns"
 
 

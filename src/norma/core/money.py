@@ -44,6 +44,9 @@ class Money:
     def __float__(self) -> float:
         return math.nan if self.micros is None else self.micros / MICRO
 
+    def __round__(self, digits: int | None = None) -> float:
+        return round(float(self), digits)
+
     def __bool__(self) -> bool:
         return self.micros != 0
 

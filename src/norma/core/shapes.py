@@ -90,6 +90,8 @@ def _read_msgspec(kind: Any, value: Any) -> Any:
     except msgspec.ValidationError as error:
         located = _MSGSPEC_PATH.fullmatch(str(error))
         raise (Misfit(*located.groups()) if located else Misfit(str(error))) from None
+    except AssertionError as error:  # From a `__post_init__`; pydantic takes it the same way.
+        raise Misfit(str(error) or "it fails an assertion of its type") from None
 
 
 def _whole_numbers(value: Any) -> Any:

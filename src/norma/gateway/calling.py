@@ -1,9 +1,12 @@
 """Running a call that was cleared: record the intent, run the tool, record the result."""
 
 import asyncio
+import itertools
 import logging
 import math
+import sys
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -41,16 +44,28 @@ async def execute(gateway: Gateway, asked: ToolCall | None, ready: Cleared) -> N
     """`asked` is the call as the journal has it; None if its reply is still streaming."""
     call, tool = ready.call, ready.tool
     mutating = not (tool.read_only or tool.resumable)
+    if mutating and (halt := gateway.halt()):
+        raise halt
     await gateway.record(Started(call.id, mutating, None if call == asked else call))
     if mutating:
         await gateway.writer.journal.sync()
     if tool.interruptible:
+        task = asyncio.current_task()
+        assert task is not None
+        cancels = task.cancelling()
         try:
             result = await _outcome(gateway, ready)
         except asyncio.CancelledError as cancel:
             if not tool.resumable:
                 await _interrupted(gateway, ready, cancel)
             raise
+        if task.cancelling() > cancels:
+            if halt := gateway.halt():  # The tool swallowed the run's cancellation.
+                await _report(gateway, ready, result)
+                raise halt
+            # Before 3.13, a task group that fails leaves one behind, which hides a deadline.
+            while sys.version_info < (3, 13) and task.cancelling() > cancels:
+                task.uncancel()
         return await _report(gateway, ready, result)
     work = asyncio.create_task(_outcome(gateway, ready))
     try:
@@ -148,6 +163,8 @@ def _as_json(value: Any) -> str:
     """The tool has done its work, so a value with no JSON form is no reason to report failure."""
 
     def plain(other: Any) -> Any:
+        if isinstance(other, Iterator):
+            return list(itertools.islice(other, 100_000))
         return other.model_dump(mode="json") if hasattr(other, "model_dump") else str(other)
 
     try:

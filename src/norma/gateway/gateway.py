@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import threading
+import time
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,7 +18,7 @@ from msgspec.structs import replace
 from ..budgets.ledger import Scope
 from ..core.changes import Change
 from ..core.events import Emit, Progress
-from ..core.failures import SetupError
+from ..core.failures import Cancelled, Failure, SetupError
 from ..core.text import clean
 from ..journal.facts import Asked, Changed, Settled, Switched
 from ..journal.writer import Writer
@@ -55,6 +57,9 @@ class Gateway:
     """Whether it has no permissions of its own, beyond its parent's."""
     tools: Registry = field(default_factory=lambda: Registry(()))
     transcripts: dict[Model, Transcript] = field(default_factory=dict)
+    cancelled: bool = False
+    narrow: Callable[[Permissions], Permissions] | None = None
+    """What the permissions of those above it come to for this run's calls."""
 
     def __post_init__(self) -> None:
         self.state = self.writer.state
@@ -78,6 +83,15 @@ class Gateway:
             partial(self._changing, call_id),
             None if answer is None else answer.why,
         )
+
+    def halt(self) -> Failure | None:
+        """Why nothing more may start. A task's cancellation can lag, or be swallowed."""
+        if self.cancelled:
+            why = "the run was cancelled: resume it, or give a new prompt"
+            return Cancelled(why, reason="aborted_tools")
+        if time.monotonic() >= self.scope.deadline:
+            return self.scope.late()
+        return None if self.parent is None else self.parent.halt()
 
     async def switch(self, mode: str) -> None:
         """Change the permission mode for this session alone, from its next call on."""

@@ -108,12 +108,12 @@ class Hooks:
                 ) from error
             match said:
                 case Note(text):
-                    verdict.notes.append(text)
+                    verdict.notes.append(str(text))
                 case End(why):
-                    verdict.end = why
+                    verdict.end = str(why)
                     break
                 case Block(why):
-                    verdict.blocks.append(why)
+                    verdict.blocks.append(str(why))
                     if point != "Stop":
                         break
         return verdict

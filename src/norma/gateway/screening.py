@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from ..core.failures import Failure, SetupError
 from ..core.messages import Json, Status, ToolCall
-from ..core.shapes import Misfit
 from ..core.text import choices
 from ..journal.facts import Remembered
 from ..permissions import Action, Allow, Decision, Deny, check_rule
@@ -65,13 +64,7 @@ async def screen(gateway: Gateway, call: ToolCall) -> Cleared | Waiting:
     ready = _validate(gateway, gateway.tools.target(call))
     if "PreToolUse" in gateway.hooks.at:
         ready = await _hooks(gateway, ready)
-    approval = ready.tool.approval
-    if callable(approval):
-        try:
-            approval = bool(await approval(gateway.context(call.id), ready.arguments))
-        except Exception as error:
-            raise Rejected(f"Denied: its approval rule failed ({error!r}).", "denied") from error
-    decision, decider = _judge(gateway, ready, approval)
+    decision, decider = _judge(gateway, ready, await _asks(gateway, ready))
     answer = gateway.state.turn.answers.get(call.id)
     if decision.verdict == "deny":
         raise Rejected(f"Denied: {decision.why}.", "denied")
@@ -111,7 +104,9 @@ def _validate(gateway: Gateway, call: ToolCall) -> Cleared:
         if tool.available is not None and not tool.available(gateway.context(call.id)):
             raise Rejected(f"{call.name} is not available just now.", "denied")
         return Cleared(call, tool, tool.read(call.input))
-    except (Misfit, TypeError, ValueError, RecursionError) as error:
+    except Rejected:
+        raise
+    except Exception as error:  # A type's own checks may raise anything.
         raise Rejected(f"The input does not fit {call.name}, which did not run. {error}") from None
 
 
@@ -136,6 +131,16 @@ async def _hooks(gateway: Gateway, ready: Cleared) -> Cleared:
     return ready
 
 
+async def _asks(gateway: Gateway, ready: Cleared) -> bool | None:
+    """The tool's own view of whether this call needs approval."""
+    if not callable(approval := ready.tool.approval):
+        return approval
+    try:
+        return bool(await approval(gateway.context(ready.call.id), ready.arguments))
+    except Exception as error:
+        raise Rejected(f"Denied: its approval rule failed ({error!r}).", "denied") from error
+
+
 def _action(ready: Cleared, approval: bool | None) -> Action:
     tool = ready.tool
     try:
@@ -155,8 +160,11 @@ def _judge(gateway: Gateway, ready: Cleared, approval: bool | None) -> tuple[Dec
     action, rules, verdicts = _action(ready, approval), list[str](), []
     for each in _lineage(gateway):
         rules += each.state.rules
-        if each.parent is None or not each.inherits:
-            verdicts.append((each.permissions.judge(action, each.root, rules), each))
+        if each.parent is None or not each.inherits or each.state.mode == "plan":
+            permissions = each.permissions
+            if gateway.narrow is not None and each is not gateway:
+                permissions = gateway.narrow(permissions)
+            verdicts.append((permissions.judge(action, each.root, rules), each))
     return min(verdicts, key=lambda pair: _STRICTEST_FIRST.index(pair[0].verdict))
 
 
@@ -192,6 +200,10 @@ async def _approve(
                 for each in _lineage(gateway):
                     if rule := each.permissions.forbids(_action(ready, True), each.root):
                         raise Rejected(f"Denied: {rule}.", "denied")
+                if approver.parent is not None:  # Its yes does not speak for those above it.
+                    above, _ = _judge(approver.parent, ready, await _asks(gateway, ready))
+                    if above.verdict != "allow":
+                        raise Rejected(f"Denied: {above.why}.", "denied")
             if remember is not None:
                 check_rule(remember)
                 await approver.record(Remembered(remember))

@@ -7,6 +7,17 @@ from ..core.limits import Limits
 from ..core.messages import Json, Message, ToolCall, ToolResult, Usage, Value
 
 
+class Terms(Value, frozen=True):
+    """What else a run was started with, which a resume must not lose."""
+
+    output_type: str = ""
+    """Its module and name."""
+    has_context: bool = False
+    deny: tuple[str, ...] = ()
+    """The command line's `--deny` rules and `--verify` commands."""
+    verify: tuple[str, ...] = ()
+
+
 class Began(Value, frozen=True, tag="began"):
     """A run started or was resumed. A new one's prompt follows, once its hooks have passed it."""
 
@@ -16,6 +27,7 @@ class Began(Value, frozen=True, tag="began"):
     output: Json | None = None
     """The schema of the answer."""
     resumed: bool = False
+    terms: Terms | None = None
 
 
 class Said(Value, frozen=True, tag="said"):

@@ -6,7 +6,7 @@ from ..core.limits import Limits
 from ..core.messages import Json, Message, Usage
 from ..core.money import Money
 from ..core.result import Call
-from .facts import Asked, Ending, Settled
+from .facts import Asked, Ending, Settled, Terms
 
 
 @dataclass
@@ -72,3 +72,4 @@ class RunState:
     last_ending: Ending | None = None
     reason: str | None = None
     """None while it is under way, and after a crash."""
+    terms: Terms = field(default_factory=Terms)

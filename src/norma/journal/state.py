@@ -32,6 +32,7 @@ from .facts import (
     Settled,
     Started,
     Switched,
+    Terms,
 )
 from .run_state import RunState, Spend
 
@@ -167,7 +168,8 @@ class State:
     def carried(self) -> Carried:
         run, spend = self.run, self.run.spend
         return Carried(
-            Began(run.limits, run.outer, run.output), tuple(run.prompts), run.reason, run.text,
+            Began(run.limits, run.outer, run.output, terms=run.terms),
+            tuple(run.prompts), run.reason, run.text,
             run.turns, run.turn_due, run.seconds, spend.settled, spend.unconfirmed, spend.overrun,
             spend.unpriced, spend.usage, tuple(spend.open.values()), self.asks, tuple(self.rules),
             self.mode, self.setup,
@@ -181,6 +183,7 @@ class State:
             Spend(was.settled, was.unconfirmed, was.overrun, was.unpriced, was.usage, open),
             was.seconds, was.turns, was.turn_due, self.run.calls if self._keep_calls else [],
             self._keep_calls, was.text, self.run.last_ending, was.reason,
+            began.terms or Terms(),
         )  # fmt: skip
         self.asks, self.rules, self.mode, self.setup = was.asks, [*was.rules], was.mode, was.setup
         self.messages, self.originals, self.summary = list(fact.messages), {}, fact.summary
@@ -202,6 +205,7 @@ class State:
             self.run = RunState()
         run = self.run
         run.limits, run.outer, run.output, run.reason = fact.limits, fact.outer, fact.output, None
+        run.terms = fact.terms or run.terms
 
     def _add(self, message: Message) -> None:
         self.messages.append(message)

@@ -32,6 +32,8 @@ Step = Piece | Sequence[Piece] | Callable[[Request], Any]
 
 def say(text: Any) -> Text:
     """Text. Anything that is not a string is said as JSON."""
+    if hasattr(text, "model_dump_json"):
+        return Text(text.model_dump_json(by_alias=True))
     return Text(text if isinstance(text, str) else msgspec.json.encode(text).decode())
 
 

@@ -1,5 +1,6 @@
 """Assertions on what a run did and used, whose failures show the whole of it."""
 
+from collections.abc import Callable
 from datetime import timedelta
 from types import EllipsisType
 from typing import Any
@@ -11,7 +12,9 @@ from ..core.money import Money
 from ..core.result import Call, Result
 from ..core.text import one_line
 
-Expected = str | ToolCall | EllipsisType
+Wanted = str | ToolCall | Callable[..., Any]
+"""A tool, its name, or a `call(...)` with some of its input."""
+Expected = Wanted | EllipsisType
 
 
 def assert_calls(result: Result[Any], *expected: Expected) -> None:
@@ -32,12 +35,17 @@ def assert_calls(result: Result[Any], *expected: Expected) -> None:
         raise AssertionError(f"expected {wanted_calls}, but the run made {_listed(calls)}")
 
 
-def assert_never_ran(result: Result[Any], *unwanted: str | ToolCall) -> None:
+def assert_never_ran(result: Result[Any], *unwanted: Wanted) -> None:
     """No such call was made, or each was denied."""
     __tracebackhide__ = True
     ran = [call for call in result.calls if call.status not in ("denied", "not_run")]
     if found := [call for call in ran if any(_fits(call, each) for each in unwanted)]:
         raise AssertionError(f"the run should not have made {_listed(found)}")
+    for name in (each for each in unwanted if isinstance(each, str)):
+        for near in (
+            call.name for call in ran if sorted(call.name.lower()) == sorted(name.lower())
+        ):
+            raise AssertionError(f"{name!r} looks like a slip for {near!r}, which ran")
 
 
 def assert_within(
@@ -60,15 +68,17 @@ def assert_within(
         raise AssertionError(f"the run is not within its limits: {'; '.join(over)}")
 
 
-def _fits(call: Call, wanted: str | ToolCall) -> bool:
-    if isinstance(wanted, str):
-        return call.name == wanted
+def _fits(call: Call, wanted: Wanted) -> bool:
+    if not isinstance(wanted, ToolCall):
+        return call.name == _shown(wanted)
     return call.name == wanted.name and call.input | wanted.input == call.input
 
 
 def _shown(call: Expected | Call) -> str:
     if isinstance(call, str | EllipsisType):
         return call if isinstance(call, str) else "..."
+    if not isinstance(call, ToolCall | Call):
+        return str(getattr(call, "name", None) or call.__name__)
     input = ", ".join(f"{key}={value!r}" for key, value in call.input.items())
     return f"{call.name}({one_line(input, 200)})"
 

@@ -31,13 +31,14 @@ class VirtualClock:
 
     @contextmanager
     def running(self) -> Iterator["VirtualClock"]:
+        abandoned = _busy_workers()  # By earlier tests, at their deadlines.
         monotonic, wall = time.monotonic, time.time
         select, submit = selectors.DefaultSelector.select, asyncio.BaseEventLoop.run_in_executor
 
         def waiting(selector: selectors.DefaultSelector, timeout: float | None = None) -> Any:
             """A loop watches one socket of its own. More, or a thread at work, take real time."""
             idle = asyncio._get_running_loop() and len(selector.get_map()) == 1
-            if not (timeout and idle) or self._jobs or _any_worker_is_busy():
+            if not (timeout and idle) or self._jobs or _busy_workers() > abandoned:
                 return select(selector, timeout)
             if not (events := select(selector, 0)):
                 self._skip(timeout)
@@ -59,6 +60,6 @@ class VirtualClock:
             yield self
 
 
-def _any_worker_is_busy() -> bool:
+def _busy_workers() -> int:
     """Of those that run sync tools."""
-    return sum(each.name == "norma-worker" for each in threading.enumerate()) > len(threads._idle)
+    return sum(each.name == "norma-worker" for each in threading.enumerate()) - len(threads._idle)

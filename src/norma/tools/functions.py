@@ -1,5 +1,6 @@
 """`@tool`: a function's name, signature and docstring are its whole description."""
 
+import difflib
 import inspect
 import sys
 import typing
@@ -57,6 +58,8 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
         raise SetupError(f"a tool is a function, not {function!r}")
     inner = function.func if isinstance(function, partial) else function
     name = options.get("name") or getattr(inner, "__name__", type(inner).__name__)
+    if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
+        raise SetupError(f"tool {name} uses yield: return its result, and report by ctx.progress")
     description, notes = _read_docstring(inspect.getdoc(inner) or "")
     context_name, parameters = _read_signature(function, name)
     if "schema" in options:
@@ -130,7 +133,8 @@ def _read_signature(
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
             raise SetupError(f"tool {name}: a model names each argument, so {parameter} needs one")
         kind = _resolve(parameter, function, name)
-        if (typing.get_origin(kind) or kind) is Context:
+        options = typing.get_args(kind) if type(None) in typing.get_args(kind) else (kind,)
+        if any((typing.get_origin(each) or each) is Context for each in options):
             context_name = parameter.name
         else:
             parameters.append(parameter.replace(annotation=kind))
@@ -178,6 +182,11 @@ def _shape(
         readers.append((key, parameter.name, shape.read, default))
 
     def read(input: Json) -> Json:
+        for stray in input.keys() - properties.keys():
+            # Other strays are harmless, but to pass over a misspelt dry_run is not.
+            absent = {_letters(key): key for key in properties if key not in input}
+            for near in difflib.get_close_matches(_letters(stray[:100]), absent, 1, 0.8):
+                raise Misfit(f"there is no such argument: did you mean {absent[near]}?", stray)
         arguments = {}
         for key, python_name, read_value, default in readers:
             optional = default is not inspect.Parameter.empty
@@ -195,6 +204,10 @@ def _shape(
         return arguments
 
     return Shape(schemas.record(properties, required), read)
+
+
+def _letters(name: str) -> str:
+    return name.lower().replace("_", "").replace("-", "")
 
 
 def _split_default(parameter: inspect.Parameter) -> tuple[Any, Any]:

@@ -91,6 +91,9 @@ class Skills(Library, Toolset):
     async def instructions(self, context: Context[Any]) -> str:
         return "\n\n".join([await each.instructions(context) for each in self._toolsets])
 
+    def absent(self) -> list[str]:
+        return [name for each in self._toolsets for name in each.absent()]
+
     def _offered(self, root: Path) -> list[Skill]:
         offered = []
         for skill in self.all():
