@@ -251,11 +251,13 @@ class _Operator:
     """What the flags and the config allow."""
 
     def __init__(self, given: dict[str, Any], *, testing: bool = False) -> None:
+        from ..lang.live.settings import LangSettings
         from .assembly import Flags
 
         self.flags: Flags = Flags.of(**given)
         self._given, self._testing = given, testing
         self._named = _pairs((*given["grant"], *given["human"]))
+        self._configured = self.flags.config.section("lang", LangSettings)
 
     def settings(self) -> dict[str, Any]:
         from ..budgets.budget import Budget
@@ -281,10 +283,16 @@ class _Operator:
         bound = {name: to and self._model(to, set(names.values())) for name, to in names.items()}
         return bound | {grant.name: self._host(grant) for grant in declared if grant not in models}
 
+    def _binding(self, grant: Grant, for_all: str | None = None) -> str | None:
+        """The grant's own flag, the flag for its kind, or the config. Empty if only allowed."""
+        configured = self._configured.binding(grant, self.flags.config.root)
+        found = [to for to in (self._named.get(grant.name), for_all, configured) if to is not None]
+        return next(filter(None, found), "") if found else None
+
     def _model_name(self, grant: ModelGrant) -> str | None:
-        allowed = self._testing or grant.name in self._named
-        chosen = self._named.get(grant.name) or self.flags.config.model
-        return chosen or (grant.id if allowed else None)
+        to = self._binding(grant, self.flags.model)
+        allowed = self._testing or to is not None
+        return to or self.flags.config.model or (grant.id if allowed else None)
 
     def _model(self, name: str, all_names: set[str | None]) -> Any:
         """An address, a key or a price is for one model, and must not reach another."""
@@ -300,12 +308,12 @@ class _Operator:
     def _host(self, grant: Grant) -> Any:
         from ..lang.api import Files, Http, Kernel
 
-        to, python = self._named.get(grant.name), self._given["python"]
         kind = grant.kind if isinstance(grant, ToolGrant) else "human"
-        if kind == "kernel" and (python or to is not None):
-            return Kernel(to or python or sys.executable)
+        to = self._binding(grant, (self._given["python"] or None) if kind == "kernel" else None)
         if to is None:
             return None
+        if kind == "kernel":
+            return Kernel(to or sys.executable)
         if kind == "http":
             return Http(*filter(None, to.split(",")))
         if kind == "filesystem":

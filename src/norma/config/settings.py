@@ -69,6 +69,7 @@ class Profile(Settings, frozen=True):
 
     runtime: Any = None
     cli: Any = None
+    lang: Any = None
     planner: Any = None
     swarm: Any = None
     workspace: Any = None

@@ -34,7 +34,8 @@ class Bound:
             wanted = ", ".join(f"{grant.name} ({kind_of(grant)})" for grant in missing)
             raise SetupError(
                 f"the program was not started, because it wants what you have not allowed: "
-                f"{wanted}. Allow each with --grant NAME, or from Python in grants="
+                f"{wanted}. Allow each with --grant NAME, in the config's lang section, or from "
+                "Python in grants="
             )
         terminal = Terminal()
         for name, grant in declared.items():
