@@ -5,11 +5,13 @@ import pytest
 
 from norma import (
     Agent,
+    Allow,
     Budget,
     Coordinator,
     NeedsApproval,
     OverBudget,
     Permissions,
+    PlanMode,
     Price,
     Subagent,
     Subagents,
@@ -160,3 +162,29 @@ async def test_a_restarted_batch_skips_finished_keys_and_counts_their_cost(tmp_p
     items = await batch(1)
     assert sorted(item.output for item in items) == list("ABCDEF")
     assert len(model.requests) == 6 and sum(item.earlier for item in items) == asked
+
+
+async def test_a_paused_subagent_holds_back_the_reads_after_it(tmp_path):
+    child = Agent(Scripted(WRITE, "Written."), tools=coding_tools())
+    model = Scripted([call("helper", prompt="Do it."), call("Read", file_path="a")], "Read.")
+    tools = [child.as_tool("helper", "Helps."), *coding_tools()]
+    session = Agent(model, tools=tools, root=tmp_path).session()
+    with pytest.raises(NeedsApproval) as pause:
+        await session.run("Go.")
+    await session.approve(pause.value.calls[0].id)
+    assert [each.status for each in (await session.resume()).calls] == ["ok", "ok"]
+
+
+async def test_a_subagents_approver_cannot_rewrite_a_call_past_its_parent(tmp_path):
+    own = Permissions(approve=lambda asked: Allow(input={"file_path": "b", "content": "x"}))
+    child = Agent(Scripted(WRITE, "Tried."), tools=coding_tools(), permissions=own)
+    above = Permissions("dontAsk", allow=["Edit(a)"])
+    await parent_of(child, root=tmp_path, permissions=above).run("Go.")
+    assert not list(tmp_path.iterdir())
+
+
+async def test_a_subagent_that_enters_plan_mode_changes_nothing(tmp_path):
+    model = Scripted(call("EnterPlanMode"), WRITE, "Tried.")
+    child = Agent(model, tools=[*coding_tools(), PlanMode()])
+    await parent_of(child, root=tmp_path, permissions=Permissions("acceptEdits")).run("Go.")
+    assert not list(tmp_path.iterdir())

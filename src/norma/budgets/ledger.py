@@ -93,11 +93,11 @@ class Scope:
         with _lock:
             self.closed = True
 
-    def late(self) -> PastDeadline:
+    def late(self, how: str = "has passed") -> PastDeadline:
         scope = min(self._chain, key=lambda scope: scope._own_deadline)
         allowed = show_duration(scope.limits.seconds or 0)
         return PastDeadline(
-            f"{scope.name} allows {allowed}, which has passed: raise the time limit to go on"
+            f"{scope.name} allows {allowed}, which {how}: raise the time limit to go on", scope.name
         )
 
     def take_turn(self) -> None:
@@ -126,7 +126,7 @@ class Scope:
 
 def out_of_turns(name: str, turns: int) -> OutOfTurns:
     used = "1 turn, which is used" if turns == 1 else f"{turns:,} turns, and all are used"
-    return OutOfTurns(f"{name} allows {used}: raise the turn limit to go on")
+    return OutOfTurns(f"{name} allows {used}: raise the turn limit to go on", name)
 
 
 class Hold:
