@@ -27,6 +27,10 @@ class Toolset:
         """Text for the end of the system prompt. Keep it steady, for the cache's sake."""
         return ""
 
+    def absent(self) -> Iterable[str]:
+        """Names that a permission rule may rightly use, although no tool has them just now."""
+        return ()
+
 
 class Registry:
     def __init__(self, tools: Iterable[Tool]) -> None:

@@ -9,18 +9,15 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 from ...agent.agent import Agent
-from ...agent.runner import Job, Runner
-from ...agent.runs import RunOptions, make_job
-from ...agent.session import Session
-from ...agent.stream import Run
+from ...agent.runner import Runner
 from ...budgets.budget import Budget
 from ...budgets.ledger import Scope
 from ...budgets.prices import Price
 from ...core.failures import SetupError
-from ...core.messages import Json, Prompt, user_message
+from ...core.messages import Json
 from ...core.result import Result
 from ...gateway.gateway import Gateway
 from ...permissions import Permissions
@@ -56,7 +53,7 @@ class _Runner(Runner):
 
         if self._job.prompt is not None:
             await self.mailbox.submit(self._job.prompt)
-        gateway.permissions = _for_a_guest(gateway.permissions)
+        gateway.permissions, gateway.narrow = _for_a_guest(gateway.permissions), _for_a_guest
         minutes = Minutes(gateway, turns, metered=meter is not None)
         dialogue = Dialogue(gateway, self.mailbox, minutes, agent.system, self._job.answer)
         async with meter(gateway) if meter else nullcontext({}) as variables:
@@ -81,35 +78,10 @@ def _for_a_guest(permissions: Permissions) -> Permissions:
     return permissions.replace(sandbox=False, ask=ask)
 
 
-class AcpSession(Session):
-    """The program runs from the first prompt until the session is closed."""
-
-    async def run(
-        self, prompt: Prompt, *, output: Any = None, **options: Unpack[RunOptions]
-    ) -> Result[Any]:
-        return await _Runner(self, make_job(user_message(prompt), output, options)).run()
-
-    def stream(
-        self, prompt: Prompt, *, output: Any = None, **options: Unpack[RunOptions]
-    ) -> Run[Any]:
-        return _watched(self, make_job(user_message(prompt), output, options))
-
-    async def resume(self, *, output: Any = None, **options: Unpack[RunOptions]) -> Result[Any]:
-        return await _Runner(self, make_job(None, output, options)).run()
-
-    def stream_resume(self, *, output: Any = None, **options: Unpack[RunOptions]) -> Run[Any]:
-        return _watched(self, make_job(None, output, options))
-
-
-def _watched(session: Session, job: Job) -> Run[Any]:
-    run: Run[Any] = Run(session, job)
-    run._runner = _Runner(session, job, run._emit)
-    run._runner.mailbox.pace = run._pace
-    return run
-
-
 class AcpAgent(Agent):
     """Any ACP agent, such as `AcpAgent("opencode acp")`, used as one would use an `Agent`."""
+
+    runner = _Runner
 
     def __init__(
         self,
@@ -135,6 +107,7 @@ class AcpAgent(Agent):
         super().__init__(
             NoModel(name), root=root, permissions=permissions, budget=budget, journal=journal
         )
+        self.equipment.system = system  # A batch reuses an answer only under the same one.
         self.env, self.system, self.meter = dict(env or {}), system, meter
         self.price = price
         servers = _servers(mcp_servers or {}, {**os.environ, **self.env})
@@ -144,22 +117,6 @@ class AcpAgent(Agent):
 
     def __repr__(self) -> str:
         return f"<AcpAgent {self.model.name}>"
-
-    def session(self, id: str | None = None) -> AcpSession:
-        usual = super().session(id)
-        return AcpSession(self, usual.id, usual.kit)
-
-    async def run(
-        self, prompt: Prompt, *, output: Any = None, **options: Unpack[RunOptions]
-    ) -> Result[Any]:
-        job = make_job(user_message(prompt), output, options)
-        return await _Runner(self._session_for(job), job).run()
-
-    def stream(
-        self, prompt: Prompt, *, output: Any = None, **options: Unpack[RunOptions]
-    ) -> Run[Any]:
-        job = make_job(user_message(prompt), output, options)
-        return _watched(self._session_for(job), job)
 
 
 def _words(command: str | Sequence[str | os.PathLike[str]]) -> list[str]:

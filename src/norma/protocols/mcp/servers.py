@@ -120,6 +120,11 @@ class Servers(Toolset):
             if offer.instructions
         )
 
+    def absent(self) -> list[str]:
+        """A server that is down, or has no tools, and a tool that was left out."""
+        servers = [prefix_of(name).removesuffix("__") for name in self._servers]
+        return [*servers, *(name for name in self.problems if name not in self._servers)]
+
     async def describe(self, server: str) -> Json:
         """All that a server offers. A kind of thing that it does not offer is None."""
         peer = await self._peer(server)

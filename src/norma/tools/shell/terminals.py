@@ -30,6 +30,8 @@ _IDLE_SECONDS = 30 * 60
 _EXITED_SECONDS = 5 * 60
 _WINDOW = 4096
 _MAX_READ = 24_000
+_OUTSIDE = "unsandboxed_"
+"""Starts the name of a shell outside the sandbox, as permissions see only a call's input."""
 _ESCAPES = re.compile(
     r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[ -/]*[0-~])|[\x00-\x08\x0b-\x1f]"
 )
@@ -240,7 +242,7 @@ def open_tool(env: Mapping[str, str]) -> Tool:
         running = await commands.start(
             ctx, command, env, unsandboxed=unsandboxed, terminal=(rows, cols)
         )
-        name, grace = f"sh_{next(shells.serials)}", startup_grace_ms / 1000
+        name, grace = f"{_OUTSIDE * unsandboxed}sh_{next(shells.serials)}", startup_grace_ms / 1000
         shell = shells[name] = Terminal(name, running, mode, (rows, cols), prompt, quiet_ms / 1000)
         if mode == "interactive":
             try:
@@ -266,7 +268,7 @@ def _touches_typed(given: Json) -> Touches:
         raw = bytes.fromhex(given.get("hex") or "").decode(errors="replace")
     text = (given.get("text") or "") + "\n" * bool(given.get("submit"))
     typed = (text + raw + (given.get("paste") or "")).replace("\r", "\n").strip()
-    return Touches(command=typed or None)
+    return Touches(command=typed or None, unsandboxed=given["session_id"].startswith(_OUTSIDE))
 
 
 @tool(touches=_touches_typed, approval=True, interruptible=True)
