@@ -114,14 +114,15 @@ async def reads(folder, transport):
     norma, bare = ["-m", "norma", "serve", "--dir", str(folder)], ["-c", BARE, str(folder)]
     async with AsyncExitStack() as stack:
         targets = await transport(stack, norma, bare)
-        times = {await stack.enter_async_context(Client(each)): [] for each in targets}
+        clients = [await stack.enter_async_context(Client(each)) for each in targets]
+        times = [[], []]
         for _ in range(READS):
-            for client, taken in times.items():
+            for client, taken in zip(clients, times, strict=True):
                 began = time.perf_counter()
                 result = await client.call_tool("Read", {"file_path": "a.py"})
                 taken.append((time.perf_counter() - began) * 1000)
                 assert "100\tprint" in result.content[0].text
-    ours, theirs = map(statistics.median, times.values())
+    ours, theirs = map(statistics.median, times)
     name = transport.__name__.replace("_", " ")
     print(f"Read {name}: {ours:.2f} ms, bare {theirs:.2f} ms, {ours / theirs:.2f} times")
 

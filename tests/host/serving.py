@@ -17,7 +17,8 @@ def serving(root, *flags):
         try:
             host.said = ""
             while "Serving" not in host.said:
-                assert (line := host.stderr.readline()), host.said
+                line = host.stderr.readline()
+                assert line, host.said
                 host.said += line
             if "off" not in flags:
                 host.entry = json.loads(host.stdout.readline())["mcpServers"]["norma"]

@@ -62,6 +62,18 @@ async def test_one_budget_covers_all_steps_and_a_retry_can_raise_it(hosting, pro
     assert job.status == "done" and job.cost.micros == provider.bill and len(provider.requests) == 6
 
 
+async def test_a_scope_around_the_host_binds_jobs_and_one_around_a_submit_does_not(
+    hosting, provider
+):
+    provider.answer = "Done."
+    with Budget(cost="$1") as everything:
+        async with hosting(provider.model()) as host:
+            with Budget(cost=0):
+                job = await host.submit("Go.")
+            assert (await host.jobs.wait(job.id)).status == "done"
+    assert everything.spent.micros == provider.bill > 0
+
+
 async def test_a_job_uses_the_model_that_it_names(hosting, provider, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy-key-123")
     monkeypatch.setenv("ANTHROPIC_BASE_URL", provider.url)

@@ -78,6 +78,16 @@ def test_the_inspector_reads_over_stdio(tmp_path):
     assert "hello" in said, errors
 
 
+def test_a_signal_ends_it_while_its_input_is_open(tmp_path):
+    command = [*NORMA, "serve", "--stdio", "--dir", str(tmp_path)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as host:
+        host.stdin.write(b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
+        host.stdin.flush()
+        assert json.loads(host.stdout.readline())["id"] == 1
+        host.terminate()
+        assert host.wait(10) == 130
+
+
 @isolated
 def test_norma_serve_conforms(tmp_path):
     """The suite cannot send a token."""

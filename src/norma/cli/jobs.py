@@ -161,7 +161,8 @@ def show(ask: Ask, id: str, as_json: bool) -> None:
     if as_json:
         return print_json(_plain(job) | {"pending": calls})
     _say(f"{job.id}  {job.status}  {_progress(job)}  {job.cost}  {job.title}")
-    _say(f"Its conversation: norma sessions show {job.session}@" * bool(job.starts))
+    if job.starts:
+        _say(f"Its session: {ask('session_id', name=job.session)}")
     _say(job.error)
     for call in calls:
         _say(f"Waits: {call.id}  {call.name} {msgspec.json.encode(call.input).decode()}")

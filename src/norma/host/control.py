@@ -90,6 +90,8 @@ async def _do(host: Host, channel: ipc.Channel, what: str, arguments: dict[str, 
     if what == "retry":
         limits = msgspec.convert(arguments.pop("limits", {}), Limits)
         return await host.jobs.retry(limits=limits, **arguments)
+    if what == "session_id":
+        return host.session_id(**arguments)
     if what not in (*_OF_THE_QUEUE, *_OF_THE_HOST):
         raise SetupError(f"this host cannot {what!r}: restart it, as it may be an older one")
     return await getattr(host if what in _OF_THE_HOST else host.jobs, what)(**arguments)

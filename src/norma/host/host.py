@@ -253,8 +253,7 @@ class Host:
         server = self.mcp
         if token is True:
             token = await in_thread(http.kept_token, self._places.token)
-        secret = None if token is False else str(token)
-        return await in_thread(lambda: http.Endpoint(server.server, secret, hosts))
+        return await in_thread(http.Endpoint, server, None if token is False else str(token), hosts)
 
     async def listen(self, address: str | None = None, token: str | bool = True) -> Json:
         """Serve `mcp` over HTTP until the host closes. It returns what an editor's config needs."""

@@ -12,6 +12,7 @@ from typing import Any
 
 from ..core.failures import SetupError
 from ..core.messages import Json
+from ..protocols.mcp import ToolServer
 from ..system.atomic import write_atomic
 
 ADDRESS = "127.0.0.1:51020"
@@ -34,7 +35,7 @@ class Endpoint:
     `hosts` are further names that it may be reached by, such as "tools.example:*".
     """
 
-    def __init__(self, server: Any, token: str | None, hosts: Sequence[str] = ()) -> None:
+    def __init__(self, served: ToolServer, token: str | None, hosts: Sequence[str] = ()) -> None:
         from mcp.server.transport_security import TransportSecuritySettings
         from starlette.responses import JSONResponse
         from starlette.routing import Route
@@ -45,6 +46,12 @@ class Endpoint:
         async def health(request: object) -> JSONResponse:
             return JSONResponse({"ok": True, "name": server.name, "mcp": "/mcp"})
 
+        def schema_of(name: str) -> Json | None:
+            tools = served.desk.agent.equipment.tools
+            return next((each.schema for each in tools if each.name == name), None)
+
+        server = served.server
+        server.get_tool_input_schema = schema_of  # Or it would list all tools for each call.
         hosts = ["127.0.0.1:*", "localhost:*", "[::1]:*", *hosts]
         checks = TransportSecuritySettings(
             allowed_hosts=hosts, allowed_origins=[f"http://{host}" for host in hosts]
