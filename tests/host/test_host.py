@@ -82,7 +82,7 @@ async def test_runs_in_parallel_share_no_identity_steering_or_permissions(hostin
     everyone, heard = asyncio.Barrier(4), {}
 
     @tool(read_only=True)
-    async def meet(ctx: Context[None]) -> str:
+    async def meet(ctx: Context[object]) -> str:
         await everyone.wait()
         await everyone.wait()
         return ctx.session_id

@@ -103,7 +103,7 @@ def test_a_host_with_the_suites_own_tools_conforms(tmp_path):
     def fail():
         raise ToolError("It always fails.")
 
-    async def progress(ctx: Context[None]):
+    async def progress(ctx: Context[object]):
         for part in ("None", "Half", "All"):
             ctx.progress(part)
             await asyncio.sleep(0.05)
