@@ -33,3 +33,10 @@ async def test_a_batch_reuses_an_answer_only_for_the_same_context_and_outlives_a
     assert (await balance("ana"))[0] == "Ana's."
     assert await balance("bo") == ["Bo's.", "prompt= raised KeyError('ask') on this input"]
     assert (await balance("ana"))[0] == "Ana's."
+
+
+def test_a_context_of_none_is_a_context():
+    def where(ctx: Context[None]) -> str:
+        return str(ctx.root)
+
+    assert tool(where).schema["properties"] == {}

@@ -3,6 +3,7 @@
 import difflib
 import inspect
 import sys
+import types
 import typing
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -133,7 +134,8 @@ def _read_signature(
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
             raise SetupError(f"tool {name}: a model names each argument, so {parameter} needs one")
         kind = _resolve(parameter, function, name)
-        options = typing.get_args(kind) if type(None) in typing.get_args(kind) else (kind,)
+        is_union = typing.get_origin(kind) in (typing.Union, types.UnionType)
+        options = typing.get_args(kind) if is_union else (kind,)
         if any((typing.get_origin(each) or each) is Context for each in options):
             context_name = parameter.name
         else:
