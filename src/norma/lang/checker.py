@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from . import syntax as s
 from .constraints import (
@@ -11,7 +11,9 @@ from .constraints import (
     Scheme,
     check_disjoint,
     generalise,
+    outline,
     simplified,
+    solve,
 )
 from .infer import FAILURE_TYPE, Inference
 from .primitives import PRIMITIVES
@@ -36,16 +38,19 @@ from .values import Grant
 
 _ANYTHING = Scheme(0, Var(1))
 """The type of a definition that was rejected, so that its users add no errors of their own."""
+_ROUNDS = 6
+
+_Schemes = dict[s.Global, Scheme]
 
 
 class Checker:
     def __init__(self) -> None:
-        self.schemes: dict[s.Global, Scheme] = {}
+        self.schemes: _Schemes = {}
         self.warnings: list[Problem] = []
         self._faults: dict[s.Global, Problem] = {}
         self._latest: dict[s.Global, s.Global | None] = {}
         """The last of the program's definitions that each needs, directly or not."""
-        self._open: dict[s.Global, Term] = {}
+        self._open: dict[s.Global, Term | Scheme] = {}
 
     def definitions(self, targets: Iterable[s.Global]) -> list[Problem]:
         """Check these and all that they need. Gives the errors that were not found before."""
@@ -101,19 +106,45 @@ class Checker:
             self.schemes[first] = Scheme(0, of_grant(first.grant))
             return
         inference = self.inference()
+        if first.kind == "val" and first.body is not None:
+            types = [inference.infer(first.body)]
+        else:
+            types = self._functions(group, inference)
+            inference.constraints = solve(inference.constraints)
+            parameters = [p for term in types if isinstance(term, Con) for p in term.args[:-2]]
+            if any(var.forked for var in variables(parameters)) and self._tell_forks_apart(group):
+                return
+        constraints = self.close(inference, types, runs=type(first.body) is not s.Lambda)
+        self.schemes.update(_schemes(group, types, constraints))
+
+    def _functions(
+        self, group: list[s.Global], inference: Inference, assumed: _Schemes | None = None
+    ) -> list[Term]:
+        """A recursive call has the type that is being inferred, unless another is assumed."""
+        functions = {g: g.body for g in group if isinstance(g.body, s.Lambda)}
+        signatures = {g: inference.signature(body) for g, body in functions.items()}
+        self._open.update(assumed or signatures)
         try:
-            if first.kind == "val" and first.body is not None:
-                types = [inference.infer(first.body)]
-            else:
-                functions = {g: g.body for g in group if isinstance(g.body, s.Lambda)}
-                signatures = {g: inference.signature(body) for g, body in functions.items()}
-                self._open.update(signatures)
-                types = [inference.function(functions[g], signatures[g]) for g in group]
+            return [inference.function(functions[g], signatures[g]) for g in group]
         finally:
             self._open.clear()
-        constraints = self.close(inference, types, runs=type(first.body) is not s.Lambda)
-        for member, term in zip(group, types, strict=True):
-            self.schemes[member] = Scheme(0, term, constraints)
+
+    def _tell_forks_apart(self, group: list[s.Global]) -> bool:
+        """With one type for all its calls, a function confuses the forks that it passes itself.
+
+        So give each call a copy of the last type found, until that stays the same (Mycroft's way).
+        """
+        assumed, last, warned = dict.fromkeys(group, _ANYTHING), None, len(self.warnings)
+        with suppress(Problem, TooLarge):
+            for _ in range(_ROUNDS + len(group)):
+                types = self._functions(group, inference := self.inference(), assumed)
+                constraints = self.close(inference, types, runs=False)
+                assumed = _schemes(group, types, constraints)
+                if last == (last := outline(types, constraints)):
+                    self.schemes.update(assumed)
+                    return True
+                del self.warnings[warned:]
+        return False
 
     def close(self, inference: Inference, types: list[Term], *, runs: bool) -> list[Constraint]:
         """Settle what an inference left open. Gives the constraints that go with its types."""
@@ -152,6 +183,10 @@ class Checker:
         return text, effects, list(dict.fromkeys(c.show(printer) for c in scheme.constraints))
 
 
+def _schemes(group: list[s.Global], types: list[Term], constraints: list[Constraint]) -> _Schemes:
+    return {g: Scheme(0, term, constraints) for g, term in zip(group, types, strict=True)}
+
+
 def _id(target: s.Global) -> int:
     return target.id
 
@@ -179,7 +214,7 @@ def _races(steps: list[tuple[s.Step, Effect]]) -> Iterator[Problem]:
         consulting |= people
 
 
-def _groups(targets: Iterable[s.Global], done: dict[s.Global, Scheme]) -> Iterator[list[s.Global]]:
+def _groups(targets: Iterable[s.Global], done: _Schemes) -> Iterator[list[s.Global]]:
     """Groups of mutually recursive definitions, each after those that it needs (Tarjan's way)."""
     low: dict[s.Global, int] = {}
     stack: list[s.Global] = []

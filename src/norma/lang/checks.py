@@ -87,7 +87,7 @@ def run_loaded(interpreter: Interpreter, loaded: Loaded, worlds: Worlds, report:
         if fault is not None:
             report.problem(fault)
     for name, count in total.items():
-        report.say(f"{name}: {passed[name]} of {counted(count, 'test')} passed")
+        report.say(f"{name}: {passed[name]} of {count} test{'s' * (count != 1)} passed")
 
 
 def _run_test(

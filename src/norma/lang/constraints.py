@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import permutations, product
 
 from msgspec import Struct
 
@@ -321,16 +322,46 @@ def simplified(constraints: list[Constraint], types: list[Term]) -> list[Constra
     def is_open(part: Term) -> bool:
         return any(var in visible for var in variables(part.args if type(part) is Con else [part]))
 
+    def can_clash(part: Term) -> bool:
+        grant = find(part.args[0]) if isinstance(part, Con) else part
+        return isinstance(grant, Con) or grant in visible
+
     distinct: dict[object, Constraint] = {}
     for constraint in constraints:
         if constraint.kind == "disjoint":
-            steps = [
-                _distinct(p for p in _footprint(step) if isinstance(p, Con) or p in visible)
-                for step in constraint.terms
-            ]
+            steps = [_distinct(filter(can_clash, _footprint(step))) for step in constraint.terms]
             steps = [step for step in steps if step]
             if len(steps) > 1 and any(is_open(part) for step in steps for part in step):
                 key = tuple(frozenset(map(_identity, step)) for step in steps)
                 terms: list[Term] = [Con("step", *step) for step in steps]
                 distinct[key] = Constraint("disjoint", terms, constraint.at)
     return [*kept, *distinct.values()]
+
+
+def outline(types: list[Term], constraints: list[Constraint]) -> object:
+    """Equal only for schemes that mean the same."""
+    kept = [c for c in constraints if c.kind != "disjoint"]
+    roots = [*types, *(term for c in kept for term in c.terms)]
+    parts = list(walk(roots, effects=False))
+    numbers = {part: n for n, part in enumerate(parts)}
+
+    def key(term: Term, names: dict[Term, int]) -> object:
+        if isinstance(term := find(term), Var) or term in names:
+            return names.setdefault(term, len(names))
+        return (term.name, term.of, *[key(arg, names) for arg in term.args])
+
+    def described(part: Term) -> object:
+        if isinstance(part, Con):
+            return part.name, part.of, [key(arg, numbers) for arg in part.args]
+        items = [item for item in effects_of(part) if isinstance(item, Con) or item in numbers]
+        return part.forked, {key(item, numbers) for item in items}
+
+    shape = [key(root, numbers) for root in roots], list(map(described, parts))
+    apart = {
+        key(Con("apart", *pair), dict(numbers))
+        for c in constraints
+        if c.kind == "disjoint"
+        for steps in permutations(map(_footprint, c.terms), 2)
+        for pair in product(*steps)
+    }
+    return shape, [(c.kind, c.label) for c in kept], apart

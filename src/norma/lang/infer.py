@@ -127,7 +127,9 @@ class Inference:
         binding = node.binding
         known = self._locals[binding] if isinstance(binding, s.Local) else self._lookup(binding)
         term = self.instance(known, node.at) if isinstance(known, Scheme) else known
-        self._used.append((binding, term))
+        # What a definition is generic in, it does not hold: `(spawn k)` has no fork until called.
+        held = known.type if isinstance(known, Scheme) and isinstance(binding, s.Global) else term
+        self._used.append((binding, held))
         return term
 
     def instance(self, scheme: Scheme, at: Place) -> Term:
