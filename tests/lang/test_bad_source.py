@@ -24,7 +24,8 @@ BAD = {
     '"a\\qb"': "1:3 unknown escape",
     "'(1)": "1:1 can be quoted",
     "()": "1:1 the empty list",
-    "(" * 100_000: "1:201 nest over 200",
+    "(" * 100_000: "1:2001 nest over 2,000",
+    f"(record R (a {'(List ' * 300}Num{')' * 300}))": "type nests over 200",
     "9" * 100_000: "1:1 64 bits",
     "$9999999999999": "1:1 64 bits",
     "1.5": "1:1 numbers are whole",
@@ -76,12 +77,12 @@ def test_a_file_means_the_same_however_it_was_saved(norma, encoding, ending):
     [
         "(+ 0 @)", "(if #f 0 @)", "(catch @ _ 0)", "(catch (fail 'a) _ @)", "(case None [_ @])",
         "(budget () @)", "(begin 0 @)", "(. (par 0 @) snd)", "((lambda () @))", "(let* ([x @]) x)",
-        "(workflow ([x @]) x)", "(. (Pair [fst @] [snd 0]) fst)",
+        "(workflow ([x @]) x)", "(. (Pair [fst @] [snd 0]) fst)", "(if (and #t (= 7 @)) 7 0)",
     ],
 )  # fmt: skip
 def test_every_form_runs_at_the_deepest_nesting_allowed(norma, wrapper):
     before, after = wrapper.split("@")
-    times = 197 // (len(re.findall(r"[(\[]", before)) - len(re.findall(r"[)\]]", before)))
+    times = 1997 // (len(re.findall(r"[(\[]", before)) - len(re.findall(r"[)\]]", before)))
     source = f"(define f (n) {before * times}n{after * times}) (f 7)"
     assert norma("test", "p.nrm", source=source).out == "7\n"
 

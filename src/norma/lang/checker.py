@@ -18,7 +18,7 @@ from .constraints import (
 from .infer import FAILURE_TYPE, Inference
 from .primitives import PRIMITIVES
 from .problems import Place, Problem, Source
-from .reader import Form, read
+from .reader import Form, read, room_to_nest
 from .shapes import BASIS
 from .types import (
     BOOL,
@@ -194,7 +194,8 @@ def _id(target: s.Global) -> int:
 @contextmanager
 def _bounded(at: Place) -> Iterator[None]:
     try:
-        yield
+        with room_to_nest():
+            yield
     except (TooLarge, RecursionError):
         raise Problem("type error", "the types here grow too large to check", at) from None
 

@@ -17,6 +17,7 @@ from . import syntax as s
 from .parser import next_id
 from .primitives import PRIMITIVES
 from .problems import Place, Problem, checked_error
+from .reader import room_to_nest
 from .tasks import Plan
 from .values import MAX_INT, MIN_INT, Data, Frame, Function, Value
 
@@ -51,6 +52,7 @@ class Code:
     def value(self, target: s.Global) -> Value:
         return self.namespace.get(f"g{target.id}")
 
+    @room_to_nest()
     def define(self, target: s.Global) -> None:
         """Bind a function, a primitive or a grant."""
         name = f"f{target.id}"
@@ -68,6 +70,7 @@ class Code:
         else:
             self.bind(target, target.grant)
 
+    @room_to_nest()
     def frame(self, expression: s.Expression) -> Frame:
         _Body(self, [], repeats=False).function(name := f"f{next_id()}", expression)
         self._flush()
@@ -176,7 +179,7 @@ class _Body:
         return atom
 
     def _atoms(self, nodes: Iterable[s.Expression]) -> str:
-        return ",".join(map(self._atom, nodes))
+        return ",".join([self._atom(node) for node in nodes])
 
     def _block(self, node: s.Node, opening: str, body: s.Expression, to: str, *first: str) -> None:
         self._line(node, opening)
@@ -249,7 +252,7 @@ class _Body:
         if type(target) is s.Global and target.kind == "primitive":
             primitive = PRIMITIVES[target.name]
             if primitive.arity in (count, None):
-                atoms = list(map(self._atom, node.arguments))
+                atoms = [self._atom(argument) for argument in node.arguments]
                 call = f"f{target.id}({','.join(atoms)})"
                 if primitive.waits:
                     self._enter(node, to, call)
@@ -261,10 +264,10 @@ class _Body:
         elif type(target) is s.Global and target.kind == "define":
             assert isinstance(target.body, s.Lambda)
             if len(target.body.parameters) == count:
-                arguments = ",".join(map(self._atom, node.arguments))
+                arguments = self._atoms(node.arguments)
                 self._enter(node, to, f"{self._code.name('f', target)}({arguments})")
                 return
-        operands = ",".join(map(self._atom, [node.function, *node.arguments]))
+        operands = self._atoms([node.function, *node.arguments])
         self._enter(node, to, f"enter({operands})")
 
     def _logic(self, node: s.Logic, to: str) -> None:
@@ -279,7 +282,7 @@ class _Body:
         if not node.fields:
             self._line(node, to + self._code.constant(Data(node.constructor)))
             return
-        atoms = dict(zip(node.fields, map(self._atom, node.fields.values()), strict=True))
+        atoms = {name: self._atom(field) for name, field in node.fields.items()}
         for name, shape in node.constructor.fields.items():
             self._guard(node.fields[name], atoms[name], shape.name * shape.name[0].isupper())
         fields = ",".join([atoms[name] for name in node.constructor.fields])
@@ -327,7 +330,7 @@ class _Body:
 
     def _workflow(self, node: s.Workflow, to: str) -> None:
         plan = self._code.constant(Plan([step.after for step in node.steps]))
-        steps = ",".join(map(self._closure, [step.code for step in node.steps]))
+        steps = ",".join([self._closure(step.code) for step in node.steps])
         flow = f"Flow({plan},{steps})"
         names = ",".join([self._declare(step.binder) for step in node.steps])
         self._wait(

@@ -27,6 +27,7 @@ ENTRIES = {
     "call": ("result", "error"),
     "consult": ("answer", "decline", "approve"),
 }
+_MAX_TYPE_DEPTH = 200
 _KINDS = [kind for kinds in ENTRIES.values() for kind in kinds]
 _MODEL_OPTIONS = ("id", "in", "out", "ceiling", "think", "cache", "cache-read")
 _PRICE = re.compile(r"\$?(\d{1,12})(?:\.(\d{1,3}))?", re.ASCII)
@@ -74,7 +75,9 @@ class Types:
         self._add(declared.define(constructors))
         return declared
 
-    def shape(self, form: Form, parameters: Collection[str] = ()) -> Shape:
+    def shape(self, form: Form, parameters: Collection[str] = (), depth: int = 0) -> Shape:
+        if depth > _MAX_TYPE_DEPTH:
+            raise syntax_error(form.at, f"this type nests over {_MAX_TYPE_DEPTH} deep")
         if form.kind == "name":
             if form.text not in parameters:
                 raise Problem("type error", f"{form.text} is not a type parameter here", form.at)
@@ -91,7 +94,8 @@ class Types:
         if len(rest) != wanted:
             message = f"{name} takes {counted(wanted, 'type argument')}, not {len(rest)}"
             raise Problem("type error", message, form.at)
-        return Shape(name, tuple([self.shape(arg, parameters) for arg in rest]), bound, declared)
+        args = tuple([self.shape(arg, parameters, depth + 1) for arg in rest])
+        return Shape(name, args, bound, declared)
 
     def answer(self, form: Form) -> Shape:
         if not (shape := self.shape(form)).askable:

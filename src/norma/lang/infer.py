@@ -135,8 +135,10 @@ class Inference:
     def instance(self, scheme: Scheme, at: Place) -> Term:
         copy = Copier(scheme.level, self.level)
         for constraint in scheme.constraints:
-            self._require(constraint.kind, at, *map(copy, constraint.terms), label=constraint.label)
-        term = copy(scheme.type)
+            self._require(
+                constraint.kind, at, *map(copy.of, constraint.terms), label=constraint.label
+            )
+        term = copy.of(scheme.type)
         self._work += len(copy.copies) + len(scheme.constraints)
         if self._work > MAX_WORK or len(copy.copies) > MAX_WORK // 100:
             raise TooLarge

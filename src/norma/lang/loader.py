@@ -18,7 +18,7 @@ from .forms import TESTS, exactly, head, labelled, literal_of, parts, token_of, 
 from .parser import Parser, next_id
 from .primitives import PRIMITIVES
 from .problems import Place, Source, syntax_error
-from .reader import Form, read, read_file
+from .reader import Form, read, read_file, room_to_nest
 from .shapes import Declared
 from .syntax import Global, Script, Setting, Test
 from .values import Dur, Money, Sym
@@ -103,6 +103,7 @@ class Namespace:
     def comes_later(self, declared: Declared) -> bool:
         return self._declared_at.get(declared, 0) > self._parsing
 
+    @room_to_nest()
     def load(self, source: Source) -> Loaded:
         loaded = Loaded()
         self._files.add(os.path.realpath(source.name))

@@ -144,7 +144,7 @@ class Parser:
 
     def _if(self, form: Form) -> s.Expression:
         _, test, then, otherwise = exactly(form, "(if test then else)")
-        return s.If(form.at, *map(self.expression, (test, then, otherwise)))
+        return s.If(form.at, *[self.expression(part) for part in (test, then, otherwise)])
 
     def _logic(self, form: Form) -> s.Expression:
         word, left, right = exactly(form, f"({head(form)} exp exp)")

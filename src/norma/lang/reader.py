@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import codecs
 import re
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,7 +16,7 @@ from msgspec import Struct
 from .problems import Place, Problem, Source, syntax_error
 from .values import MAX_INT, MIN_INT, Dur, Money, Sym
 
-MAX_NESTING = 200
+MAX_NESTING = 2000
 MAX_SOURCE = 16 * 2**20
 
 _TOKEN = re.compile(
@@ -26,6 +30,8 @@ _MILLISECONDS = {"ms": 1, "s": 1000, "min": 60_000, "h": 3_600_000}
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 _ESCAPES = {'"': '"', "\\": "\\", "n": "\n", "t": "\t"}
 _CLOSERS = {"(": ")", "[": "]"}
+_FRAMES_A_BRACKET = 10
+_RAISING = threading.RLock()
 
 
 class Form(Struct, eq=False):
@@ -39,6 +45,20 @@ class Form(Struct, eq=False):
 
 class Unfinished(Problem):
     """The text ends inside a form, so more text could mend it."""
+
+
+@contextmanager
+def room_to_nest() -> Iterator[None]:
+    """Lets a pass recurse over the deepest form.
+
+    It must recurse through plain calls and comprehensions: `map` and generators use the C stack.
+    """
+    with _RAISING:
+        sys.setrecursionlimit((usual := sys.getrecursionlimit()) + _FRAMES_A_BRACKET * MAX_NESTING)
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(usual)
 
 
 def source_of(name: str, text: str) -> Source:
@@ -81,7 +101,7 @@ def read(source: Source) -> list[Form]:
             forms.append(_token(text, at))
         elif kind == "open":
             if len(opened) == MAX_NESTING:
-                raise syntax_error(at, f"brackets nest over {MAX_NESTING} deep: name some parts")
+                raise syntax_error(at, f"brackets nest over {MAX_NESTING:,} deep: name parts")
             forms.append(form := Form("list", text, [], at))
             opened.append((form, forms))
             forms = form.value

@@ -148,18 +148,18 @@ class Copier:
         self._above, self._level = generic_above, level
         self.copies: dict[Term, Term] = {}
 
-    def __call__(self, term: Term) -> Term:
+    def of(self, term: Term) -> Term:
         if (known := self.copies.get(term := find(term))) is not None:
             return known
         if isinstance(term, Var) and term.level <= self._above:
             return term
         if isinstance(term, Effect):
             copy = self.copies[term] = Effect(self._level)
-            copy.items = list(map(self, term.items))
+            copy.items = [self.of(item) for item in term.items]
         elif isinstance(term, Var):
             self.copies[term] = Var(self._level, forked=term.forked)
         elif term.args:
-            self.copies[term] = Con(term.name, *map(self, term.args), of=term.of)
+            self.copies[term] = Con(term.name, *[self.of(a) for a in term.args], of=term.of)
         return self.copies.get(term, term)
 
 
