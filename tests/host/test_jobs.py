@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from provider import Reply
 
-from norma import Budget, ModelError, Permissions, SetupError, tool
+from norma import Budget, ModelError, Permissions, Price, SetupError, tool
 from norma.host import Goal
 from norma.host.jobs import MAX_DEPTH, MAX_OFFSPRING, UNFINISHED
 from norma.testing import Scripted, call, say
@@ -248,3 +248,15 @@ async def test_a_goal_stops_at_a_stall_or_a_limit(hosting, goal, budget, reason)
     async with hosting(*["Thinking."] * 3) as host:
         job = await finish(host, "Do it.", goal=goal, budget=budget)
     assert (job.status, job.reason) == ("failed", reason)
+
+
+async def test_a_job_and_all_that_it_queues_share_its_one_cap(hosting):
+    more = [call("EnqueueJob", prompt=f"{n}") for n in range(9)]
+    model = Scripted(more, *["Done."] * 10, price=Price(0, 0, request=0.01))
+    async with hosting(model) as host:
+        await host.submit("Spread out.", budget=Budget(cost=0.05), on_failure="continue")
+        while await host.jobs.list(UNFINISHED):
+            await host.jobs.unpause()
+            await asyncio.sleep(0.01)
+        jobs = await host.jobs.list()
+    assert len(jobs) == 10 and sum(job.cost for job in jobs) == 0.05

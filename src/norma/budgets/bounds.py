@@ -6,6 +6,7 @@ import asyncio
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
+from ..core.limits import Account
 from ..system.threads import wake_from_anywhere
 from .ledger import Hold, Scope
 from .prices import Worst
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
 
 DEFAULT_OUTPUT = 8192
 FLOOR = 1024
+_REMEMBERED = 10_000
+
+_last_unspent: dict[tuple[Account, ...], int] = {}
 
 
 class Bound(NamedTuple):
@@ -56,6 +60,14 @@ class Reservation:
             await named.settle(cost, confirmed)
 
 
+def likely_unspent(scope: Scope) -> int | None:
+    """What is left, going by the last ask for named budgets. If there was none, it may be 0."""
+    if not scope.accounts:
+        return scope.unspent
+    named = _last_unspent.get(scope.accounts, 0)
+    return named if scope.unspent is None else min(named, scope.unspent)
+
+
 async def reserve(scope: Scope, bound: Bound, journal: Journal | None = None) -> Reservation:
     """The caller's deadline bounds the wait, by cancelling it. `journal` is the run's."""
     if not scope.accounts:
@@ -82,11 +94,15 @@ async def _both(scope: Scope, bound: Bound, named: NamedHold) -> Reservation | N
     try:
         granted = await named.take(lambda unspent: bound.cost(tighter(unspent)))
     except BaseException:
+        _last_unspent.pop(scope.accounts, None)
         hold.release()
         raise
     if granted is None:
         hold.release()
         return None
+    if len(_last_unspent) > _REMEMBERED:
+        _last_unspent.clear()
+    _last_unspent[scope.accounts] = granted.unspent
     hold.shrink(granted.amount, tighter(granted.unspent))
     return Reservation(hold, named)
 

@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from decimal import Decimal
 
-from ..budgets.bounds import Reservation, reserve
+from ..budgets.bounds import Reservation, likely_unspent, reserve
 from ..core.events import Spent
 from ..core.failures import ModelError, Overflow
 from ..core.messages import Block, Message, Text, Thinking, ToolCall
@@ -64,7 +64,7 @@ class Attempt:
         except ModelError as error:
             raise model.explain(error) from None
         held = size
-        unspent = 0 if gateway.scope.accounts else gateway.scope.unspent  # Known only once held.
+        unspent = likely_unspent(gateway.scope)
         if sizing.worth_counting(size, model, unspent) and (n := await model.count(request, items)):
             held = Size(n, 0, n // 20 + size.framing)  # Providers call their count an estimate.
         bound = sizing.bound(held, request, model, capped, self.fixed_output)

@@ -18,6 +18,7 @@ from ..agent.skills import Skills
 from ..budgets.budget import Budget
 from ..budgets.ledger import Scope
 from ..core.failures import SetupError
+from ..core.limits import OWN, Account, Limits
 from ..core.messages import Json
 from ..journal.store import open_journal
 from ..models.model import Model
@@ -185,6 +186,15 @@ class Project:
                 lines.append(self._memory.lessons(names, general=False))
         return "\n".join(filter(None, lines))
 
+    def family(self, state: RunState) -> tuple[Account, ...]:
+        """The named budget that a run or job shares with all the jobs that it leads to."""
+        job, usual = state.job, self.settings.budget
+        if job is not None and job.work.origin:
+            return tuple(each for each in job.work.limits.accounts if each.name.startswith(OWN))
+        own = job.work.limits.cost if job else _cap(state.budget)
+        cost = _cap(usual) if own is None else own
+        return () if cost is None else (Account(f"{OWN}{job.id if job else state.id}", cost),)
+
     async def run_guest(self, state: RunState) -> None:
         guest, name = self.guest(state.model, state.read_only, state.deny), state.session
         if name not in self._sessions or self._sessions[name].agent is not guest:
@@ -192,6 +202,11 @@ class Project:
             self._sessions[name] = guest.session(self.places.session_id(name))
         session = self._sessions[name]
         options: Json = {"output": state.output, "budget": state.budget, "context": state.context}
+        if not isinstance(state.budget, Scope) and (family := self.family(state)):
+            options["budget"] = Budget()
+            options["budget"].limits = (state.budget or Budget()).limits.over(
+                Limits(accounts=family)
+            )
         if state.resumed:
             run = session.stream_resume(**options)
         else:
@@ -207,6 +222,10 @@ class Project:
     async def persist_turn(self, state: RunState) -> None:
         if state.reply and (ingest := getattr(self._memory, "ingest", None)):
             await invoke(ingest, state)
+
+
+def _cap(budget: Budget | Scope | None) -> int | None:
+    return budget.limits.cost if isinstance(budget, Budget) else None
 
 
 async def _assemble_context(state: RunState) -> None:

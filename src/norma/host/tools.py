@@ -8,7 +8,10 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from ..budgets.budget import Budget
+from ..budgets.ledger import Scope
 from ..core.failures import Failure, JournalError, ToolError
+from ..core.limits import Account, Limits
 from ..core.messages import Json
 from ..core.text import keep_ends, one_line
 from ..journal.search import search
@@ -64,13 +67,18 @@ class HostTools(Toolset):
             return {"depth": 1}
         if state.root != self._host.root:
             raise ToolError("the host has moved to another project, so this run can queue nothing")
+        if isinstance(state.budget, Scope):
+            raise ToolError("a job could outlast this run's budget, so it can queue none")
+        # By its name alone, so that only the first of the family can raise the limit.
+        family = Limits(accounts=tuple(Account(each.name) for each in state.project.family(state)))
         if (job := state.job) is None:
-            return {"depth": 1, "origin": state.id, "deny": state.deny, "budget": state.budget}
+            limits = family.over((state.budget or Budget()).limits)
+            return {"depth": 1, "origin": state.id, "deny": state.deny, "limits": limits}
         if job.work.depth >= MAX_DEPTH:
             raise ToolError(f"this job is {MAX_DEPTH} jobs away from a person: do the work here")
         return {
             "depth": job.work.depth + 1, "origin": job.work.origin or job.id,
-            "deny": state.deny, "limits": job.work.limits,
+            "deny": state.deny, "limits": family.over(job.work.limits),
         }  # fmt: skip
 
     async def _enqueue(

@@ -70,7 +70,7 @@ class Shift:
         seconds = None if limits.seconds is None else limits.seconds - so_far.seconds
         if seconds is not None and seconds <= 0:
             raise PastDeadline("the job's time is used up: retry it with a higher limit")
-        return Limits(cost, seconds, limits.turns)
+        return Limits(cost, seconds, limits.turns, limits.accounts)
 
     async def run(self, prompt: str, **options: Any) -> Outcome:
         """The job's next run, to be booked. `options` are those of `RunState`."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from ...budgets.bounds import FLOOR, Bound
+from ...budgets.bounds import FLOOR, Bound, likely_unspent
 from ...budgets.ledger import Scope
 from ...budgets.prices import Price
 from ...core.failures import ModelError, SetupError
@@ -118,8 +118,7 @@ class Pricer:
             new += await in_thread(_attachments, contents.attached, model)
         new += UNBOUNDED * contents.points_elsewhere
         size = Size(known, new, framing + contents.added)
-        unspent = 0 if scope.accounts else scope.unspent
-        if sizing.worth_counting(size, model, unspent):
+        if sizing.worth_counting(size, model, likely_unspent(scope)):
             return await self._counted(wire, model, counter()) or size
         return size
 
