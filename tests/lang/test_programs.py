@@ -142,6 +142,15 @@ def test_files_share_a_namespace_load_once_and_keep_the_library_they_were_writte
     assert ran.code == 1
 
 
+def test_a_used_file_may_call_a_function_that_comes_later_and_keeps_its_own_scripts(norma):
+    Path("even.nrm").write_text("""(use p.nrm) (grant k (http)) (script s [k/get (result "mine")])
+    (define even? (n) (or (= n 0) (odd? (- n 1))))
+    (under ([script s]) (check-expect (call k get) "mine"))""")
+    source = "(script s) (use even.nrm) (define odd? (n) (and (> n 0) (even? (- n 1)))) (even? 4)"
+    ran = norma("test", "p.nrm", source=source)
+    assert ran.out == "#t\neven.nrm: 1 of 1 test passed\n", ran.err
+
+
 def test_a_default_site_is_the_same_from_any_folder(norma, tmp_path):
     source = """(grant m (model))\n(define f () (ask m Num '()))
     (script s [p.nrm:2:14 (reply "4")]) (under ([script s]) (check-expect (f) 4))"""

@@ -36,6 +36,16 @@ class Loaded(Struct):
     tests: list[Test] = field(default_factory=list)
 
 
+class _File(Struct):
+    """One file, declared but not yet parsed."""
+
+    definitions: list[tuple[Global, Form]] = field(default_factory=list)
+    tests: list[Form] = field(default_factory=list)
+    scripts: dict[str, Script] = field(default_factory=dict)
+    end: float = math.inf
+    """An id later than those of all that it defines."""
+
+
 @cache
 def _builtin(file: str) -> dict[str, Form]:
     text = Path(__file__).with_name(file).read_text(encoding="utf-8")
@@ -92,10 +102,15 @@ class Namespace:
         self._library = _Library(self.types)
         self._files: set[str] = set()
         self._declared_at: dict[Declared, int] = {}
+        self._file = _File()
         self._parsing: float = math.inf
 
     def find(self, name: str) -> Global | None:
-        return self.globals.get(name) or (None if name[0] == "%" else self._library.find(name))
+        """A used file keeps the library's function where its user goes on to redefine it."""
+        own = self.globals.get(name)
+        if name[0] == "%" or (own and own.id < self._file.end):
+            return own
+        return self._library.find(name) or own
 
     def known(self) -> Iterable[str]:
         return chain(self._library.known(), self.globals)
@@ -105,9 +120,11 @@ class Namespace:
 
     @room_to_nest()
     def load(self, source: Source) -> Loaded:
+        """Declare everything first, so that a function can name what is further down."""
         loaded = Loaded()
         self._files.add(os.path.realpath(source.name))
-        self._load(source, loaded, 0)
+        for file in self._declare(source, 0):
+            self._parse(file, loaded)
         loaded.forms.sort(key=lambda form: form.id)
         return loaded
 
@@ -129,33 +146,36 @@ class Namespace:
             types.declared, types.constructors = declared
             raise
 
-    def _load(self, source: Source, loaded: Loaded, depth: int) -> None:
-        """Declare everything first, so that a function can name what is further down."""
+    def _declare(self, source: Source, depth: int) -> list[_File]:
+        """The files that it uses, and then itself."""
         self.sources.append(source)
-        scripts: dict[str, Script] = {}
-        definitions: list[tuple[Global, Form]] = []
-        tests: list[Form] = []
+        used, file = list[_File](), _File()
         for form in read(source):
             match word := head(form):
                 case "use":
-                    self._use(form, loaded, depth)
+                    used += self._use(form, depth)
                 case "datatype" | "record":
                     self._declared_at[self.types.declare(form)] = next_id()
                 case "script":
                     _, title, *queues = parts(form, "(script name [site entry...]...)", 2)
-                    if (name := token_of(title, "the script's name")) in scripts:
+                    if (name := token_of(title, "the script's name")) in file.scripts:
                         raise syntax_error(title.at, f"the script {name} is already defined")
-                    scripts[name] = declarations.script(queues)
+                    file.scripts[name] = declarations.script(queues)
                 case "val" | "define" | "grant":
                     name = self._new_name(exactly(form, _USAGE[word])[1])
                     self.globals[name] = Global(name, next_id(), word, form.at)
-                    definitions.append((self.globals[name], form))
+                    file.definitions.append((self.globals[name], form))
                 case _ if word == "under" or word in TESTS:
-                    tests.append(form)
+                    file.tests.append(form)
                 case _:
-                    definitions.append((Global("", next_id(), "val", form.at), form))
-        self.scripts.update(scripts)
-        for target, form in definitions:
+                    file.definitions.append((Global("", next_id(), "val", form.at), form))
+        file.end = next_id()
+        return [*used, file]
+
+    def _parse(self, file: _File, loaded: Loaded) -> None:
+        self._file = file
+        self.scripts.update(file.scripts)
+        for target, form in file.definitions:
             self._parsing = target.id
             if target.kind == "grant":
                 target.grant = declarations.grant(target.name, form.value[2], self.types)
@@ -163,7 +183,7 @@ class Namespace:
                 _parse_body(target, form, Parser(self, self.types))
             loaded.forms.append(target)
         self._parsing = math.inf
-        for form in tests:
+        for form in file.tests:
             loaded.tests += self._tests(form)
 
     def _new_name(self, form: Form) -> str:
@@ -174,15 +194,16 @@ class Namespace:
             raise syntax_error(form.at, f"{name} is already defined, at {earlier.at}")
         return name
 
-    def _use(self, form: Form, loaded: Loaded, depth: int) -> None:
+    def _use(self, form: Form, depth: int) -> list[_File]:
         name = token_of(exactly(form, "(use file)")[1], "a file's name")
         path = Path(form.at.source.name).parent / name
         source = read_file(path, form.at)
         if depth == MAX_USES:
             raise syntax_error(form.at, f"files use one another over {MAX_USES} deep")
-        if (real := os.path.realpath(path)) not in self._files:
-            self._files.add(real)
-            self._load(source, loaded, depth + 1)
+        if (real := os.path.realpath(path)) in self._files:
+            return []
+        self._files.add(real)
+        return self._declare(source, depth + 1)
 
     def _tests(self, form: Form) -> list[Test]:
         if head(form) != "under":
