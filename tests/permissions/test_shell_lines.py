@@ -373,3 +373,10 @@ def test_the_suggested_rules_allow_each_line_that_was_asked_about(judge):
         if "--hard" not in line:
             wider = [*RULES["allow"], *judge(line, **RULES).rules]
             assert judge(line, **RULES | {"allow": wider}).verdict == "allow", line
+
+
+def test_git_may_be_asked_who_commits_but_not_told(judge):
+    for line in "git config user.name", "git remote get-url origin", "git check-ignore -v app":
+        assert judge(line).verdict == "allow"
+    for line in "git config user.name Me", "git config --get github.token":
+        assert judge(line).verdict == "ask"

@@ -1,14 +1,19 @@
 """Commands under real bubblewrap, on scratch folders and servers that these tests start."""
 
+import asyncio
 import os
 import shlex
 import socket
 import subprocess
 import sys
+from collections import defaultdict
 
 import pytest
 
+from norma.core.failures import ToolError
 from norma.permissions import Action, Permissions, Sandbox, Touches
+from norma.tools import Context, coding_tools
+from norma.tools.context import Kit
 
 pytestmark = pytest.mark.real
 
@@ -121,3 +126,77 @@ def test_only_auto_mode_takes_the_sandbox_for_an_approval(root):
     assert verdict("auto", 'cat "$f"', deny=["Read(.env)"]) == "allow"
     assert verdict("default", 'cat "$f"', deny=["Read(.env)"]) == "ask"
     assert verdict("default", "grep -r KEY .", deny=["Read(.env)"]) == "allow"
+
+
+@pytest.fixture
+async def bash(root):
+    """The Bash tool, in as many sessions as are named."""
+    tool, kits = next(each for each in coding_tools() if each.name == "Bash"), defaultdict(Kit)
+
+    async def bash(line, session="one", **settings):
+        context = Context(None, "call", session, root, Permissions(**settings), kits[session])
+        return await tool.run(context, tool.read({"command": line}))
+
+    bash.kits = kits
+    yield bash
+    for kit in kits.values():
+        await kit.close()
+
+
+async def test_absent_settings_are_guarded_until_the_last_session_leaves_no_trace(bash, root):
+    before = set(root.rglob("*"))
+    await bash("true", "other")
+    waiting = "touch started; until [ -e go ]; do sleep 0.01; done; rm started go"
+    late = asyncio.create_task(bash(f"{waiting}; echo x > .git/commondir; touch .norma/x"))
+    while not (root / "started").exists():
+        await asyncio.sleep(0.01)
+    await bash.kits["other"].close()
+    assert subprocess.run(["git", "-C", root, "status"], capture_output=True).returncode == 0
+    (root / "go").touch()
+    with pytest.raises(ToolError, match=r"commondir: Read-only.*\n.*x.: Read-only"):
+        await late
+    await bash.kits["one"].close()
+    assert set(root.rglob("*")) == before
+
+
+async def test_settings_made_during_a_session_stay_and_git_sees_them(bash, root):
+    await bash("true")
+    (root / ".norma/config.yaml").touch()
+    assert await bash("git ls-files -o --exclude-standard .norma") == ".norma/config.yaml\n"
+    await bash.kits["one"].close()
+    assert [each.name for each in (root / ".norma").iterdir()] == ["config.yaml"]
+
+
+async def test_no_placeholder_is_made_through_a_link(bash, root, tmp_path):
+    (root / ".norma").mkdir()
+    (root / ".norma/placeholder").symlink_to(tmp_path)
+    await bash("true")
+    assert not (tmp_path / ".gitignore").exists()
+
+
+async def test_a_work_tree_that_is_set_elsewhere_stays_there(bash, root):
+    subprocess.run(["git", "-C", root, "config", "core.worktree", root / "app"], check=True)
+    assert await bash("git rev-parse --show-toplevel") == f"{root}/app\n"
+
+
+async def test_git_stashes_and_cleans_and_a_result_is_only_what_was_printed(bash):
+    await bash(f"git add . && {GIT} commit -qm first && touch new")
+    await bash(f"{GIT} stash -u && git stash pop")
+    assert await bash("git clean -fd") == "Removing new\n"
+    for _ in range(10):
+        assert await bash("echo ok; sleep 9 &") == "ok\n"
+
+
+async def test_a_failure_at_a_wall_says_so(bash):
+    with pytest.raises(ToolError, match=r"Exit code 1\. The sandbox may be the cause"):
+        await bash("touch ../beside")
+    with pytest.raises(ToolError, match=r"\[Exit code 1\.\]"):
+        await bash("false")
+
+
+async def test_a_cache_moves_to_the_scratch_folder_unless_it_is_writable(bash, monkeypatch, root):
+    monkeypatch.delenv("npm_config_cache", raising=False)
+    monkeypatch.delenv("UV_CACHE_DIR", raising=False)
+    monkeypatch.setenv("GOCACHE", str(root / "cache"))
+    line = 'mkdir "$UV_CACHE_DIR" && echo "$GOCACHE,$npm_config_cache"'
+    assert await bash(line, sandbox=Sandbox(writable=["~/.npm"])) == f"{root}/cache,\n"

@@ -234,3 +234,9 @@ async def test_long_output_is_saved_where_the_model_may_read_it_unasked(use, roo
     ]
     await use.kit.close()
     assert not path.parent.exists() and verdict(path) == "ask"
+
+
+async def test_utf_32_is_not_taken_for_utf_16_and_damaged(use):
+    use.make({"wide.txt": b"\xff\xfe\0\0" + "a\nb\n".encode("utf-32-le")})
+    with pytest.raises(ToolError, match="binary"):
+        await use("Edit", file_path="wide.txt", old_string="b", new_string="two")

@@ -204,3 +204,17 @@ async def test_a_cancelled_search_ends_its_ripgrep(use, tmp_path, monkeypatch):
         search.cancel()
         assert await asyncio.to_thread(held.read) == ""
     assert search.cancelled()
+
+
+@pytest.mark.parametrize("route", ["[id]", "[user-id]", "[[...slug]]"])
+async def test_brackets_also_match_a_folder_of_that_name(engine, use, route):
+    use.make({(page := f"app/{route}/page.tsx"): "needle\n", "app/x/page.tsx": "needle\n"})
+    assert await use("Glob", pattern=page) == page
+    assert await use("Grep", pattern="needle", glob=f"app/{route}/*") == page
+    use.permissions = Permissions(deny=[f"Read(app/{route}/**)"])
+    assert await use("Glob", pattern="*.tsx") == "app/x/page.tsx"
+
+
+async def test_a_glob_may_be_a_folder_or_a_list(engine, use):
+    assert await use("Grep", pattern="needle", glob="vendor/") == "vendor/v.go"
+    assert await use("Grep", pattern="needle", glob="*.ts, *.go") == "src/win.ts\nvendor/v.go"

@@ -65,6 +65,16 @@ def alternatives(text: str, limit: int = 256) -> list[str]:
     return done
 
 
+def bracket(token: str) -> str:
+    """The expression for `[abc]`: one of its letters, or itself, as web routes are named."""
+    negated = token[1] in "!^"
+    members = token[1 + negated : -1]
+    if any(low > high for low, high in re.findall(r"(.)-(.)", members, re.S)):
+        return re.escape(token)  # As in `[user-id]`, where r-i is no range.
+    members = re.escape(members).replace("\\-", "-")
+    return f"(?:[{'^/' * negated}{members}]|{re.escape(token)})"
+
+
 def translate(glob: str) -> str:
     """The regular expression for a glob in which only `**` crosses folders."""
     parts = []
@@ -74,9 +84,7 @@ def translate(glob: str) -> str:
         elif token[0] in "*?":
             parts.append("[^/]*" if token[0] == "*" else "[^/]")
         elif token[0] == "[" and len(token) > 2:
-            negated = token[1] in "!^"
-            members = re.escape(token[1 + negated : -1]).replace("\\-", "-")
-            parts.append(f"[^/{members}]" if negated else f"[{members}]")
+            parts.append(bracket(token))
         else:
             parts.append(re.escape(token[-1]))
     return "".join(parts)

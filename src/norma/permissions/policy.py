@@ -11,13 +11,16 @@ from ..core.text import choices
 from .actions import Action, Decision
 from .findings import Findings, Rules
 from .paths import Project, real, slashed
+from .placeholders import Placeholders
 from .rules import check_against, parse_all
-from .sandbox import Sandbox
+from .sandbox import Launch, Sandbox
 
 MODES = ("default", "acceptEdits", "plan", "auto", "dontAsk", "bypassPermissions")
 
 _CONFINED_TOOLS = ("Bash", "Monitor", "shell_open", "shell_send")
 """Those known to run their commands through `confine`. A tool of the user's might not."""
+
+_UNTIL_EXIT = Placeholders()
 
 
 def _listed(name: str, given: Any) -> tuple[Any, ...]:
@@ -154,15 +157,23 @@ class Permissions:
 
         return is_hidden
 
-    def confine(self, argv: list[str], root: Path, scratch: Path) -> list[str] | None:
+    def confine(
+        self,
+        argv: list[str],
+        root: Path,
+        scratch: Path,
+        env: Mapping[str, str] = os.environ,
+        placeholders: Placeholders = _UNTIL_EXIT,
+    ) -> list[str] | None:
         """`argv` as it runs in the sandbox, or None where that is off or cannot start.
 
-        It may search the project for denied files, so call it in a thread.
+        `env` is what it will start with, and `placeholders` must stay open while it runs. This
+        may search the project for denied files, so call it in a thread.
         """
         if (sandbox := self._working_sandbox()) is None:
             return None
-        project = self._project(root)
-        return sandbox.wrap(argv, project, scratch, self._denied("read"), self._denied("write"))
+        launch, project = Launch(argv, scratch, env, placeholders), self._project(root)
+        return sandbox.wrap(launch, project, self._denied("read"), self._denied("write"))
 
     def sandbox_problem(self) -> str | None:
         """What to tell the user if a sandbox is wanted and this machine cannot give one."""

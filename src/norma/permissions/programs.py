@@ -97,13 +97,16 @@ _GIT_READS = Program(
 _GIT = {
     **_each("log show diff shortlog rev-list", _GIT_READS),
     **_each("status rev-parse describe merge-base cat-file", _GIT_READS._replace(texts="")),
-    **_each("ls-files ls-tree show-ref", Program("lists", "", "-X --help --exclude-from")),
+    **_each(
+        "ls-files ls-tree show-ref check-ignore", Program("lists", "", "-X --help --exclude-from")
+    ),
     "blame": Program("lists", "-L", f"{_GIT_READS.unsafe} -S --contents --ignore-revs-file"),
     "grep": Program("reads", _SEARCH, f"{_GIT_READS.unsafe} -f"),
 }
 _GIT_LISTING = re.compile(
     r"branch( (-[arv]+|--(all|remotes|verbose|list|show-current|merged|no-merged)))*"
     r"|tag( -l| --list)?|remote( -v| --verbose)?|(stash|worktree) list|reflog|--version"
+    r"|remote get-url \w+|config( --get)? user\.(name|email)"
 )
 _PATTERN = r"(?:[^/\\\[\n]|\\[^\n]|\[[^\]\[/\\\n]+\])*+"
 _ADDRESS = rf"(?:\d+|\$|/{_PATTERN}/)"

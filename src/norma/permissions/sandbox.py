@@ -8,7 +8,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,6 +17,7 @@ from typing import NamedTuple
 from ..core.failures import SetupError
 from ..core.text import one_line
 from .paths import PROTECTED, Project, real, within
+from .placeholders import Placeholders, for_git, for_settings
 
 CREDENTIALS = (
     ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".netrc", ".git-credentials",
@@ -25,6 +26,14 @@ CREDENTIALS = (
     ".local/share/keyrings", ".mozilla", ".config/google-chrome", "Library/Keychains",
 )  # fmt: skip
 """Under the home folder."""
+
+_CACHES = {
+    "UV_CACHE_DIR": "~/.cache/uv",
+    "GOCACHE": "~/Library/Caches/go-build" if sys.platform == "darwin" else "~/.cache/go-build",
+    "npm_config_cache": "~/.npm",
+}
+"""Those whose programs fail if they cannot write there. XDG_CACHE_HOME is not moved as a whole:
+virtual environments, browsers and models are installed in it."""
 
 _SEATBELT = "/usr/bin/sandbox-exec"
 _ISOLATE = (
@@ -40,6 +49,18 @@ class Walls(NamedTuple):
     read_only: list[str]
     hidden: list[str]
     network: bool
+
+    def opens(self, path: str) -> bool:
+        return any(within(path, folder) for folder in self.writable)
+
+
+class Launch(NamedTuple):
+    """A command that is about to start."""
+
+    argv: list[str]
+    scratch: Path
+    env: Mapping[str, str]
+    placeholders: Placeholders
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,22 +89,28 @@ class Sandbox:
         return cause and f"Commands run without a sandbox, under rules and approvals alone: {cause}"
 
     def wrap(
-        self,
-        argv: list[str],
-        project: Project,
-        scratch: Path,
-        unreadable: list[str],
-        unwritable: list[str],
+        self, launch: Launch, project: Project, unreadable: list[str], unwritable: list[str]
     ) -> list[str]:
         """`unreadable` and `unwritable` are the path patterns of deny rules."""
-        walls = self._walls(project, real(str(scratch)), unreadable, unwritable)
+        store = _git_store(root := Path(project.root))
+        walls = self._walls(project, store, real(str(launch.scratch)), unreadable, unwritable)
+        variables = _variables(launch, walls)
         program = _probe(os.environ.get("PATH"))[0]
         if program == _SEATBELT:
-            return [program, "-p", _profile(walls), "/usr/bin/env", f"TMPDIR={scratch}", *argv]
-        return [program, *_mounts(walls), "--setenv", "TMPDIR", str(scratch), "--", *argv]
+            settings = [f"{name}={value}" for name, value in variables.items()]
+            return [program, "-p", _profile(walls), "/usr/bin/env", *settings, *launch.argv]
+        for each in for_settings(root) + (for_git(store) if store else []):
+            launch.placeholders.hold(each)
+        settings = [word for pair in variables.items() for word in ("--setenv", *pair)]
+        return [program, *_mounts(walls), *settings, "--", *launch.argv]
 
     def _walls(
-        self, project: Project, scratch: str, unreadable: list[str], unwritable: list[str]
+        self,
+        project: Project,
+        store: Path | None,
+        scratch: str,
+        unreadable: list[str],
+        unwritable: list[str],
     ) -> Walls:
         def resolve(paths: Sequence[str | os.PathLike[str]]) -> list[str]:
             return [project.locate(os.path.expanduser(path))[-1] for path in paths]
@@ -93,7 +120,7 @@ class Sandbox:
 
         writable = [*project.folders, scratch, *resolve(self.writable)]
         read_only = [real(f"{project.root}/{name}") for name in PROTECTED] + matches(unwritable)
-        if store := _git_store(Path(project.root)):
+        if store:
             writable.append(str(store))
             read_only += _git_settings(store)
         if os.path.isfile(pointer := f"{project.root}/.git"):
@@ -102,6 +129,16 @@ class Sandbox:
         secrets = [real(p) for name in CREDENTIALS if os.path.exists(p := f"{home}/{name}")]
         hidden = [path for path in secrets if not any(within(each, path) for each in granted)]
         return Walls(writable, read_only, hidden + matches(unreadable), self.network)
+
+
+def _variables(launch: Launch, walls: Walls) -> dict[str, str]:
+    """Send temporary files to the scratch folder, and the caches that are not writable."""
+    variables = {"TMPDIR": str(launch.scratch)}
+    for name, usual in _CACHES.items():
+        place = os.path.expanduser(launch.env.get(name) or usual)
+        if Path(place).is_absolute() and not walls.opens(real(place)):
+            variables[name] = str(launch.scratch / name.lower())
+    return variables
 
 
 @cache
@@ -152,7 +189,9 @@ def _git_settings(store: Path) -> Iterator[str]:
         nested += folder.glob("modules/*" if is_module else "*")
     for folder in folders:
         for name in ("hooks", "config", "config.worktree", "commondir", "gitdir"):
-            if os.path.exists(folder / name) or (folder, name) == (store, "hooks"):
+            if os.path.exists(folder / name) or (
+                folder == store and name in ("hooks", "commondir")
+            ):
                 yield real(str(folder / name))
 
 
@@ -166,18 +205,14 @@ def _sockets() -> set[str]:
 
 def _mounts(walls: Walls) -> list[str]:
     """The arguments of bubblewrap."""
-
-    def is_writable(path: str) -> bool:
-        return any(within(path, folder) for folder in walls.writable)
-
-    hidden = {*walls.hidden, *(path for path in _sockets() if not is_writable(path))}
+    hidden = {*walls.hidden, *(path for path in _sockets() if not walls.opens(path))}
     hidden = {path for path in hidden if hidden.isdisjoint(map(str, Path(path).parents))}
     hidden = set(filter(os.path.exists, hidden))
-    read_only = set(filter(is_writable, walls.read_only))
+    read_only = set(filter(walls.opens, walls.read_only))
     # A mount point cannot be renamed, so nothing guarded can be moved out from under its rule.
     pinned = {str(up) for path in read_only | hidden for up in Path(path).parents}
     arguments = [*_ISOLATE, *(["--share-net"] if walls.network else [])]
-    for path in sorted({*walls.writable, *filter(is_writable, pinned)}):
+    for path in sorted({*walls.writable, *filter(walls.opens, pinned)}):
         arguments += ["--bind", path, path] if os.path.isdir(path) or os.path.isfile(path) else []
     for path in sorted(read_only):
         if os.path.exists(path):

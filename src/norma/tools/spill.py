@@ -37,6 +37,14 @@ class Spills:
 
     def new_path(self) -> Path:
         """A name for one more file. This blocks."""
+        return self._made() / f"{next(self._serials)}.log"
+
+    def scratch(self) -> Path:
+        """Where sandboxed commands may write. Beside it, only Norma does. This blocks."""
+        (folder := self._made() / "scratch").mkdir(exist_ok=True)
+        return folder
+
+    def _made(self) -> Path:
         with self._lock:
             if self._folder is None:
                 _sweep()
@@ -44,7 +52,7 @@ class Spills:
                 self._remove = weakref.finalize(self, _remove, self._folder, os.getpid())
                 _open.add(self._folder)
         self._folder.mkdir(0o700, exist_ok=True)  # A command may have emptied the temporary folder.
-        return self._folder / f"{next(self._serials)}.log"
+        return self._folder
 
     async def __aenter__(self) -> Self:
         return self

@@ -33,6 +33,8 @@ def encoding_of(start: bytes) -> tuple[bytes, str]:
 
 
 def is_binary(start: bytes) -> bool:
+    if start.startswith(codecs.BOM_UTF32_LE):  # It begins as the mark of UTF-16 does.
+        return True
     return encoding_of(start)[1] == "utf-8" and b"\0" in start[:SNIFF_BYTES]
 
 

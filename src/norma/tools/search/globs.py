@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from ...core.failures import ToolError
+from ...permissions.paths import bracket
 
 _TOKEN = re.compile(
     r"(?<![^/{,])\*\*/|(?<![^/])\*\*$|\*+|\\.|\[[!^]?+\]?+[^\]]*\]|.", flags=re.DOTALL
@@ -12,8 +13,11 @@ _TOKEN = re.compile(
 _SPECIAL = re.compile(r"[*?\[\]{}\\]")
 
 
-def translate(glob: str) -> str:
-    """A regular expression for relative paths. With no slash, a glob matches at any depth."""
+def translate(glob: str, *, as_named: bool = False) -> str:
+    """A regular expression for relative paths. With no slash, a glob matches at any depth.
+
+    With `as_named`, brackets also match themselves, as in the web route `app/[id]`.
+    """
     parts, depth = ["" if "/" in glob else "(?:.*/)?"], 0
     for token in _TOKEN.findall(glob.removeprefix("/")):
         if token in ("{", "}") or (token == "," and depth):
@@ -21,6 +25,8 @@ def translate(glob: str) -> str:
             parts.append({"{": "(?:", "}": ")", ",": "|"}[token])
         elif token[0] in "*?":
             parts.append({"**/": "(?:.*/)?", "**": ".+", "?": "[^/]"}.get(token, "[^/]*"))
+        elif token[0] == "[" and len(token) > 2 and as_named:
+            parts.append(bracket(token))
         elif token[0] == "[" and len(token) > 2:
             negated = token[1] in "!^"
             members = "-".join(map(re.escape, token[1 + negated : -1].split("-")))
@@ -32,7 +38,7 @@ def translate(glob: str) -> str:
 
 def compile_glob(glob: str) -> re.Pattern[str]:
     try:
-        return re.compile(translate(glob), re.DOTALL)
+        return re.compile(translate(glob, as_named=True), re.DOTALL)
     except re.error:
         raise ToolError(f"{glob!r} is not a valid glob: check its braces and brackets") from None
 

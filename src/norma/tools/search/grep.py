@@ -103,6 +103,9 @@ def _narrow(tree: Tree, glob: str | None, language: str | None) -> None:
             raise ToolError(f"type is one language or extension, not {language!r}: use glob")
         tree.only_names([f"*.{extension}" for extension in next(known, language).split()])
     if glob:
+        if not re.search(r"[{}!/]", glob) and len(several := re.split(r", ?(?=\*)", glob)) > 1:
+            glob = f"{{{','.join(several)}}}"
+        glob += "**" * (glob.endswith("/") and not glob.startswith("!"))
         tree.only(glob.removeprefix(".") if glob.startswith("./") else glob)
 
 

@@ -91,7 +91,7 @@ async def _follow(ctx: Context[Any], running: Command, seconds: float) -> bool:
 def _report(done: Command) -> str:
     if done.status != "completed":
         raise ToolError(_noted(done, done.ending))
-    if not done.process.gone:
+    if done.left_processes:
         return _noted(done, "It left processes running, which end with the session.")
     return done.output.ends() or "[No output.]"
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import sys
 import threading
 import time
@@ -13,6 +14,7 @@ from typing import Annotated, Any, Self
 from ...core.failures import ToolError
 from ...core.messages import Json
 from ...permissions.actions import Touches
+from ...permissions.placeholders import Placeholders
 from ...system.processes import Process, child_environment
 from ...system.threads import in_thread
 from ..context import Context
@@ -38,6 +40,17 @@ _UNATTENDED = {
     "PYTHONUNBUFFERED": "1",
     "TERM": "dumb",
 }
+_WALLED = re.compile(
+    rb"read-only file system|permission denied|not permitted|resource busy|connection refused"
+    rb"|unreachable|name resolution|could(n't| not) (resolve|connect)|failed to connect"
+    rb"|EROFS|EAI_AGAIN|ECONNREFUSED|only add regular files|unsupported file type",
+    re.IGNORECASE,
+)
+_WALLS = (
+    "The sandbox may be the cause. Write in the project or $TMPDIR, not in /tmp or ~; git's config "
+    "is read-only, and denied files cannot be opened. Unless the network was granted, a command "
+    "reaches only servers that it starts itself. If there is no other way, set unsandboxed."
+)
 
 
 def touches_command(given: Json) -> Touches:
@@ -49,6 +62,7 @@ class Command:
         self, line: str, output: Output, start: Callable[[Callable[[bytes], None]], Process]
     ) -> None:
         self.line, self.output = line, output
+        self.sandboxed = False
         self.stopped = False
         self.flooded = False
         self.last_output = time.monotonic()
@@ -88,7 +102,15 @@ class Command:
             return f"It could not start: {error}."
         if self.flooded:
             return f"Stopped after {MAX_BYTES >> 20} MB of output: send that much to a file."
+        latest = self.output.since(self.output.size - 4000)[1]
+        if self.code and self.sandboxed and _WALLED.search(latest):
+            return f"Exit code {self.code}. {_WALLS}"
         return f"Exit code {self.code}."
+
+    @property
+    def left_processes(self) -> bool:
+        """Bubblewrap kills them all, though its own last process may still be on its way out."""
+        return not (self.process.gone or (self.sandboxed and sys.platform == "linux"))
 
     async def stop(self, grace: float = GRACE) -> None:
         self.stopped |= self.code is None
@@ -107,39 +129,39 @@ async def start(
         raise ToolError("commands need Linux or macOS: on Windows, run Norma inside WSL")
     if not line.strip() or "\0" in line:
         raise ToolError("the command is empty, or holds a NUL character")
-    # In this order, so that the processes end before their folder goes.
-    spills, commands = ctx.kit.get(Spills), ctx.kit.get(Commands)
+    # In this order, so that the processes end before what they rely on goes.
+    spills, _, commands = ctx.kit.get(Spills), ctx.kit.get(Placeholders), ctx.kit.get(Commands)
     commands[:] = [each for each in commands if not each.process.gone]
     if len(commands) >= MAX_RUNNING:
         raise ToolError(f"{MAX_RUNNING} commands are running: stop some with TaskStop first")
-    log, argv = await in_thread(_prepare, ctx, spills, line, unsandboxed, bool(terminal))
     own = {"TERM": "xterm"} if terminal else _UNATTENDED
     variables = child_environment({**own, "PWD": str(ctx.root), **env})
+    bare = ["bash", "-c", line]
+
+    def prepare() -> tuple[Path, list[str] | None]:
+        log, inner = spills.new_path(), [*_AS_JOB, *bare] if terminal else bare
+        return log, None if unsandboxed else _confine(ctx, inner, spills, variables)
+
+    log, confined = await in_thread(prepare)
+    argv = confined or bare
     command = Command(
         line,
         Output(None if terminal else log),
         lambda sink: Process(argv, cwd=ctx.root, env=variables, sink=sink, terminal=terminal),
     )
+    command.sandboxed = confined is not None
     commands.append(command)
     return command
 
 
-def _prepare(
-    ctx: Context[Any], spills: Spills, line: str, unsandboxed: bool, terminal: bool
-) -> tuple[Path, list[str]]:
-    """Where the output goes, and what to run."""
-    log, argv = spills.new_path(), ["bash", "-c", line]
-    if unsandboxed:
-        return log, argv
-    # Commands may write in the scratch folder, but not beside it, where Norma does.
-    scratch = log.with_name("scratch")
-    scratch.mkdir(exist_ok=True)
-    inner = [*_AS_JOB, *argv] if terminal else argv
-    if confined := ctx.permissions.confine(inner, ctx.root, scratch):
-        return log, confined
+def _confine(
+    ctx: Context[Any], argv: list[str], spills: Spills, env: Mapping[str, str]
+) -> list[str] | None:
+    held = ctx.kit.get(Placeholders)
+    confined = ctx.permissions.confine(argv, ctx.root, spills.scratch(), env, held)
     if problem := ctx.permissions.sandbox_problem():
         _warn_once(problem)
-    return log, argv
+    return confined
 
 
 class Commands(list[Command]):
