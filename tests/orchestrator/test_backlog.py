@@ -10,7 +10,8 @@ from norma.orchestrator.backlog.selection import choose
 from norma.orchestrator.backlog.task import Link, check_id, verify_commands
 
 LINES = [
-    {"id": "web-1", "title": "É\u2028", "issue_type": "epic", "design": "kept", "assignee": None},
+    {"id": "web-1", "title": "É\u2028", "issue_type": "Epic ", "design": "kept", "assignee": None,
+     "created_at": "2030-01-01 05:30:00+05:30"},
     {"id": "web-1.1", "title": "B",
      "dependencies": [{"depends_on_id": "web-1", "type": "parent-child"}]},
 ]  # fmt: skip
@@ -88,6 +89,7 @@ def test_the_order_of_choice():
 def test_an_import_keeps_fields_that_we_do_not_know(backlog, data):
     assert backlog.load(data, "a.jsonl") == 2
     assert [task.id for task in backlog.ready()] == ["web-1.1"]
+    assert backlog.get("web-1").created_at.startswith("2030-01-01T00:00:00")
     backlog.close("web-1.1", "Done")
     first = json.loads(backlog.export().splitlines()[0])
     assert (first["title"], first["design"], first["status"]) == ("É\u2028", "kept", "closed")

@@ -27,6 +27,7 @@ def test_the_subject_is_one_conventional_line(title, kind, expected):
 def test_a_change_of_the_users_that_is_in_the_way_is_kept_and_so_is_the_branch(yard, change):
     name = "b.txt" if change in ("untracked", "ignored") else "README"
     mine = yard.root / name
+    yard.git("config", "branch.main.mergeOptions", "--autostash")
     mine.unlink() if change == "deleted" else mine.write_text("mine\n")
     if change == "staged":
         yard.git("add", name)

@@ -132,6 +132,15 @@ def test_no_command_reaches_the_checkout_or_gits_own_folder(yard):
     assert len(yard.git("for-each-ref").splitlines()) == 2
 
 
+@sandboxed
+def test_a_file_that_a_rule_hides_is_hidden_in_the_users_checkout_too(yard):
+    yard.put({"deep/my.secret": "hunter2", "keys/a": "hunter2", "plain": "in sight"})
+    yard.configure(permissions={"deny": ["Read(*.secret)", "Read(./keys)"]})
+    yard.commit({"peek": "cd ../../../.. && cat deep/* keys/a plain"})
+    said = yard.norma("run", yard.add(verify="sh peek; false")).out
+    assert "in sight" in said and "hunter2" not in json.dumps(yard.provider.requests)
+
+
 def test_norma_s_own_readers_cannot_write(yard):
     attempt = calls(("Bash", {"command": "echo x > b.txt"}))
     yard.team.on["check"] = lambda _: [write("b.txt"), attempt]

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -38,6 +39,7 @@ _KEYS = {
     "gemini_acp": "GEMINI_API_KEY GOOGLE_API_KEY GOOGLE_APPLICATION_CREDENTIALS",
 }
 """A child gets no secret unless it is named, here or in its `env`."""
+_WILD = re.compile(r"[*?\[\]{}\\]")
 _COPYING_ERRORS = ("bash", "-c", 'exec "$@" 2> >(exec tee -a -- "$0" >&2)')
 
 
@@ -59,6 +61,10 @@ def command_of(provider: Provider) -> list[str]:
     if provider.type == "gemini_acp" and block.model and not block.cmd:
         words[2:2] = ["--model", block.model]
     return [word.replace("{{.Model}}", block.model or "") for word in words]
+
+
+def _escaped(found: re.Match[str]) -> str:
+    return f"\\{found[0]}"
 
 
 async def _deny(approval: Approval) -> Deny:
@@ -98,15 +104,26 @@ class Crew:
         """Nobody is asked. Git's own folder is read-only, since all worktrees share it."""
         usual = self.permissions
         mode = usual.mode if usual.mode in ("auto", "bypassPermissions") else "acceptEdits"
-        store = re.sub(r"[*?\[\]{}\\]", r"\\\g<0>", str(self.repo.store))
         return usual.replace(
             mode=mode if rights == "write" else "plan",
-            deny=[*usual.deny, f"Edit({store})"],
+            deny=[*usual.deny, *self._walls],
             roots=usual.roots,
             approve=_deny,
             sandbox=usual.sandbox
             and (sandbox or Sandbox(writable=self.settings.workspace.writable)),
         )
+
+    @cached_property
+    def _walls(self) -> list[str]:
+        """Rules for what lies outside a worktree, where the user's own rules do not reach."""
+        root, secrets = self.repo.folder, set()
+        if hidden := self.permissions.hidden(root):
+            for name in self.repo("ls-files", "-z", "--cached", "--others").split("\0"):
+                if name and hidden(f"{root}/{name}") and not name.startswith(".norma/runs/"):
+                    places = [*reversed(Path(name).parents[:-1]), Path(name)]
+                    secrets.add(next(p for p in places if hidden(str(root / p))))
+        rules = [("Edit", self.repo.store), *(("Read", root / each) for each in secrets)]
+        return [f"{act}({_WILD.sub(_escaped, str(path))})" for act, path in rules]
 
     @asynccontextmanager
     async def hire(

@@ -89,7 +89,9 @@ class Dispatcher:
             except Failure as failure:
                 log.warning("%s", failure)
                 started, due = False, math.inf
-                self.stopped = failure if until_idle else None
+                self.stopped = self.stopped or (failure if until_idle else None)
+            if not until_idle and time.monotonic() >= self.shop.scope.deadline:
+                self.stopped = self.shop.scope.late()
             if not self._running and (self.stopped or (until_idle and due == math.inf)):
                 return
             idle = 0 if started else min(idle + 1, len(_WAITS))
@@ -126,7 +128,7 @@ class Dispatcher:
         dues = {task.id: self._due(task.id) for task in ready}
         ready = [task for task in ready if dues[task.id] < math.inf]
         started, now = False, time.monotonic()
-        if now >= self.shop.scope.deadline and (ready or not until_idle):
+        if ready and now >= self.shop.scope.deadline:
             self.stopped = self.shop.scope.late()
         while not self.stopped and len(self._running) < self.jobs:
             running = list(self._running.values())

@@ -14,7 +14,7 @@ _SETTINGS = (
     "rerere.enabled=false", "submodule.recurse=false", "merge.autoStash=false", "merge.ff=true",
     "merge.verifySignatures=false", "log.showSignature=false", "core.quotePath=false",
 )  # fmt: skip
-_OPTIONS = ("--literal-pathspecs", *(word for each in _SETTINGS for word in ("-c", each)))
+_OPTIONS = [word for each in _SETTINGS for word in ("-c", each)]
 _PLACES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 
 

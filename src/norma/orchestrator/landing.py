@@ -89,7 +89,8 @@ def _forward(checkout: Git, old: str, new: str) -> None:
     deleted = checkout.paths("diff-files", "--diff-filter=D")
     if deleted and (both := {*deleted} & {*checkout.paths("diff-tree", "-r", old, new)}):
         raise _in_the_way(f"you deleted {min(both)}")
-    checkout("merge", "--quiet", "--ff-only", "--no-squash", "--no-overwrite-ignore", new)
+    careful = "--ff-only", "--no-squash", "--no-autostash", "--no-overwrite-ignore"
+    checkout("merge", "--quiet", *careful, new)
 
 
 def _in_the_way(why: str) -> Failure:

@@ -1,6 +1,7 @@
 """The backlog of a repository that has no Beads."""
 
 import json
+import re
 import secrets
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -104,11 +105,21 @@ def _read_lines(data: bytes, name: str) -> list[Json]:
             body = msgspec.json.decode(line.strip() or '{"_type": ""}', type=dict[str, Any])
             if body.get("_type", "issue") == "issue":
                 id = check_id(msgspec.convert(_present(body), Task).id)
+                _tidy(body)
                 if bodies.setdefault(id, body) != body:
                     raise ValueError(f"{id} is there twice")
-        except (ValueError, RecursionError) as error:
+        except (ValueError, OverflowError, RecursionError) as error:
             raise SetupError(f"{name}:{number} is not a task, so none was read: {error}") from None
     return list(bodies.values())
+
+
+def _tidy(body: Json) -> None:
+    """Keywords are compared as they are, and ages as text."""
+    for key in ("status", "issue_type"):
+        if body.get(key):
+            body[key] = body[key].strip().lower()
+    if (created := body.get("created_at")) and not re.fullmatch(r"[\d-]+T[\d:.]+Z", created):
+        body["created_at"] = _stamp(datetime.fromisoformat(created))
 
 
 def _present(body: Json) -> Json:
@@ -124,4 +135,8 @@ def _edge(id: str, other: str, type: str) -> Json:
 
 
 def _now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    return _stamp(datetime.now(UTC))
+
+
+def _stamp(moment: datetime) -> str:
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
