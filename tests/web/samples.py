@@ -1,6 +1,5 @@
 """Sessions as real agents record them, on scripted models."""
 
-import asyncio
 from contextlib import closing, suppress
 
 from norma import Agent, Budget, NeedsApproval, Permissions, Price, Subagent, Subagents, Usage
@@ -20,7 +19,8 @@ def total(items, discount=0):
     return round(subtotal * (1 - discount), 2)
 '''
 OLD = "    return round(subtotal * (1 - discount), 2)"
-NEW = '    due = Decimal(subtotal) * (1 - Decimal(discount))\n    return due.quantize(Decimal("0.01"))'
+NEW = """    due = Decimal(subtotal) * (1 - Decimal(discount))
+    return due.quantize(Decimal("0.01"))"""
 HOSTILE = (
     "<script>window.hit=1</script><img src=x onerror=window.hit=1></textarea></pre>\"'>\u202e "
     "[a](javascript:window.hit=1) ![b](pixel.png)"
@@ -119,11 +119,6 @@ async def long(journal, root, turns, id="long"):
 
     made.model.steps += [lambda request, n=n: step(n) for n in range(1, turns + 1)]
     await made.session(id).run("Read every page.")
-
-
-async def until(journal, id, status):
-    while not ((about := await journal.about(id)) and about.status == status):
-        await asyncio.sleep(0.005)
 
 
 def cycle(root):

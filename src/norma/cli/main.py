@@ -37,6 +37,7 @@ COMMANDS = {
     "swarm": ("run:swarm", "Let roles work on an epic, and hand tasks over."),
     "tasks": ("tasks:tasks", "Add, list, link and close the backlog's tasks."),
     "trust": ("trust:trust", "Let this project's config take effect."),
+    "ui": ("ui:ui", "Open a page of sessions, spend and approvals, and a playground."),
 }
 """Each name's module and attribute, and its line in the help."""
 

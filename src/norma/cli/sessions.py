@@ -234,7 +234,7 @@ async def export(
     if html:
         from ..web import session
 
-        lines = [(await session.export(journal, list(names))).encode()]
+        lines = [(await session.export(journal, list(names))).encode(errors="replace")]
     else:
         lines = [line for id in names for line in jsonl.export(await load(journal, id))]
     if output is None or output == "-":

@@ -31,8 +31,11 @@ async def approvals(journal: Journal) -> View:
 async def cards(journal: Journal, about: About) -> list[Html]:
     if waiting := await pending(journal, about.id):
         return [_card(about.id, each.call) for each in waiting]
-    how = ["Resume it with ", h("code", "norma --resume"), " and its id, or from your program."]
-    return [h("p.banner.good", h("b", "Answered. "), how)]
+    how = [
+        "It goes on when it is resumed: by its program, its host, or ",
+        h("code", "norma --resume"),
+    ]
+    return [h("p.banner.good", h("b", "Answered. "), how, ".")]
 
 
 async def decide(journal: Journal, session: str, seal: str, allow: bool, why: str) -> None:

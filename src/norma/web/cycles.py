@@ -38,26 +38,24 @@ async def cycles(journal: Journal, root: Path, id: str) -> View:
 def _listed(runs: Sequence[Record]) -> Child:
     rows: list[list[Child]] = [
         [
-            h("a", h("b", run.goal), href=url("cycles", id=run.run_id)), h("code", run.task_id),
+            h("a", h("b", run.goal), h("div.note", run.task_id), href=url("cycles", id=run.run_id)),
             [pill(run.status), run.status == "running" and h("small", f" {run.phase}")],
             when(_at(run.created_at)), span(_lasted(run.created_at, run.ended_at)),
             money(run.cost_micros),
         ]
         for run in runs[:_LISTED]
     ]  # fmt: skip
-    rest = len(runs) > _LISTED and h("p.note", "`norma runs list` has the older ones.")
-    return [table(["Goal", "Task", "Status", "Started", "Time", "Cost"], rows, numbers=3), rest]
+    rest = len(runs) > _LISTED and h("p.note", h("code", "norma runs list"), " has the rest.")
+    return h(
+        "div.work", table(["Goal", "Status", "Started", "Time", "Cost"], rows, numbers=3), rest
+    )
 
 
 def _cycle(
     run: Record, steps: list[StepRecord], events: list[EventRecord], sessions: list[About]
 ) -> View:
     began = _at(run.created_at)
-    whole = (
-        max(_at(each) for s in steps for each in (s.started_at, s.ended_at) if each)
-        if steps
-        else began
-    )
+    whole = max((_at(step.ended_at or step.started_at) for step in steps), default=began)
     drawn: list[tuple[str, Child]] = []
     for step in steps:
         seconds, name = _lasted(step.started_at, step.ended_at), f"{step.step_index:03}-{step.role}"

@@ -3,6 +3,7 @@
 import difflib
 import json
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Any
 
 from ..core.changes import Change, Content
@@ -13,7 +14,8 @@ from ..tools.files.document import Document, is_binary, readable
 from ..tools.files.undo import digest
 from .markup import Html, h, markdown
 
-_MOST_COMPARED = 10_000
+_CONTEXT = 3
+_MOST_COMPARED = 2000
 """Lines. Comparing can take time that grows with their square."""
 _TELLING = ("command", "file_path", "pattern", "url", "query", "task", "prompt", "path", "plan")
 
@@ -53,9 +55,9 @@ def _edits(name: str, input: Json) -> list[tuple[str, str, bool]]:
     edits = []
     for each in given if isinstance(given, list) else ():
         match each:
-            case {"old_string": str(old), "new_string": str(new), **rest} if (
-                old != new and rest.keys() <= {"replace_all"}
-            ):
+            case {"old_string": str(old), "new_string": str(new), **rest} if _lines(old) != _lines(
+                new
+            ) and rest.keys() <= {"replace_all"}:
                 edits.append((old, new, bool(rest.get("replace_all"))))
             case _:
                 return []
@@ -77,8 +79,7 @@ def _in_file(
     except ToolError:
         return None
     same = digest(Content("file", 0, after.encode())) == changes[-1].after
-    small = before.text.count("\n") <= _MOST_COMPARED or name == "Write"
-    return (readable(before.text), readable(after.text)) if same and small else None
+    return (readable(before.text), readable(after.text)) if same else None
 
 
 def _apart(edits: list[tuple[str, str, bool]], most: int) -> list[Html]:
@@ -105,13 +106,20 @@ def _lines(text: str) -> list[str]:
     return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
 
 
+def _shared(old: list[str], new: list[str]) -> int:
+    return sum(takewhile(bool, map(str.__eq__, old, new)))
+
+
 def _rows(old: list[str], new: list[str]) -> Iterator[tuple[str, int, str]]:
+    top = max(0, _shared(old, new) - _CONTEXT)
+    end = max(0, _shared(old[top:][::-1], new[top:][::-1]) - _CONTEXT)
+    old, new = old[top : len(old) - end], new[top : len(new) - end]
     hunks: Any = [[("replace", 0, len(old), 0, len(new))]]
-    if old != new and max(len(old), len(new)) <= _MOST_COMPARED:
-        hunks = difflib.SequenceMatcher(None, old, new).get_grouped_opcodes()
+    if max(len(old), len(new)) <= _MOST_COMPARED:
+        hunks = difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT)
     for index, hunk in enumerate(hunks):
         yield from [("gap", 0, "⋯")] * bool(index)
         for change, *ends in hunk:
             same = change == "equal"
-            yield from (("gone", n + 1, old[n]) for n in range(*ends[:2]) if not same)
-            yield from (("same" if same else "new", n + 1, new[n]) for n in range(*ends[2:]))
+            yield from (("gone", top + n + 1, old[n]) for n in range(*ends[:2]) if not same)
+            yield from (("same" if same else "new", top + n + 1, new[n]) for n in range(*ends[2:]))

@@ -9,6 +9,7 @@ from ..host.queue import Queue
 from ..host.table import Table
 from ..journal.approvals import pending
 from ..journal.store import Journal
+from ..lang.problems import counted
 from .frame import View
 from .markup import Child, h, url
 from .parts import empty, heading, money, pill, table, when
@@ -35,7 +36,7 @@ async def jobs(journal: Journal, root: Path) -> View:
                 await _row(journal, places.session_id(job.session), job) for job in group[:_LISTED]
             ]:
                 titles = [f"{title}: {len(group):,}", "Status", "Progress", "Queued", "Cost"]
-                body.append(table(titles, rows, numbers=3))
+                body.append(h("div.work", table(titles, rows, numbers=3)))
     nothing = empty("No jobs yet", "Work that is queued on this project's host appears here.")
     return View("Jobs", [heading("Jobs"), body or nothing], "jobs")
 
@@ -60,6 +61,6 @@ async def _row(journal: Journal, session: str, job: Job) -> list[Child]:
     begun, done = await journal.about(session), job.progress.steps
     title = h("a", h("b", job.title), href=begun and url("session", id=session))
     why = job.error or job.progress.lacking
-    progress = f"{done} rounds" if job.work.goal else f"{done} of {len(job.work.steps)}"
+    progress = counted(done, "round") if job.work.goal else f"{done} of {len(job.work.steps)}"
     named = [title, why and h("div.note.plain", why[:300])]
     return [named, pill(job.status), progress, when(job.created), money(job.cost.micros)]

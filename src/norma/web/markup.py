@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import cache
 from html import escape
-from typing import Any, Union
+from typing import Any
 from urllib.parse import urlencode
 
 from markdown_it import MarkdownIt
@@ -19,7 +19,7 @@ class Html(str):
     """Finished markup. Whatever is done to one gives a plain string, which is escaped again."""
 
 
-Child = Union[str, int, None, Iterable["Child"]]
+Child = str | int | Iterable["Child"] | None
 
 
 def h(name: str, /, *children: Child, **attributes: object) -> Html:

@@ -9,9 +9,9 @@ from ..core.money import MICRO
 from .markup import Child, Html, h
 
 _TONES = {
-    "good": ("ok", "completed", "passed", "succeeded", "done"),
-    "busy": ("running", "started", "leased"),
-    "wait": ("needs_approval", "waiting", "paused"),
+    "good": ("ok", "completed", "passed", "done"),
+    "busy": ("running", "started"),
+    "wait": ("needs_approval", "waiting", "blocked"),
     "idle": ("open", "branched", "not_run", "queued", "cancelled", "stopped", "not ended"),
 }
 
@@ -65,6 +65,13 @@ def stat(label: str, value: str, note: Child = None) -> Html:
     return h("div.stat", h("span", label), h("strong", value), h("small", note))
 
 
+def token_stats(usage: Usage) -> list[Html]:
+    return [
+        stat("Tokens", count(usage.total), f"{count(usage.input)} in, {count(usage.output)} out"),
+        stat("From cache", cached(usage), f"{count(usage.cache_read)} tokens"),
+    ]
+
+
 def heading(title: str, *beside: Child) -> Html:
     return h("div.heading", h("h1", title), beside)
 
@@ -99,5 +106,6 @@ def bar(*pieces: tuple[float, float, str], of: float, kind: str = "") -> Html:
             height="100%", rx=2, kind=name,
         )
         for start, size, name in pieces
+        if size or not kind
     ]  # fmt: skip
     return h("svg.bar", shapes, kind=kind, aria_hidden="true")

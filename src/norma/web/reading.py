@@ -60,7 +60,7 @@ class Reading:
         return self._limits[run] if run < len(self._limits) else Limits()
 
     def subagent(self, call: Call) -> Reading | None:
-        return call.subagent and Reading(self.record.subagents[call.id], call.subagent)
+        return Reading(self.record.subagents[call.id], call.subagent) if call.subagent else None
 
     def place_of(self, turn: int) -> int:
         """That of a turn's ask among the steps; past the last turn, that of the last step."""

@@ -8,11 +8,12 @@ from ..journal.records import load
 from ..journal.state import State
 from ..journal.store import About, Journal, unknown
 from ..journal.timeline import Ask, Call, Timeline
+from ..lang.problems import counted
 from . import approvals
 from .frame import View, standalone
-from .inputs import arguments
+from .inputs import arguments, gist
 from .markup import Child, Html, h, join, url
-from .parts import cached, count, heading, money, pill, project, span, stat, tabs, when
+from .parts import count, heading, money, pill, project, span, stat, tabs, token_stats, when
 from .reading import Clock, Reading
 from .steps import WHOLE, Drawing, fold, setup
 
@@ -85,10 +86,11 @@ def _top(about: About, reading: Reading, action: Child) -> Html:
     stats = [
         stat("Spent", money(spend.cost.micros), unsure or None),
         stat(
-            "Turns", f"{turns:,}", f"{len(calls):,} calls" + f", {failed:,} failed" * bool(failed)
+            "Turns",
+            f"{turns:,}",
+            counted(len(calls), "call") + f", {failed:,} failed" * bool(failed),
         ),
-        stat("Tokens", count(usage.total), f"{count(usage.input)} in, {count(usage.output)} out"),
-        stat("From cache", cached(usage), f"{count(usage.cache_read)} tokens"),
+        *token_stats(usage),
         stat("At work", span(Clock(reading.steps).seconds), f"since {when(about.created)}"),
     ]
     facts = h("p.facts", pill(about.status), project(about.root), h("code", about.id))
@@ -140,7 +142,7 @@ def _sent(reading: Reading, place: int, start: int | None) -> Html:
     start = last if start is None else min(start, last)
     pager = _pager("step", start, MESSAGES, len(messages), "Messages", id=reading.id, n=place)
     shown = [_message(message) for message in messages[start : start + MESSAGES]]
-    return join([pager, h("div.card.sent", prepared and setup(prepared), shown)])
+    return join([pager, h("div.card.sent", setup(prepared), shown)])
 
 
 def _message(message: Message) -> Html:
@@ -156,7 +158,7 @@ def _blocks(message: Message) -> Iterator[Child]:
             case Thinking(text):
                 yield fold("Thinking", h("div.plain", text))
             case ToolCall(name=name, input=input):
-                yield fold(f"Call of {name}", arguments(name, input, (), WHOLE))
+                yield fold(f"{name}: {gist(input)}", arguments(name, input, (), WHOLE))
             case ToolResult(name=name, text=text, status=status, media=media):
                 title = f"{name}: {status}, {len(text):,} characters"
                 yield fold(title, [h("pre", text), [h("span.chip", each.mime) for each in media]])

@@ -2,13 +2,27 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from datetime import date, datetime, timedelta
 
 from ..journal.spending import Total, spending
 from ..journal.store import Journal
+from ..lang.problems import counted
 from .frame import View
 from .markup import Child, Html, h, join, url
-from .parts import bar, cached, count, empty, heading, money, project, stat, table, tabs
+from .parts import (
+    bar,
+    cached,
+    count,
+    empty,
+    heading,
+    money,
+    project,
+    stat,
+    table,
+    tabs,
+    token_stats,
+)
 
 RANGES = {7: "7 days", 30: "30 days", 90: "90 days", 365: "A year"}
 _BY = ["day", "model", "project", "session"]
@@ -27,10 +41,13 @@ async def spend(journal: Journal, days: int, by: str) -> View:
         return View("Spend", [heading("Spend", ranges), nothing], "spend")
     usage, sessions = total.usage, _summed(groups, "session")
     stats = [
-        stat("Spent", money(total.cost), _beyond(total).removeprefix(" ")),
-        stat("Asks", f"{total.asks:,}", f"in {len(sessions):,} sessions"),
-        stat("Tokens", count(usage.total), f"{count(usage.input)} in, {count(usage.output)} out"),
-        stat("From cache", cached(usage), f"{count(usage.cache_read)} tokens"),
+        stat(
+            "Spent",
+            money(None if total.unpriced == total.asks else total.cost),
+            _beyond(total).removeprefix(" "),
+        ),
+        stat("Asks", f"{total.asks:,}", f"in {counted(len(sessions), 'session')}"),
+        *token_stats(usage),
     ]
     stacks = tabs((f"By {each}", url("spend", days=days, by=each), each == by) for each in _BY[1:3])
     dearest = []
@@ -70,13 +87,18 @@ def _beyond(total: Total) -> str:
     return worst + f" + {total.unpriced:,} of unknown price" * bool(total.unpriced)
 
 
-def _table(title: str, totals: list[tuple[str, Total]]) -> Html:
+def _cost(total: Total) -> Child:
+    known = [money(total.cost), h("small", _beyond(total))]
+    return "unknown" if total.unpriced == total.asks else known
+
+
+def _table(title: str, totals: Sequence[tuple[str, Total]]) -> Html:
     top = max(total.cost for _, total in totals)
     rows: list[list[Child]] = [
         [
             name, bar((0, each.cost, "ask"), of=top, kind="share"), f"{each.asks:,}",
             count(each.usage.total), cached(each.usage),
-            "unknown" if each.unpriced == each.asks else [money(each.cost), h("small", _beyond(each))],
+            _cost(each),
         ]
         for name, each in totals
     ]  # fmt: skip
@@ -115,5 +137,5 @@ def _chart(groups: _Groups, by: str, first: date, days: int) -> Html:
 
 
 def _rounded_up(micros: int) -> int:
-    unit: int = 10 ** int(math.log10(max(micros, 10)))
-    return next(step * unit for step in (1, 2, 4, 6, 8, 10) if step * unit >= micros)
+    unit: int = 10 ** int(math.log10(max(micros, 100)) - 1)
+    return next(step * unit for step in (10, 16, 20, 30, 40, 60, 80, 100) if step * unit >= micros)

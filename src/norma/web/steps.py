@@ -17,6 +17,8 @@ from .reading import Clock, Reading, cost_of
 
 WHOLE = sys.maxsize
 _SUBAGENT_STEPS = 30
+_REPLY_SHARE = 4
+"""A reply may be this many times as long as other texts."""
 
 
 @dataclass
@@ -28,6 +30,8 @@ class Drawing:
     chosen: int | None = None
     """The step to show opened."""
     prefix: str = "step"
+    name: str = ""
+    """For each run, in place of its number."""
 
     def runs(self, start: int = 0, end: int = WHOLE) -> Iterator[Html]:
         """Those with steps from `start` up to `end`."""
@@ -43,7 +47,8 @@ class Drawing:
         clock = Clock(self.reading.steps[places.start : places.stop])
         live = self.running and run is self.reading.runs[-1]
         status = run.reason or ("running" if live else "not ended")
-        title = [h("h2", f"Run {number + 1}"), pill(status), h("span.dim", when(run.at))]
+        name = self.name or f"Run {number + 1}"
+        title = [h("h2", name), pill(status), h("span.dim", when(run.at))]
         top = h("div.run-top", title, _against(run, self.reading.limits(number)))
         error = run.error and h("p.ending", run.error, kind=tone(status))
         steps = [self.step(place, clock) for place in places]
@@ -88,22 +93,25 @@ class Drawing:
             ),
             ask.error and h("pre.bad", ask.error),
             ask.thinking and fold("Thinking", h("div.plain", keep_ends(ask.thinking, self.most))),
-            sending.new_setup and sending.setup and self.most == WHOLE and setup(sending.setup),
+            sending.new_setup and self.most == WHOLE and setup(sending.setup),
             ask.purpose and ask.text and fold("Reply", markdown(keep_ends(ask.text, self.most))),
             self._more(place, "See what was sent"),
         ]
         row = _row(ask, clock, "ask", name, what, status, price)
-        reply = not ask.purpose and ask.text.strip() and markdown(keep_ends(ask.text, self.most))
-        return join([self._opens(place, row, body), reply and h("div.reply", reply)])
+        most = self.most * _REPLY_SHARE
+        reply = not ask.purpose and ask.text.strip() and markdown(keep_ends(ask.text, most))
+        more = len(ask.text) > most and self._more(place, "Show all")
+        return join([self._opens(place, row, body), reply and h("div.reply", reply, more)])
 
     def _call(self, place: int, call: Call, clock: Clock) -> Html:
         below = self.reading.subagent(call)
         changes = self.reading.changes.get(call.id, ())
+        given = arguments(call.name, call.input, changes, self.most)
         body = [
-            arguments(call.name, call.input, changes, self.most),
-            below and self._subagent(place, below, call),
+            given,
+            self._subagent(place, below, call) if below else None,
             call.text and h("pre", keep_ends(call.text, self.most), kind=tone(call.status)),
-            self._more(place, "Show all"),
+            max(len(given), len(call.text)) > self.most and self._more(place, "Show all"),
         ]
         kind, price = ("agent", money(cost_of(below.runs))) if below else ("call", "")
         row = _row(call, clock, kind, call.name, gist(call.input), call.status, price)
@@ -112,7 +120,9 @@ class Drawing:
     def _subagent(self, place: int, below: Reading, call: Call) -> Html:
         start = 0 if self.most == WHOLE else max(0, len(below.steps) - _SUBAGENT_STEPS)
         running = self.running and call.status == "started"
-        drawing = Drawing(below, self.most, running, prefix=f"{self.prefix}-{place}")
+        drawing = Drawing(
+            below, self.most, running, prefix=f"{self.prefix}-{place}", name="Subagent"
+        )
         label = f"Open the subagent's {len(below.steps):,} steps"
         link = bool(start) and h("a.more", label, href=url("session", id=below.id))
         return h("div.subagent", link, drawing.runs(start))
@@ -125,7 +135,9 @@ def fold(title: str, body: Child) -> Html:
     return h("details.fold", h("summary", title), body)
 
 
-def setup(prepared: Prepared) -> Html:
+def setup(prepared: Prepared | None) -> Html | None:
+    if prepared is None:
+        return None
     tools = [
         fold(str(each.get("name")), h("pre", json.dumps(each, indent=2, ensure_ascii=False)))
         for each in prepared.tools

@@ -5,6 +5,7 @@ from pathlib import Path
 from msgspec import to_builtins
 
 from ...core.money import Money
+from ...lang.problems import counted
 from ..frame import View
 from ..markup import Child, Html, h, join, url
 from ..parts import bar, heading, pill, span, tabs
@@ -22,7 +23,7 @@ def playground(example: str) -> View:
         "textarea", files[chosen].read_text("utf-8"), aria_label="Program", data_example=chosen,
         spellcheck="false", autocapitalize="off", autocomplete="off", wrap="off",
     )  # fmt: skip
-    hint = h("span.dim", "It runs as you type, on scripts: no model is asked.")
+    hint = h("span.dim", "Runs as you type, on scripts.")
     top = h("div.run-top", hint, h("button.button", "Reset", id="reset"))
     editor = h("div.editor", h("div.sheet", h("div.painted", aria_hidden="true"), field))
     panes = [h("section.card", top, editor), h("section", id="results", aria_live="polite")]
@@ -35,9 +36,9 @@ def results(found: Findings) -> dict[str, object]:
     faults = [*found.faults, *(fault for each in found.evaluated for fault in each.faults)]
     tests = [each for each in found.evaluated if each.is_test]
     errors = sum(fault.kind != "warning" for fault in faults)
-    verdict = f"{errors} problem{'s' * (errors > 1)}" if errors else "No problems"
+    verdict = counted(errors, "problem") if errors else "No problems"
     if tests and errors == sum(not each.passed for each in tests):
-        verdict = f"{len(tests) - errors} of {len(tests)} test{'s' * (len(tests) > 1)} passed"
+        verdict = f"{len(tests) - errors} of {counted(len(tests), 'test')} passed"
     types = [h("h3", "Types, effects and worst-case cost"), h("pre", "\n".join(found.definitions))]
     pane = [
         h("p.banner", h("b", verdict), kind="bad" if errors else "good"),
@@ -84,10 +85,10 @@ def _trace(trace: Trace) -> Html:
         cells = [h("span.what", what), timing, [h("span.figure", text) for text in figures]]
         rows.append(h("div.row", cells, kind=kind))
     totals = [h("b.figure", text) for text in (span(trace.elapsed / 1000), str(Money(trace.spent)))]
-    rest = f"with {trace.left_out:,} more" if trace.left_out else "spent so far"
+    rest = f"with {trace.left_out:,} more" if trace.left_out else None
     last = h(
         "div.row.total",
-        h("span.what", h("b", "In all"), h("span.gist", rest)),
+        h("span.what", h("b", "Spent in all"), h("span.gist", rest)),
         _spending(trace),
         totals,
     )
@@ -99,7 +100,8 @@ def _spending(trace: Trace) -> Html:
     path, spent = "M0 100", 0
     for each in sorted(trace.requests, key=lambda each: each.end):
         spent += each.charge
-        path += f"H{98 * each.end / (trace.elapsed or 1):.1f}V{100 - 96 * spent / (trace.spent or 1):.1f}"
+        across, up = each.end / (trace.elapsed or 1), spent / (trace.spent or 1)
+        path += f"H{97 * across:.1f}V{100 - 96 * up:.1f}"
     return h(
         "svg.spending",
         h("path", d=f"{path}H100V100Z"),

@@ -1,0 +1,189 @@
+import asyncio
+from contextlib import suppress
+
+import pytest
+from web import samples
+
+from norma import Agent, NeedsApproval, Subagent, Subagents
+from norma.host import Host
+from norma.journal.store import open_journal
+from norma.testing import Ending, Scripted, call
+from norma.tools import question_tool
+
+
+def texts(page, selector):
+    return [each.text() for each in page.css(selector)]
+
+
+def diff(page):
+    return [(row.attributes["class"], *texts(row, "i, span")) for row in page.css(".diff div")]
+
+
+async def test_a_run_shows_its_asks_calls_subagent_and_diff(visitor, file, root):
+    result = await samples.fixed(file, root)
+    page = await visitor.open("session", id="rounding")
+    assert texts(page, "main > .run > .step > details > summary b") == [
+        "Turn 1", "Read", "Read", "Turn 2", "Agent", "Turn 3", "Edit", "Turn 4", "Grep", "Turn 5",
+    ]  # fmt: skip
+    assert texts(page, ".subagent summary b") == ["Turn 1", "Grep", "Turn 2"]
+    assert texts(page, ".stat strong")[:2] == [f"${result.cost:.4f}", "5"]
+    assert "of $0.50" in page.css_first(".against").text()
+    changed = [("gone", "8", samples.OLD), ("new", "8", samples.NEW.split("\n")[0])]
+    assert diff(page)[3:5] == changed
+
+
+async def test_an_ask_after_a_subagent_shows_its_own_hold_tokens_and_messages(visitor, file, root):
+    await samples.fixed(file, root)
+    entries = await open_journal(file).read("rounding")
+    held = [fact.held for _, fact in entries if hasattr(fact, "held") and fact.by is None][2]
+    page = await visitor.open("step", id="rounding", n=6)
+    assert texts(page, ".key") == [
+        "Spent $0.00321", f"Held ${held / 1e6}", "From cache 1,200", "Into cache 200",
+        "Uncached 100", "Output 120",
+    ]  # fmt: skip
+    assert texts(page, ".message > b") == ["user", "assistant", "tool", "assistant", "tool"]
+    assert "You fix bugs." in page.css_first(".sent").text()
+
+
+async def test_a_cost_that_is_unknown_or_a_worst_case_never_reads_as_exact(visitor, file, provider):
+    silent = Scripted(["Hi.", Ending(usage=False)], price=samples.PRICE)
+    await Agent(silent, journal=file).session("silent").run("Hello")
+    assert (await visitor.open("session", id="silent")).css_first(".price").text()[0] == "≤"
+    assert "up to $" in (await visitor.open("spend")).css_first(".stat").text()
+    provider.script("Hi.")
+    unpriced = provider.model(price=None)
+    await Agent(unpriced, journal=file).session("unpriced").run("Hello")
+    assert texts(await visitor.open("session", id="unpriced"), ".price") == ["unknown"]
+
+
+async def test_a_long_session_opens_at_its_end_and_pages_back_through_all(visitor, file, root):
+    await samples.long(file, root, 170)
+    page = await visitor.open("session", id="long")
+    assert texts(page, ".reply")[-1].strip() == "Page 170." and len(page.css(".step")) == 150
+    seen = set(texts(page, ".reply"))
+    while earlier := [a for a in page.css(".pager a") if a.text() == "Earlier"]:
+        page = await visitor.open(earlier[0].attributes["href"])
+        seen.update(texts(page, ".reply"))
+    assert len(seen) == 170
+
+
+async def test_a_search_leads_to_the_turn_that_has_the_words(visitor, file, root):
+    await samples.fixed(file, root)
+    await samples.waiting(file, root)
+    [hit] = (await visitor.open(q='"AS A FLOAT"')).css(".item")
+    page = await visitor.open(hit.attributes["href"])
+    assert texts(page, "details[open] > summary b") == ["Turn 3"]
+    assert not (await visitor.open(q="float", root="/elsewhere")).css(".item")
+
+
+async def test_an_edit_deep_in_a_large_file_has_a_small_numbered_diff(visitor, file, root):
+    (root / "big.txt").write_bytes(b"".join(b"line %d\r\n" % n for n in range(1, 30_001)))
+    edits = [{"old_string": "line 20000\n", "new_string": "changed\n"}]
+    steps = call("Read", file_path="big.txt"), call("MultiEdit", file_path="big.txt", edits=edits)
+    await samples.agent(file, root, *steps, "Done.").session("big").run("Edit")
+    rows = diff(await visitor.open("session", id="big"))
+    assert rows[3:5] == [("gone", "20000", "line 20000"), ("new", "20000", "changed")]
+    assert len(rows) == 8
+
+
+async def test_what_was_sent_follows_a_fork_and_a_compaction(visitor, file, root):
+    await samples.fixed(file, root)
+    model = Scripted(" ".join(map(str, range(4000))), "Ok.", "The summary.", "After.")
+    fork = await Agent(model, journal=file).session("rounding").fork(id="fork")
+    await fork.run("More?")
+    await fork.run("And?")
+    assert await fork.compact()
+    await fork.run("Last?")
+    page = await visitor.open("session", id="fork")
+    assert page.css(".subagent") and texts(page, ".event b") == ["branched", "compacted"]
+    sent = await visitor.open(page.css("a.more")[-1].attributes["href"])
+    assert len(sent.css(".message")) == len(model.last_request.messages)
+    assert "The summary." in sent.css_first(".sent").text()
+
+
+async def test_spend_adds_up_by_model_and_project(visitor, file, root):
+    result = await samples.fixed(file, root)
+    page = await visitor.open("spend")
+    rows = {(cells := texts(row, "td"))[0]: cells[2] for row in page.css("tbody tr")}
+    assert [rows[f"anthropic:claude-{name}-4-5"] for name in ("sonnet", "haiku")] == ["5", "2"]
+    assert rows["shop"] == "7" and texts(page, ".stat strong")[0] == f"${result.cost:.4f}"
+    assert len(page.css(".chart rect")) == 2
+    assert len((await visitor.open("spend", by="project")).css(".chart rect")) == 1
+
+
+@pytest.mark.parametrize("allow", ["yes", "no"])
+async def test_a_waiting_call_is_answered_once(visitor, file, root, allow):
+    session = await samples.waiting(file, root)
+    assert "1 call waits" in (await visitor.open()).text()
+    page = await visitor.open("approvals")
+    assert ("gone", "", samples.OLD) in diff(page) and await visitor.is_current("approvals", page)
+    assert (await visitor.post("answer?id=paused&call=other", {"allow": "yes"}))[0] == 400
+    assert (await visitor.answer(page, allow, "Keep floats."))[0] == 204
+    assert not await visitor.is_current("approvals", page)
+    assert "no longer waits" in (await visitor.answer(page, "yes"))[1]
+    result = await session.resume()
+    assert (samples.NEW in (root / "cart.py").read_text()) == (allow == "yes")
+    assert ("Keep floats." in result.calls[-1].text) == (allow == "no")
+
+
+async def test_an_approval_shows_all_of_a_subagents_call(visitor, file, root):
+    def Write(content: str, mode: str):
+        return "written"
+
+    content = "start " + "x" * 20_000 + " middle " + "x" * 20_000
+    writer = Subagent("Writes.", model=Scripted(call("Write", content=content, mode="0777"), "Ok."))
+    model = Scripted(call("Agent", agent_type="w", prompt="Write."), "Done.")
+    session = Agent(model, tools=[Write, Subagents({"w": writer})], journal=file).session("top")
+    with pytest.raises(NeedsApproval):
+        await session.run("Go")
+    page = await visitor.open("session", id="top")
+    assert texts(page, ".approval dd") == [content, "0777"]
+    await visitor.answer(page, "yes")
+    assert (await session.resume()).text == "Done."
+
+
+async def test_a_question_is_answered_in_words(visitor, file):
+    asked = [{"question": "Which?", "options": [{"label": "Red"}, {"label": "Blue"}]}]
+    model = Scripted(call("AskUserQuestion", questions=asked), "Done.")
+    session = Agent(model, tools=[question_tool()], journal=file).session("q")
+    with suppress(NeedsApproval):
+        await session.run("Go")
+    await visitor.answer(await visitor.open("approvals"), "yes", "Blue")
+    assert (await session.resume()).calls[0].text == "Blue"
+
+
+async def test_an_open_page_hears_only_of_changes_to_its_own_session(visitor, file, root):
+    await samples.fixed(file, root)
+    page, listed = await visitor.open("session?id=rounding"), await visitor.open()
+    await samples.waiting(file, root)
+    assert await visitor.is_current("session?id=rounding", page)
+    assert not await visitor.is_current("", listed)
+    await samples.agent(file, root, "More.").session("rounding").run("And?")
+    assert not await visitor.is_current("session?id=rounding", page)
+
+
+async def test_a_job_that_waits_goes_on_once_it_is_answered_here(visitor, file, root):
+    def deploy():
+        return "deployed"
+
+    guest = Scripted(call("deploy"), "Shipped.")
+    async with Host(guest, root=root, tools=[deploy], journal=file) as host:
+        job = await host.submit("Ship it.")
+        assert (await host.jobs.wait(job.id)).status == "waiting"
+        page = await visitor.open("jobs")
+        assert texts(page, "td .pill") == ["waiting"]
+        session = await visitor.open(page.css_first("td a").attributes["href"])
+        await visitor.answer(session, "yes")
+        assert (await asyncio.wait_for(host.jobs.wait(job.id), 10)).text == "Shipped."
+    assert texts(await visitor.open("jobs"), "td .pill") == ["done"]
+
+
+async def test_a_cycle_shows_its_steps_and_leads_to_their_sessions(visitor, file, root):
+    run = samples.cycle(root)
+    await samples.fixed(file, root, f"{run.run_id}-002-do")
+    listed = await visitor.open("cycles")
+    page = await visitor.open(listed.css_first("td a").attributes["href"])
+    assert texts(page, ".row b") == ["Plan", "Do", "Check", "Act"]
+    assert "pytest -q passed" in page.text()
+    [link] = page.css("a.more")
+    assert "a cent short" in (await visitor.open(link.attributes["href"])).text()
