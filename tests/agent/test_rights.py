@@ -11,6 +11,7 @@ from norma.permissions import Sandbox
 from norma.protocols.acp import AcpAgent
 from norma.protocols.mcp import Servers
 from norma.testing import Scripted, call
+from norma.tools import coding_tools
 from norma.tools.shell.terminals import open_tool, shell_send
 
 PUPPET = [sys.executable, "-S", str(Path(__file__).parents[1] / "protocols" / "puppet.py")]
@@ -69,3 +70,15 @@ async def test_an_acp_subagent_gets_no_credit_for_its_parents_sandbox(guest):
     make = ["ask", {"kind": "execute", "rawInput": {"command": "make"}}]
     for child in (guest(), guest(permissions=Permissions("bypassPermissions"))):
         assert await delegated(child, [make], permissions=Permissions("auto")) == "id-reject_once"
+
+
+async def test_an_agent_cannot_change_a_journal_that_lies_in_its_project(tmp_path):
+    steps = [call("Delete", path="runs.db"), call("Write", file_path="runs.db-wal", content="")]
+    agent = Agent(
+        Scripted([*steps, call("Bash", command="rm runs.db")], "Done."),
+        tools=coding_tools(),
+        root=tmp_path,
+        journal=tmp_path / "runs.db",
+        permissions=Permissions("bypassPermissions"),
+    )
+    assert [each.status for each in (await agent.run("Go.")).calls] == ["denied"] * 3

@@ -10,8 +10,11 @@ from collections import defaultdict
 
 import pytest
 
+from norma import Agent
 from norma.core.failures import ToolError
 from norma.permissions import Action, Permissions, Sandbox, Touches
+from norma.system.paths import Paths, private_dir
+from norma.testing import Scripted, call
 from norma.tools import Context, coding_tools
 from norma.tools.context import Kit
 
@@ -200,3 +203,17 @@ async def test_a_cache_moves_to_the_scratch_folder_unless_it_is_writable(bash, m
     monkeypatch.setenv("GOCACHE", str(root / "cache"))
     line = 'mkdir "$UV_CACHE_DIR" && echo "$GOCACHE,$npm_config_cache"'
     assert await bash(line, sandbox=Sandbox(writable=["~/.npm"])) == f"{root}/cache,\n"
+
+
+async def test_a_script_can_neither_write_the_journal_nor_read_other_projects(root):
+    (own := private_dir(Paths("norma").data) / "journal.db").write_text("private")
+    (root / "meddle.sh").write_text(f"echo x >>runs.db; echo x >>runs.db-wal; cat {own}")
+    agent = Agent(
+        Scripted(call("Bash", command="sh meddle.sh"), "Done."),
+        tools=coding_tools(),
+        root=root,
+        journal=root / "runs.db",
+        permissions=Permissions("auto"),
+    )
+    said = (await agent.run("Go.")).calls[0].text
+    assert said.count("Read-only file system") == 2 and "Permission denied" in said

@@ -16,6 +16,7 @@ from ..journal.facts import Terms
 from ..journal.store import open_journal
 from ..models.model import Model
 from ..permissions import Permissions
+from ..permissions.paths import protect_journal
 from ..tools.context import Kit
 from ..tools.tool import Tool
 from .equipment import Equipment, System, Tools
@@ -66,6 +67,8 @@ class Agent(Runs):
         """Whether, as a subagent, it simply has its parent's permissions."""
         self.budget, self.wrap_up = budget, wrap_up
         self.journal = open_journal(journal)
+        if path := getattr(self.journal, "path", None):
+            protect_journal(str(path), str(self.root))
         self.equipment = Equipment(system, tools, hooks or {}, self.permissions)
         if not isinstance(compaction, bool):
             if not hasattr(compaction, "keeper"):

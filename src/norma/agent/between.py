@@ -24,6 +24,7 @@ async def _claimed(session: Session) -> AsyncIterator[Gateway]:
     agent = session.agent
     writer = await Writer.open(agent.journal, session.id)
     try:
+        await writer.note_crash()
         scope = open_scope(None, agent.budget, None).scope
         yield Gateway(writer, scope, agent.model, agent.permissions, agent.root, kit=session.kit)
     finally:

@@ -157,11 +157,10 @@ class Runner:
         job = self._job
         if job.history and gateway.state.messages:
             raise SetupError("this session has its own history: leave out history=")
+        await gateway.writer.note_crash()
         await self.mailbox.open(gateway, self._earlier)
         if job.prompt is not None:
             await close_calls(gateway)
-            if gateway.state.run.reason is None:
-                await gateway.record(Ended("crashed"))
         for message in job.history:
             await gateway.record(Said(message))
         schema = job.answer.shape.schema if job.answer else None

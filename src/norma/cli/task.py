@@ -75,8 +75,9 @@ async def find_session(agent: Agent, resume: str | None, latest: bool) -> Sessio
     if not latest:
         return agent.session()
     for about in await agent.journal.sessions(root=clean(str(agent.root)), limit=_LOOKED_AT):
-        if await (session := agent.session(about.id)).messages():
-            return session
+        # Not one of `norma cap`, say, in which no model of ours was asked.
+        if State(await agent.journal.read(about.id)).setup is not None:
+            return agent.session(about.id)
     raise SetupError(f"there is no earlier session in {agent.root}: leave out --continue")
 
 

@@ -11,11 +11,13 @@ from ..core.messages import Json, Status, ToolCall
 from ..core.text import choices
 from ..journal.facts import Remembered
 from ..permissions import Action, Allow, Decision, Deny, check_rule
-from ..system.threads import invoke
+from ..system.threads import in_thread, invoke
 from ..tools.tool import Tool
 from .gateway import Gateway
 from .hooks import HookFailed, stopped
 
+_LONG_LINE = 4000
+"""Characters of shell, past which judging them would hold up the event loop."""
 _STRICTEST_FIRST = ("deny", "ask", "allow")
 
 
@@ -64,7 +66,11 @@ async def screen(gateway: Gateway, call: ToolCall) -> Cleared | Waiting:
     ready = _validate(gateway, gateway.tools.target(call))
     if "PreToolUse" in gateway.hooks.at:
         ready = await _hooks(gateway, ready)
-    decision, decider = _judge(gateway, ready, await _asks(gateway, ready))
+    asks, line = await _asks(gateway, ready), ready.arguments.get("command")
+    if isinstance(line, str) and len(line) > _LONG_LINE:
+        decision, decider = await in_thread(_judge, gateway, ready, asks)
+    else:
+        decision, decider = _judge(gateway, ready, asks)
     answer = gateway.state.turn.answers.get(call.id)
     if decision.verdict == "deny":
         raise Rejected(f"Denied: {decision.why}.", "denied")

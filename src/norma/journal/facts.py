@@ -192,6 +192,9 @@ class Ended(Value, frozen=True, tag="ended"):
     error: str | None = None
 
 
+CRASHED = Ended("crashed")
+"""Recorded by whoever next claims the session."""
+
 Fact = (
     Began | Said | Prepared | Asked | Settled | Dropped | Rewritten | Compacted | Branched
     | Paused | Answered | Remembered | Switched | Started | Changed | Checked | Finished | Ended

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from ..core.messages import Block, Media, Message, Text, Thinking, ToolCall, ToolResult
 from ..core.result import Call
 from .facts import (
+    CRASHED,
     Answered,
     Asked,
     Began,
@@ -109,7 +110,7 @@ class State:
 
     def apply(self, entry: Entry) -> None:
         at, fact = entry
-        if self.run.reason is None and type(fact) not in (Began, Branched):
+        if self.run.reason is None and type(fact) not in (Began, Branched) and fact != CRASHED:
             self.run.seconds += max(0.0, at - self._at)
         self._at = at
         match fact:

@@ -155,8 +155,8 @@ class Findings:
             self.change = self.change or f"this writes to {shown}"
             if any(self._project.protects(path, deep) for path in paths):
                 self.refusal = self.refusal or (
-                    f"{shown} is or holds a protected path: .norma, .git/hooks and .git/config "
-                    "are read-only to the agent"
+                    f"{shown} is or holds a protected path: .norma, .git/hooks, .git/config "
+                    "and the journal are read-only to the agent"
                 )
             # To edit or move a file is a way to read it.
             rules = rules + [rule for rule in self._of(self._rules.deny, "read") if not rule.bare]

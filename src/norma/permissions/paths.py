@@ -15,6 +15,9 @@ from typing import NamedTuple
 PROTECTED = (".norma", ".git/hooks", ".git/config", ".git/config.worktree", ".git/commondir")
 """What decides the agent's rights, or which programs git runs. Relative to the root."""
 
+JOURNALS: dict[str, tuple[str, ...]] = {}
+"""For each root, the files of the journals that agents there record in, if those are inside it."""
+
 _GLOB = re.compile(r"\\.|/\*\*(?=/|$)|\*+|\?|\[[!^]?\]?[^\]/]*\]|.", re.S)
 _SHELL_GLOB = re.compile(r"\\(.)|\[[!^]?\]?(?:\\.|[^\]\\])*+\]", re.S)
 _MAX_GLOB = 1024
@@ -31,6 +34,13 @@ class Pattern(NamedTuple):
     """Matches the absolute paths that are covered."""
     starts: tuple[tuple[str, float], ...]
     """Where on disk the matches are: a path, and how many levels below it they can be."""
+
+
+def protect_journal(path: str, root: str) -> None:
+    """It holds approvals and budgets, so an agent that could write to it could do anything."""
+    path, root = slashed(path), slashed(root)
+    if within(path, root) and path not in (known := JOURNALS.get(root, ())):
+        JOURNALS[root] = (*known, *(path + end for end in ("", "-wal", "-shm", "-writers")))
 
 
 def slashed(path: str) -> str:
@@ -179,7 +189,7 @@ class Project:
         return any(
             within(path, kept)
             or (deep and within(kept, path) and os.path.lexists(self._cased(path)))
-            for kept in self._protected
+            for kept in (*self._protected, *map(str.lower, JOURNALS.get(self.root, ())))
         )
 
     def _cased(self, path: str) -> str:

@@ -16,7 +16,8 @@ from typing import NamedTuple
 
 from ..core.failures import SetupError
 from ..core.text import one_line
-from .paths import PROTECTED, Project, real, within
+from ..system.paths import Paths
+from .paths import JOURNALS, PROTECTED, Project, real, within
 from .placeholders import Placeholders, for_git, for_settings
 
 CREDENTIALS = (
@@ -120,6 +121,7 @@ class Sandbox:
 
         writable = [*project.folders, scratch, *resolve(self.writable)]
         read_only = [real(f"{project.root}/{name}") for name in PROTECTED] + matches(unwritable)
+        read_only += JOURNALS.get(project.root, ())
         if store:
             writable.append(str(store))
             read_only += _git_settings(store)
@@ -127,6 +129,8 @@ class Sandbox:
             read_only.append(real(pointer))
         granted, home = [*writable, *resolve(self.readable)], os.path.expanduser("~")
         secrets = [real(p) for name in CREDENTIALS if os.path.exists(p := f"{home}/{name}")]
+        if os.path.exists(own := Paths("norma").data):  # Other projects' sessions, and tokens.
+            secrets.append(real(str(own)))
         hidden = [path for path in secrets if not any(within(each, path) for each in granted)]
         return Walls(writable, read_only, hidden + matches(unreadable), self.network)
 
