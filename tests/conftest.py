@@ -1,4 +1,8 @@
 import os
+import socket
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -28,3 +32,34 @@ def provider():
 
     with Provider() as started:
         yield started
+
+
+class Postgres(ExitStack):
+    """A real server. `close` stops it, and `start` brings it back with its data."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = Path(folder)
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            self.port = listener.getsockname()[1]
+
+    def start(self):
+        from norma.host.cluster import local
+
+        self.url = self.enter_context(local.postgres(self.folder, self.port))
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with tempfile.TemporaryDirectory() as folder, Postgres(folder) as server:
+        server.start()
+        yield server
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    """The URL of an empty journal, with short leases. A test that takes it is marked `real`."""
+    from norma.journal.store import open_journal
+
+    yield (url := f"{postgres_server.url}?schema=test_{os.urandom(4).hex()}&lease=3")
+    open_journal(url).close()

@@ -20,7 +20,8 @@ SPENDER = """
 import asyncio, sys
 from norma import Agent, Budget, Model, OverBudget, Price
 model = Model("openai-chat:m", base_url=sys.argv[1], price=Price(3, 15))
-agent = Agent(model, budget=Budget(name=f"team/{sys.argv[2]}", cost=100, per="day"))
+own = Budget(name=f"team/{sys.argv[3]}", cost=100, per="day")
+agent = Agent(model, budget=own, journal=sys.argv[2])
 async def spend():
     try:
         while True:
@@ -33,6 +34,13 @@ asyncio.run(main())
 """
 
 
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.real)])
+def place(request, tmp_path):
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres")
+    return str(tmp_path / "j.db")
+
+
 def dear():
     return Scripted(*[["Hi.", DEAR]] * 99, price=Price(3, 15))
 
@@ -42,8 +50,8 @@ def budget(*arguments):
     return subprocess.run(command, capture_output=True, text=True)
 
 
-def figures(name):
-    return json.loads(budget("show", name, "--json").stdout)
+def figures(name, *options):
+    return json.loads(budget("show", name, "--json", *options).stdout)
 
 
 async def spend_all(agent, **options):
@@ -53,36 +61,39 @@ async def spend_all(agent, **options):
     return stop.value
 
 
-async def test_each_user_has_a_cap_and_all_draw_on_their_team():
-    assert "$0.10" in budget("set", "team", "--cost", "0.10", "--per", "Day").stdout
-    agent = Agent(dear())
+async def test_each_user_has_a_cap_and_all_draw_on_their_team(place):
+    usual = "://" not in place  # Left unnamed, it is the user's own SQLite file.
+    where = () if usual else ("--journal", place)
+    assert "$0.10" in budget("set", "team", "--cost", "0.10", "--per", "Day", *where).stdout
+    agent = Agent(dear(), journal=None if usual else place)
     ana = await spend_all(agent, budget=Budget(name="team/ana", cost=0.06, per="day"))
     bo = await spend_all(agent, budget=Budget(name="team/bo", cost=0.09, per="day"))
     assert (ana.scope, bo.scope) == ("the budget team/ana", "the budget team")
     assert 0 < (bo.returns_at - datetime.now(UTC)).total_seconds() <= 86_400
     assert "wait until" in str(bo)
-    spent = {row["name"]: row["spent"] for row in figures("team")}
+    spent = {row["name"]: row["spent"] for row in figures("team", *where)}
     assert spent == {"team": 0.09, "team/ana": 0.054, "team/bo": 0.036}
 
 
-async def test_a_program_can_lower_a_limit_that_was_set_but_not_raise_it():
-    budget("set", "team", "--cost", "0.05")
-    assert (await spend_all(Agent(dear(), budget=Budget(name="team", cost=0.02)))).limit == 0.02
-    assert (await spend_all(Agent(dear(), budget=Budget(name="team", cost=9)))).limit == 0.05
+async def test_a_program_can_lower_a_limit_that_was_set_but_not_raise_it(place):
+    budget("set", "team", "--cost", "0.05", "--journal", place)
+    agent = Agent(dear(), journal=place)
+    assert (await spend_all(agent, budget=Budget(name="team", cost=0.02))).limit == 0.02
+    assert (await spend_all(agent, budget=Budget(name="team", cost=9))).limit == 0.05
 
 
-async def test_a_scope_and_a_named_budget_hold_together(tmp_path):
-    named = Budget(name="job", cost=1, journal=tmp_path / "j.db")
+async def test_a_scope_and_a_named_budget_hold_together(place):
+    named = Budget(name="job", cost=1, journal=place)
     with named, Budget(cost=0.05) as inner:
         assert (await spend_all(Agent(dear()))).scope == "the shared budget"
     assert inner.held == 0
-    row = json.loads(budget("list", "--json", "--journal", str(tmp_path / "j.db")).stdout)[0]
+    row = json.loads(budget("list", "--json", "--journal", place).stdout)[0]
     assert (row["spent"], row["held"]) == (inner.spent, 0)
 
 
-async def test_a_resumed_run_still_draws_on_its_named_budget(tmp_path):
+async def test_a_resumed_run_still_draws_on_its_named_budget(place):
     model = Scripted([call("pay"), DEAR], "Never.", price=Price(3, 15))
-    session = Agent(model, tools=[tool(lambda: 1, name="pay")], journal=tmp_path / "j.db").session()
+    session = Agent(model, tools=[tool(lambda: 1, name="pay")], journal=place).session()
     with pytest.raises(NeedsApproval) as pause:
         await session.run("Go.", budget=Budget(name="ana", cost=0.03))
     await session.approve(pause.value.calls[0].id)
@@ -115,29 +126,31 @@ async def test_an_unknown_price_is_refused(provider):
     ("per", "returns"),
     [("hour", "03-01 00"), ("day", "03-01 00"), ("week", "03-06 00"), ("month", "03-01 00")],
 )
-async def test_money_returns_with_the_calendar_and_a_hold_spans_the_change(tmp_path, per, returns):
-    base, wanted = open_journal(tmp_path / "j.db"), [Account("a", 100, per)]
+async def test_money_returns_with_the_calendar_and_a_hold_spans_the_change(place, per, returns):
+    base, wanted = open_journal(place), [Account("a", 100, per)]
     late = int(datetime(2028, 2, 29, 23, 59, tzinfo=UTC).timestamp())
 
-    def take(id, amount, now):
-        return base.transact(lambda db: accounts.take(base, db, id, wanted, lambda _: amount, now))
+    def post(charges, wants, now):
+        return base.transact(lambda db: accounts.post(base, db, charges, wants, now))
+
+    async def take(id, amount, now):
+        return (await post({}, {id: accounts.Want(wanted, lambda _: amount)}, now))[0]
 
     await take("spent", 60, late)
-    await base.transact(lambda db: accounts.settle(base, db, "spent", 60, True, late))
+    await post({"spent": accounts.Charge(60, True)}, {}, late)
     await take("flying", 30, late)
-    with pytest.raises(OverBudget) as stop:
-        await take("refused", 50, late)
-    assert f"{stop.value.returns_at:%m-%d %H}" == returns
-    later = int(stop.value.returns_at.timestamp())
+    refusal = await take("refused", 50, late)
+    assert f"{refusal.returns_at:%m-%d %H}" == returns
+    later = int(refusal.returns_at.timestamp())
     assert await take("waits", 80, later) is None
     assert (await take("fits", 70, later)).amount == 70
 
 
-async def test_eight_processes_race_while_some_are_killed(provider):
-    budget("set", "team", "--cost", "3", "--per", "month")
+async def test_eight_processes_race_while_some_are_killed(provider, place):
+    budget("set", "team", "--cost", "3", "--per", "month", "--journal", place)
     provider.answer = lambda body: Reply("Hi.", tokens=min(1000, body["max_tokens"]), delay=0.03)
     provider.script(*[Reply(then="hang")] * 8)
-    command = [sys.executable, "-c", SPENDER, f"{provider.url}/v1"]
+    command = [sys.executable, "-c", SPENDER, f"{provider.url}/v1", place]
     doomed = [subprocess.Popen([*command, f"doomed{n}"]) for n in range(2)]
     while provider.in_flight < 8 and all(each.poll() is None for each in doomed):
         await asyncio.sleep(0.01)
@@ -147,6 +160,6 @@ async def test_eight_processes_race_while_some_are_killed(provider):
         each.kill()
         each.wait()
     assert [each.wait() for each in workers] == [0] * 6
-    team = figures("team")[0]
+    team = figures("team", "--journal", place)[0]
     assert 2_900_000 < provider.bill <= round(team["spent"] * 1e6) <= 3_000_000
     assert team["held"] == 0 and team["up_to"] > 0.9

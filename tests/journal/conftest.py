@@ -4,13 +4,15 @@ from norma import Agent
 from norma.journal.store import open_journal
 from norma.testing import Scripted
 
-STORAGES = {"memory": lambda folder: None, "sqlite": lambda folder: folder / "journal.db"}
+STORAGES = ["memory", "sqlite", pytest.param("postgres", marks=pytest.mark.real)]
 """Every test that takes `journal` or `make` is part of the contract that each of these keeps."""
 
 
 @pytest.fixture(params=STORAGES)
 def journal(request, tmp_path):
-    return open_journal(STORAGES[request.param](tmp_path))
+    if request.param == "postgres":
+        return open_journal(request.getfixturevalue("postgres"))
+    return open_journal(tmp_path / "journal.db" if request.param == "sqlite" else None)
 
 
 @pytest.fixture

@@ -3,13 +3,13 @@
 The rules are the ledger's. A hold that spans two periods is held in both, and charged to the later.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from ..core.failures import OverBudget, SetupError
-from ..core.limits import Account
+from ..core.failures import Failure, OverBudget, SetupError
+from ..core.limits import OWN, Account
 from ..core.money import Money
 from ..journal.database import Database, Transaction
 
@@ -48,6 +48,22 @@ class Granted(NamedTuple):
     unspent: int
 
 
+class Want(NamedTuple):
+    accounts: Sequence[Account]
+    size: Callable[[int], int]
+    """How much to hold, given what the tightest budget has unspent."""
+
+
+class Charge(NamedTuple):
+    cost: int | None
+    """None charges the whole hold, to its own period."""
+    confirmed: bool
+
+
+Outcome = Granted | Failure | None
+"""None means that it has to wait."""
+
+
 def period_start(per: str, now: int) -> int:
     """Periods follow the calendar, in UTC. A week starts on Monday."""
     if per == "month":
@@ -56,47 +72,71 @@ def period_start(per: str, now: int) -> int:
     return now - (now - _FIRST_MONDAY) % _SECONDS[per] if per else 0
 
 
-def take(
+def post(
     base: Database,
     db: Transaction,
-    id: str,
-    accounts: Sequence[Account],
-    size: Callable[[int], int],
+    charges: Mapping[str, Charge],
+    wants: Mapping[str, Want],
     now: int,
-) -> Granted | None:
-    """Hold money in each account and all above it, or in none. None means that it has to wait."""
-    rows = _lock(base, db, {name for each in accounts for name in _lineage(each.name)}, now)
+) -> list[Outcome]:
+    """Settle some holds and take others, by their ids. Settling is harmless the second time.
+
+    Each budget is read and written once, however many asks there are.
+    """
+    holder = base.holder() if wants else ""
+    query = f"DELETE FROM holds WHERE id IN ({_marks(charges)}) RETURNING id, names, amount, at"
+    gone = db.execute(query, list(charges)).fetchall() if charges else []
+    drawn = [_drawn_on(want) for want in wants.values()]
+    rows = _lock(base, db, set().union(*drawn, *(hold[1].split("\n") for hold in gone)), now)
+    before = {name: _values(row) for name, row in rows.items()}
+    for id, names, amount, at in gone:
+        for name in names.split("\n"):
+            _settle(rows[name], amount, at, charges[id])
+    outcomes: list[Outcome] = []
+    holds: list[object] = []
+    for (id, want), names in zip(wants.items(), drawn, strict=True):
+        try:
+            for account in want.accounts:
+                rows[account.name] = _declare(base, db, account, rows.get(account.name), now)
+            found = {name: rows[name] for name in names if name in rows}
+            outcomes.append(granted := _take(found, want))
+        except Failure as refusal:
+            outcomes.append(refusal)
+            continue
+        if granted is not None:
+            holds += id, holder, "\n".join(found), granted.amount, now
+    for name, row in rows.items():
+        if _values(row) != before.get(name):
+            _save(db, row)
+    if holds:
+        marks = ", ".join(["(?, ?, ?, ?, ?)"] * (len(holds) // 5))
+        db.execute(f"INSERT INTO holds (id, holder, names, amount, at) VALUES {marks}", holds)
+    return outcomes
+
+
+def _take(rows: dict[str, Row], want: Want) -> Granted | None:
+    """Hold money in each account and all above it, or in none."""
     limits = {name: row.cost for name, row in rows.items()}
-    for account in accounts:
-        row = rows[account.name] = _declare(base, db, account, rows.get(account.name), now)
-        limits[row.name] = row.cost if account.cost is None else min(row.cost, account.cost)
+    for account in want.accounts:
+        if account.cost is not None:
+            limits[account.name] = min(limits[account.name], account.cost)
     tightest = min(rows.values(), key=lambda row: limits[row.name] - row.spent)
     unspent = max(0, limits[tightest.name] - tightest.spent)
-    if (amount := size(unspent)) > unspent:
+    if (amount := want.size(unspent)) > unspent:
         limit, name = Money(limits[tightest.name]), f"the budget {tightest.name}"
         raise OverBudget(name, limit, Money(amount), Money(unspent), tightest.returns_at)
     if any(amount > max(0, limits[name] - row.spent - row.held) for name, row in rows.items()):
         return None
     for row in rows.values():
         row.held += amount
-        _save(db, row)
-    held = (id, base.holder(), "\n".join(rows), amount, now)
-    db.execute("INSERT INTO holds (id, holder, names, amount, at) VALUES (?, ?, ?, ?, ?)", held)
     return Granted(amount, unspent)
 
 
-def settle(
-    base: Database, db: Transaction, id: str, cost: int | None, confirmed: bool, now: int
-) -> None:
-    """Harmless the second time. A cost of None charges the whole hold, to its own period."""
-    gone = db.execute("DELETE FROM holds WHERE id = ? RETURNING names, amount, at", (id,))
-    for names, amount, at in gone.fetchall():
-        for row in _lock(base, db, names.split("\n"), now).values():
-            charge = amount * (at >= row.since) if cost is None else cost
-            row.held = max(0, row.held - amount)
-            row.spent += charge
-            row.unconfirmed += 0 if confirmed else charge
-            _save(db, row)
+def _settle(row: Row, held: int, at: int, charge: Charge) -> None:
+    cost = held * (at >= row.since) if charge.cost is None else charge.cost
+    row.held = max(0, row.held - held)
+    row.spent += cost
+    row.unconfirmed += 0 if charge.confirmed else cost
 
 
 def orphans(base: Database, db: Transaction) -> list[str]:
@@ -124,20 +164,27 @@ def listed(db: Transaction, under: str, most: int, now: int) -> list[Row]:
         where = "WHERE name = ? OR (name > ? AND name < ?)"
         found = db.execute(query.format(where), (under, f"{under}/", f"{under}0", most))
     else:
-        found = db.execute(query.format(""), (most,))
+        found = db.execute(query.format("WHERE name NOT LIKE ?"), (f"{OWN}%", most))
     return [Row(*values).roll(now) for values in found.fetchall()]
 
 
-def _lineage(name: str) -> list[str]:
-    parts = name.split("/")
-    return ["/".join(parts[: n + 1]) for n in range(len(parts))]
+def _drawn_on(want: Want) -> list[str]:
+    """Each account's name, and all above it."""
+    paths = [account.name.split("/") for account in want.accounts]
+    return sorted({"/".join(parts[: n + 1]) for parts in paths for n in range(len(parts))})
 
 
-def _lock(base: Database, db: Transaction, names: Iterable[str], now: int) -> dict[str, Row]:
+def _marks(values: Collection[str]) -> str:
+    return ", ".join("?" * len(values))
+
+
+def _lock(base: Database, db: Transaction, names: Collection[str], now: int) -> dict[str, Row]:
     """Always in the same order, so that two transactions cannot wait for each other."""
-    marks = ", ".join("?" * len(wanted := list(names)))
-    query = f"SELECT {_COLUMNS} FROM budgets WHERE name IN ({marks}) ORDER BY name{base.for_update}"
-    return {values[0]: Row(*values).roll(now) for values in db.execute(query, wanted).fetchall()}
+    if not names:
+        return {}
+    query = f"SELECT {_COLUMNS} FROM budgets WHERE name IN ({_marks(names)}) ORDER BY name"
+    found = db.execute(query + base.for_update, list(names)).fetchall()
+    return {values[0]: Row(*values).roll(now) for values in found}
 
 
 def _declare(base: Database, db: Transaction, account: Account, row: Row | None, now: int) -> Row:
@@ -172,5 +219,9 @@ def _save(db: Transaction, row: Row) -> None:
     db.execute(
         "UPDATE budgets SET cost = ?, per = ?, pinned = ?, since = ?, spent = ?, unconfirmed = ?, "
         "held = ? WHERE name = ?",
-        (row.cost, row.per, row.pinned, row.since, row.spent, row.unconfirmed, row.held, row.name),
+        _values(row),
     )
+
+
+def _values(row: Row) -> tuple[object, ...]:
+    return row.cost, row.per, row.pinned, row.since, row.spent, row.unconfirmed, row.held, row.name

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import itertools
 import os
 import random
 import time
@@ -12,27 +13,116 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from ..core.failures import JournalError, SetupError
+from ..core.failures import Failure, JournalError, SetupError
 from ..core.limits import Account
+from ..journal.cancels import to_the_end
 from ..journal.database import Database
 from ..journal.store import Journal, open_journal, usual_place
 from . import accounts
+from .accounts import Charge, Outcome, Want
 from .budget import PLACES
 
 _MOST_PAUSE = 0.05
 _REAP_EVERY = 1.0
+_RETRY_SECONDS = 1.0
+_BATCH = 100
+"""SQLite works on the event loop, so this bounds the time for which a transaction keeps it."""
+_FREE = Charge(0, confirmed=True)
 
 
 @dataclass
 class _Local:
     """What this process keeps about one database."""
 
-    owed: dict[str, tuple[int | None, bool]] = field(default_factory=dict)
-    """Settlements that could not be written yet."""
+    owed: dict[str, Charge] = field(default_factory=dict)
+    """Settlements that are not written yet."""
     reaped: float = 0
     queues: weakref.WeakValueDictionary[object, asyncio.Lock] = field(
         default_factory=weakref.WeakValueDictionary
     )
+    desks: weakref.WeakValueDictionary[object, _Desk] = field(
+        default_factory=weakref.WeakValueDictionary
+    )
+
+
+@dataclass(eq=False)
+class _Request:
+    want: Want
+    id: str = ""
+    outcome: Outcome = None
+
+
+class _Desk:
+    """One event loop's dealings with one database, a transaction at a time.
+
+    Whoever's turn it is writes for all who wait, so the busier a budget, the less each ask costs.
+    """
+
+    def __init__(self, base: Database, owed: dict[str, Charge]) -> None:
+        self._base, self._owed = base, owed
+        self._waiting: dict[_Request, None] = {}
+        self._turn = asyncio.Lock()
+        self._retrying: asyncio.Task[None] | None = None
+
+    async def take(self, request: _Request) -> None:
+        self._waiting[request] = None
+        try:
+            await asyncio.sleep(0)  # For others to join in.
+            async with self._turn:
+                while request in self._waiting:
+                    await self._write()
+        except BaseException:
+            self._waiting.pop(request, None)
+            if request.id:  # It may have been written all the same.
+                await to_the_end(self._give_back(request.id))
+            raise
+
+    async def _give_back(self, id: str) -> None:
+        async with self._turn:  # Not while it is still being taken.
+            pass
+        await self.settle(id, _FREE)
+
+    async def settle(self, id: str, charge: Charge) -> None:
+        """If the database is away, the money stays held until it is back."""
+        self._owed[id] = charge
+        try:
+            await self._pay(id)
+        except asyncio.CancelledError:
+            await self._pay(id)
+            raise
+        finally:
+            if id in self._owed and (self._retrying is None or self._retrying.done()):
+                self._retrying = asyncio.create_task(self._retry())
+
+    async def _pay(self, id: str) -> None:
+        with contextlib.suppress(JournalError):
+            async with self._turn:
+                while id in self._owed:
+                    await self._write()
+
+    async def _retry(self) -> None:
+        while owed := list(self._owed):
+            await asyncio.sleep(_RETRY_SECONDS)
+            await self._pay(owed[-1])
+
+    async def _write(self) -> None:
+        charges = dict(list(self._owed.items())[:_BATCH])
+        requests = list(itertools.islice(self._waiting, _BATCH))
+        for request in requests:
+            request.id = os.urandom(12).hex()
+        base, wants = self._base, {request.id: request.want for request in requests}
+        try:
+            outcomes = await base.transact(
+                lambda db: accounts.post(base, db, charges, wants, int(time.time()))
+            )
+        except BaseException:
+            self._owed.update(dict.fromkeys(wants, _FREE))
+            raise
+        for id in charges:
+            self._owed.pop(id, None)
+        for request, outcome in zip(requests, outcomes, strict=True):
+            request.outcome = outcome
+            self._waiting.pop(request, None)
 
 
 _locals: weakref.WeakKeyDictionary[Database, _Local] = weakref.WeakKeyDictionary()
@@ -61,7 +151,9 @@ class NamedHold:
     def __init__(self, wanted: Sequence[Account], journal: Journal | None) -> None:
         self._wanted, self._base = wanted, database_of(wanted, journal)
         self._local = _locals.get(self._base) or _locals.setdefault(self._base, _Local())
-        self._id = os.urandom(12).hex()
+        desks, loop = self._local.desks, asyncio.get_running_loop()
+        self._desk = desks.get(loop) or desks.setdefault(loop, _Desk(self._base, self._local.owed))
+        self._id = ""
 
     def queue(self) -> asyncio.Lock:
         """Asks of one event loop that want the same budgets take turns, so only one polls."""
@@ -69,16 +161,11 @@ class NamedHold:
         return self._local.queues.setdefault(key, asyncio.Lock())
 
     async def take(self, size: Callable[[int], int]) -> accounts.Granted | None:
-        base = self._base
-        for id, (cost, confirmed) in list(self._local.owed.items()):
-            await self._write(id, cost, confirmed)
-        try:
-            return await base.transact(
-                lambda db: accounts.take(base, db, self._id, self._wanted, size, int(time.time()))
-            )
-        except (asyncio.CancelledError, JournalError):
-            self._local.owed[self._id] = 0, True  # It may have been written all the same.
-            raise
+        await self._desk.take(request := _Request(Want(self._wanted, size)))
+        if isinstance(request.outcome, Failure):
+            raise request.outcome
+        self._id = request.id
+        return request.outcome
 
     async def pause(self, tries: int) -> None:
         """Wait a little for holds in flight, which are not in flight if their process is dead."""
@@ -88,23 +175,13 @@ class NamedHold:
         await asyncio.sleep(random.uniform(0.5, 1) * min(_MOST_PAUSE, 0.001 * 2 ** min(tries, 9)))
 
     async def settle(self, cost: int | None, confirmed: bool) -> None:
-        """If the database is away, the money stays held, and the next ask settles it."""
-        self._local.owed[self._id] = cost, confirmed
-        with contextlib.suppress(JournalError):
-            await self._write(self._id, cost, confirmed)
-
-    async def _write(self, id: str, cost: int | None, confirmed: bool) -> None:
-        base = self._base
-        await base.transact(
-            lambda db: accounts.settle(base, db, id, cost, confirmed, int(time.time()))
-        )
-        self._local.owed.pop(id, None)
+        await self._desk.settle(self._id, Charge(cost, confirmed))
 
 
 async def reap(base: Database) -> None:
     """Turn the holds of dead processes into "up to" charges."""
-    for id in await base.transact(partial(accounts.orphans, base)):
+    orphans = await base.transact(partial(accounts.orphans, base))
+    for start in range(0, len(orphans), _BATCH):
+        charges = dict.fromkeys(orphans[start : start + _BATCH], Charge(None, confirmed=False))
         now = int(time.time())
-        await base.transact(
-            partial(accounts.settle, base, id=id, cost=None, confirmed=False, now=now)
-        )
+        await base.transact(partial(accounts.post, base, charges=charges, wants={}, now=now))

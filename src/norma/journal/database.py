@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 class Transaction(Protocol):
     def execute(self, query: str, values: Sequence[Any], /) -> Any:
-        """Placeholders are `?`. What comes back has `fetchall()`."""
+        """Placeholders are `?`. What comes back has `fetchall()` and `rowcount`."""
 
 
 class Database(Protocol):

@@ -1,4 +1,4 @@
-"""The journal's SQL."""
+"""The journal's SQL, which both SQLite and PostgreSQL understand."""
 
 PATH_TO_LEAF = """
     WITH RECURSIVE path(id, parent, session, at, kind, fact) AS (
@@ -27,15 +27,16 @@ SESSIONS = _LISTED + "AND (?1 IS NULL OR root = ?1) AND {} ORDER BY updated DESC
 HOLDER = "SELECT holder, epoch FROM sessions WHERE id = ?"
 CLAIM = """
     INSERT INTO sessions (id, epoch, holder, created, updated, root, parent)
-    VALUES (?1, 1, ?2, ?3, ?3, ?4, ?5)
-    ON CONFLICT (id) DO UPDATE SET epoch = sessions.epoch + 1, holder = ?2,
-        root = coalesce(?4, sessions.root), parent = coalesce(?5, sessions.parent)
+    VALUES (?1, ?2, ?3, ?4, ?4, ?5, ?6)
+    ON CONFLICT (id) DO UPDATE SET epoch = ?2, holder = ?3,
+        root = coalesce(?5, sessions.root), parent = coalesce(?6, sessions.parent)
+    WHERE sessions.epoch = ?2 - 1
 """
-RELEASE = "UPDATE sessions SET holder = NULL WHERE id = ? AND epoch = ?"
+RELEASE = "UPDATE sessions SET holder = NULL WHERE id = ? AND epoch = ? AND holder = ?"
 
 APPEND = """
     INSERT INTO entries (session, parent, at, kind, fact)
-    SELECT key, leaf, ?, ?, ? FROM sessions WHERE id = ? AND epoch = ?
+    SELECT key, leaf, ?, ?, ? FROM sessions WHERE id = ? AND epoch = ?{} RETURNING id
 """
 MOVE_LEAF = "UPDATE sessions SET leaf = ?, updated = ? WHERE id = ?"
 LABELS = "SELECT title, reason FROM sessions WHERE id = ?"

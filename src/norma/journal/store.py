@@ -1,6 +1,7 @@
 """What every kind of journal storage does."""
 
 import os
+import re
 from collections.abc import AsyncIterator, Collection, Sequence
 from typing import NamedTuple, Protocol
 
@@ -9,6 +10,7 @@ from ..core.text import one_line
 from .facts import Began, Branched, Ended, Entry, Fact, Note, Said
 
 MAX_ID = 512
+_POSTGRES = re.compile(r"^\s*postgres(ql)?(\+\w+)?://", re.IGNORECASE)
 
 
 class Claim(NamedTuple):
@@ -42,6 +44,9 @@ class About(NamedTuple):
 
 class Journal(Protocol):
     """A session exists once it has an entry."""
+
+    remote: bool = False
+    """Whether other tasks run, and a cancel can arrive, while an entry is being written."""
 
     def new_id(self) -> str:
         """A name for a session that was given none."""
@@ -111,8 +116,16 @@ def open_journal(place: str | os.PathLike[str] | None) -> Journal:
         from .memory import MemoryJournal
 
         return MemoryJournal()
+    if isinstance(place, str) and _POSTGRES.match(place):
+        try:
+            from .postgres.journal import PostgresJournal
+        except ImportError as error:
+            raise SetupError("PostgreSQL needs: pip install 'norma-agent[postgres]'") from error
+        return PostgresJournal.at(_POSTGRES.sub("postgresql://", place).strip())
     if not isinstance(place, str | os.PathLike) or "://" in str(place) or not str(place):
-        raise SetupError('journal= takes the path of an SQLite file, such as "runs.db"')
+        raise SetupError(
+            'journal= takes the path of an SQLite file, such as "runs.db", or a postgresql:// URL'
+        )
     from .sqlite import SqliteJournal
 
     return SqliteJournal.at(place)
@@ -122,7 +135,7 @@ def relabel(fact: Fact, title: str | None, reason: str | None) -> tuple[str | No
     """A session's title and ending after one more fact. Only the kinds in `LABELLING` matter."""
     match fact:
         case Said(message) if title is None and message.role == "user" and not message.synthetic:
-            title = one_line(message.text.lstrip(), 80) or None
+            title = one_line(message.text.lstrip(), 80).replace("\0", " ") or None
         case Began():
             reason = None
         case Branched():

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import time
 from collections.abc import Callable
 
 from ..core.failures import JournalError
 from ..core.result import Call
-from .facts import Entry, Fact
+from .cancels import to_the_end
+from .facts import CRASHED, Entry, Fact
 from .state import State
 from .store import Claim, Journal
 
@@ -24,6 +26,7 @@ class Writer:
         self.session = claim.session
         self.state = state
         self._claim = claim
+        self._turn = asyncio.Lock()
 
     @classmethod
     async def open(
@@ -37,11 +40,26 @@ class Writer:
             raise
 
     async def record(self, fact: Fact, note: int | None = None) -> None:
+        if self.journal.remote:
+            await to_the_end(self._record_in_turn(fact, note))
+        else:
+            await self._record(fact, note)
+
+    async def _record_in_turn(self, fact: Fact, note: int | None) -> None:
+        async with self._turn:
+            await self._record(fact, note)
+
+    async def _record(self, fact: Fact, note: int | None) -> None:
         entry = Entry(time.time(), fact)
         await self.journal.append(self._claim, entry, note)
         self.state.apply(entry)
         for watch in watchers:
             watch(self, fact)
+
+    async def note_crash(self) -> None:
+        """Before anything else is recorded, so that the time since is not taken for work."""
+        if self.state.run.reason is None:
+            await self.record(CRASHED)
 
     async def all_calls(self) -> list[Call]:
         """Those of the latest run. The ones from before a compaction are read back only now."""

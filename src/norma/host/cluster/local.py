@@ -31,13 +31,21 @@ def postgres(folder: Path, port: int) -> Iterator[str]:
         if account:
             for path in (folder, secret):
                 shutil.chown(path, account["user"])
-        make = [programs / "initdb", "-D", data, "-U", "norma", "--pwfile", secret]
+        make: list[str | Path] = [
+            programs / "initdb",
+            "-D",
+            data,
+            "-U",
+            "norma",
+            "--pwfile",
+            secret,
+        ]
         make += ["--auth=scram-sha-256", "--encoding=UTF8", "--no-locale", "--no-sync"]
         made = subprocess.run(make, capture_output=True, text=True, cwd="/", **account)
         if made.returncode:
             raise SetupError(f"PostgreSQL could not set up {data}: {made.stderr.strip()}")
     address = ["-h", "127.0.0.1", "-p", str(port)]
-    serve = [programs / "postgres", "-D", data, "-k", "", *address]
+    serve: list[str | Path] = [programs / "postgres", "-D", data, "-k", "", *address]
     with _serving(serve, [programs / "pg_isready", *address], folder / "log", **account):
         yield f"postgresql://norma:{secret.read_text()}@127.0.0.1:{port}/postgres"
 

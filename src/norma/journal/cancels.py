@@ -1,0 +1,21 @@
+"""A write that is on its way to a server cannot be called back."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+async def to_the_end(work: Awaitable[T]) -> T:
+    """A cancel is raised only once `work` has ended, so that no later write can overtake it."""
+    future = asyncio.ensure_future(work)
+    cancel: asyncio.CancelledError | None = None
+    while not future.done():
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError as raised:
+            cancel = raised
+    if cancel is None:
+        return future.result()
+    raise cancel from (None if future.cancelled() else future.exception())

@@ -1,0 +1,144 @@
+"""The journal in PostgreSQL, which any number of machines may share."""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import os
+import random
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TypeVar
+
+import psycopg
+from psycopg import errors
+
+from ...core.failures import JournalError
+from ...core.text import one_line
+from ..cancels import to_the_end
+from ..database import Transaction
+from ..store import Claim
+from ..tables import SqlJournal
+from . import lease, schema
+from .address import Address
+from .pool import Pool
+
+T = TypeVar("T")
+
+_CONNECTIONS = 4
+_PASSING = (
+    psycopg.OperationalError,
+    errors.IdleInTransactionSessionTimeout,
+    errors.ReadOnlySqlTransaction,
+)
+"""After one of these, nothing was written and another try may succeed."""
+
+_journals: dict[str, PostgresJournal] = {}
+
+
+class PostgresJournal(SqlJournal):
+    remote = True
+    for_update = " FOR UPDATE"
+
+    def __init__(self, address: Address) -> None:
+        super().__init__(address.name)
+        self._address = address
+        self._ready = False
+        self._failing_since: float | None = None
+        self._start()
+
+    @classmethod
+    def at(cls, url: str) -> PostgresJournal:
+        """Agents that name one URL share one pool. Nothing is opened until it is used."""
+        return _journals.get(url) or _journals.setdefault(url, cls(Address.parse(url)))
+
+    def _start(self) -> None:
+        self._threads = ThreadPoolExecutor(_CONNECTIONS, "norma-postgres")
+        self._pool, self._lease = Pool(self._address), lease.Lease(self._address)
+        self._preparing = threading.Lock()
+
+    def close(self) -> None:
+        """End the lease and the connections, as happens at exit. Using it again makes new ones."""
+        self._threads.shutdown()
+        self._lease.close()
+        self._pool.close()
+        self._start()
+
+    async def transact(self, work: Callable[[Transaction], T]) -> T:
+        return await self._do(work, writes=True)
+
+    async def _look(self, work: Callable[[Transaction], T]) -> T:
+        return await self._do(work, writes=False)
+
+    async def sync(self) -> None:
+        """Every commit has already waited for the server's disk."""
+
+    async def release(self, claim: Claim, *, finished: bool) -> None:
+        try:
+            await super().release(claim, finished=finished)
+        except (JournalError, asyncio.CancelledError):
+            self._lease.unreleased.append(claim)
+            raise
+
+    def holder(self) -> str:
+        self._lease.keep()
+        return self._lease.name
+
+    def is_alive(self, db: Transaction, holder: str) -> bool:
+        return holder == self._lease.name or lease.is_alive(db, holder)
+
+    def _hold_branches(self, db: Transaction) -> None:
+        db.execute("SELECT FROM journal_version FOR UPDATE", ())
+
+    async def _do(self, work: Callable[[Transaction], T], *, writes: bool) -> T:
+        done = asyncio.wrap_future(self._threads.submit(self._patiently, work, writes))
+        return await (to_the_end(done) if writes else done)
+
+    def _patiently(self, work: Callable[[Transaction], T], writes: bool) -> T:
+        """An outage is waited out for as long as a lease lasts. After that, each try fails fast."""
+        began, tries = time.monotonic(), 0
+        while True:
+            try:
+                self._prepare()
+                outcome = self._pool.run(work, writes=writes)
+            except psycopg.Error as error:
+                since = self._failing_since = min(began, self._failing_since or began)
+                late = tries and time.monotonic() - since > self._address.lease
+                if late or not (self._ready and isinstance(error, _PASSING)):
+                    self._failing_since = since if late else None
+                    cause = error.diag.message_primary or str(error).partition("\n")[0]
+                    raise self._unusable(one_line(cause)) from None
+                time.sleep(random.uniform(0, min(0.25, 0.02 * tries)))
+                tries += 1
+            else:
+                self._failing_since = None
+                return outcome
+
+    def _prepare(self) -> None:
+        with self._preparing:
+            if not self._ready:
+                self._pool.run(partial(schema.migrate, schema=self._address.schema))
+                self._ready = True
+
+
+@atexit.register
+def _close_all() -> None:
+    for journal in _journals.values():
+        journal.close()
+
+
+_inherited: list[object] = []
+"""A forked child must neither use nor close its parent's connections."""
+
+
+def _start_all() -> None:
+    for journal in _journals.values():
+        _inherited.append((journal._pool, journal._lease))
+        journal._start()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_all)

@@ -1,0 +1,81 @@
+"""Telling whether a process is alive: it keeps renewing a lease, by the database's clock.
+
+A process that was taken for dead may come back. Epochs refuse its writes to the sessions that were
+claimed since, and its holds have been charged in full, so what it still sends is paid for.
+"""
+
+import contextlib
+import os
+import threading
+import time
+
+import psycopg
+
+from ..database import Transaction
+from ..statements import RELEASE
+from ..store import Claim
+from .address import Address
+from .pool import Pool
+
+# Nobody could renew while the server was down, so every lease starts anew when it does.
+_CURRENT = "greatest(renewed, pg_postmaster_start_time()) + lasts > clock_timestamp()"
+_RENEW = """
+    INSERT INTO leases VALUES (?, clock_timestamp(), ? * interval '1 second')
+    ON CONFLICT (holder) DO UPDATE SET renewed = clock_timestamp()
+"""
+_TIDY = f"""
+    DELETE FROM leases
+    WHERE holder IN (SELECT holder FROM leases WHERE NOT {_CURRENT} FOR UPDATE SKIP LOCKED)
+"""
+
+
+def is_alive(db: Transaction, holder: str) -> bool:
+    query = f"SELECT 1 FROM leases WHERE holder = ? AND {_CURRENT}"
+    return bool(db.execute(query, (holder,)).fetchall())
+
+
+class Lease:
+    """It has a thread and a connection of its own, so that a busy process does not look dead."""
+
+    def __init__(self, address: Address) -> None:
+        self.name = os.urandom(8).hex()
+        self.unreleased: list[Claim] = []
+        """Claims whose release met an outage. The next renewal releases them."""
+        self._seconds, self._pool = address.lease, Pool(address)
+        self._renewed: float | None = None
+        self._lock, self._closed = threading.Lock(), threading.Event()
+
+    def keep(self) -> None:
+        """Start it, or renew it at once if an outage or a pause has let it run low."""
+        if self._renewed is None or time.monotonic() - self._renewed > self._seconds * 0.75:
+            self._renew()
+
+    def _renew(self) -> None:
+        def write(db: Transaction) -> None:
+            db.execute(_RENEW, (self.name, self._seconds))
+            if first:
+                db.execute(_TIDY, ())
+            for claim in over:
+                db.execute(RELEASE, (*claim, self.name))
+
+        with self._lock:
+            first, over, now = self._renewed is None, list(self.unreleased), time.monotonic()
+            self._pool.run(write)
+            self._renewed = now
+            del self.unreleased[: len(over)]
+            if first:
+                threading.Thread(target=self._go_on, name="norma-lease", daemon=True).start()
+
+    def _go_on(self) -> None:
+        while not self._closed.wait(self._seconds / 5):
+            with contextlib.suppress(psycopg.Error):
+                self._renew()
+        self._pool.close()
+
+    def close(self) -> None:
+        self._closed.set()
+        with self._lock, contextlib.suppress(psycopg.Error):
+            if self._renewed is not None:
+                query = "DELETE FROM leases WHERE holder = ?"
+                self._pool.run(lambda db: db.execute(query, (self.name,)))
+        self._pool.close()

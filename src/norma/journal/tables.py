@@ -1,0 +1,225 @@
+"""The journal as SQL tables: all that is the same in SQLite and in PostgreSQL."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import sys
+import time
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from ..core.failures import JournalError
+from . import statements as sql
+from .database import Database, Transaction
+from .facts import Entry, Fact, Note
+from .store import LABELLING, About, Claim, Journal, Stored, busy, relabel, status, unknown
+
+T = TypeVar("T")
+
+MIGRATIONS = Path(__file__).with_name("migrations")
+_SCAN_ROWS = 500
+
+_encode = msgspec.json.Encoder().encode
+_facts: msgspec.json.Decoder[Fact] = msgspec.json.Decoder(Fact)
+_notes: msgspec.json.Decoder[Note] = msgspec.json.Decoder(Note)
+
+
+class SqlJournal(Journal, Database):
+    for_update = ""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        """For messages, so it has no password."""
+        self._claimed: dict[tuple[int, str], object] = {}
+        """By process and session, since a forked child does not inherit its parent's claims."""
+
+    @abstractmethod
+    async def _look(self, work: Callable[[Transaction], T]) -> T:
+        """`transact`, for work that only reads."""
+
+    def _hold_branches(self, db: Transaction) -> None:
+        """Keep other grafts and erasures out, where transactions run side by side."""
+
+    def new_id(self) -> str:
+        return os.urandom(16).hex()
+
+    async def read(self, session: str, *, whole: bool = False) -> Sequence[Entry]:
+        rows = await self._path(session, "" if whole else "compacted")
+        return [self._entry(id, at, fact) for id, _, _, at, _, fact in rows]
+
+    async def lineage(self, session: str) -> Sequence[Stored]:
+        rows, names = await self._path(session, ""), {}
+        for key in {row[2] for row in rows}:
+            names[key] = next((id for (id,) in await self._rows(sql.NAME, key) if id), "")
+        return [
+            Stored(id, names[key], self._entry(id, at, fact)) for id, _, key, at, _, fact in rows
+        ]
+
+    async def _path(self, session: str, first: str) -> list[Any]:
+        """Back from the leaf to an entry of the kind `first`, or to the root; oldest first."""
+        rows = await self._rows(sql.PATH_TO_LEAF, session, first)
+        if not rows and (await self._rows(sql.ABOUT, session)):
+            raise self._damaged(f"the last entry of session {session!r} is missing")
+        if rows and rows[-1][1] is not None and rows[-1][4] != first:
+            raise self._damaged(f"entry {rows[-1][1]} of session {session!r} is missing")
+        return rows[::-1]
+
+    async def scan(self, kinds: Collection[str], since: float = 0) -> AsyncIterator[Stored]:
+        query, id = sql.SCAN.format(", ".join("?" * len(kinds))), 0
+        while rows := await self._rows(query, id, since, *kinds, _SCAN_ROWS):
+            for id, session, at, fact in rows:
+                yield Stored(id, session, self._entry(id, at, fact))
+            await asyncio.sleep(0)
+
+    async def about(self, session: str) -> About | None:
+        return next(iter(await self._abouts(sql.ABOUT, session)), None)
+
+    async def sessions(
+        self, *, root: str | None = None, parent: str | None = None, limit: int | None = None
+    ) -> list[About]:
+        query = sql.SESSIONS.format("parent IS NULL" if parent is None else "parent = ?3")
+        most = sys.maxsize if limit is None else min(limit, sys.maxsize)
+        return await self._abouts(query, root, most, *([] if parent is None else [parent]))
+
+    async def _abouts(self, query: str, *values: object) -> list[About]:
+        def listed(db: Transaction) -> list[About]:
+            rows = db.execute(query, values).fetchall()
+            return [
+                About(id, title or "", root, parent, reason or unended(db, id, holder), *times)
+                for id, title, root, parent, reason, holder, *times in rows
+            ]
+
+        def unended(db: Transaction, session: str, holder: str | None) -> str:
+            ours = (os.getpid(), session) in self._claimed
+            return status(ours or self._is_anothers(db, holder), None)
+
+        return await self._look(listed)
+
+    def _is_anothers(self, db: Transaction, holder: str | None) -> bool:
+        return holder is not None and holder != self.holder() and self.is_alive(db, holder)
+
+    async def claim(
+        self, session: str, *, root: str | None = None, parent: str | None = None
+    ) -> Claim:
+        taken: list[Claim] = []
+
+        def take(db: Transaction) -> Claim:
+            # A name that was deleted and is used again must not repeat a stale writer's epoch.
+            unused = [(None, time.time_ns() // 1000)]
+            other, epoch = (db.execute(sql.HOLDER, (session,)).fetchall() or unused)[0]
+            values = (session, epoch + 1, self.holder(), time.time(), root, parent)
+            if self._is_anothers(db, other) or not db.execute(sql.CLAIM, values).rowcount:
+                raise busy(session)
+            taken.append(Claim(session, epoch + 1))
+            return taken[-1]
+
+        if self._claimed.setdefault((os.getpid(), session), take) is not take:
+            raise busy(session)
+        try:
+            return await self.transact(take)
+        except BaseException:
+            if not taken:
+                del self._claimed[os.getpid(), session]
+            else:  # It may have been written all the same.
+                with contextlib.suppress(JournalError):
+                    await self.release(taken[-1], finished=False)
+            raise
+
+    async def release(self, claim: Claim, *, finished: bool) -> None:
+        try:
+            await self.transact(lambda db: db.execute(sql.RELEASE, (*claim, self.holder())))
+        finally:
+            self._claimed.pop((os.getpid(), claim.session), None)
+
+    async def append(self, claim: Claim, entry: Entry, note: int | None = None) -> None:
+        def add(db: Transaction) -> None:
+            self._append(db, claim, entry)
+            if note is not None:
+                db.execute(sql.DISCARD, (note,))
+
+        await self.transact(add)
+
+    def _append(self, db: Transaction, claim: Claim, entry: Entry) -> None:
+        at, fact = entry
+        values = (at, fact.__struct_config__.tag, _encode(fact), *claim)
+        if not (added := db.execute(sql.APPEND.format(self.for_update), values).fetchall()):
+            raise busy(claim.session)
+        db.execute(sql.MOVE_LEAF, (added[0][0], at, claim.session))
+        if type(fact) in LABELLING:
+            (labels,) = db.execute(sql.LABELS, (claim.session,)).fetchall()
+            db.execute(sql.RELABEL, (*relabel(fact, *labels), claim.session))
+
+    async def graft(self, claim: Claim, kept: Sequence[Stored], added: Sequence[Entry]) -> None:
+        leaf = kept[-1].id if kept else None
+        shared = next((each.id for each in reversed(kept) if each.session != claim.session), None)
+        title = None
+        for each in kept:
+            title = title or relabel(each.entry.fact, None, None)[0]
+
+        def grow(db: Transaction) -> None:
+            self._hold_branches(db)
+            if kept and not db.execute(sql.STILL_THERE, (leaf, kept[-1].entry.at)).fetchall():
+                raise unknown(kept[-1].session)
+            if not db.execute(sql.GRAFT, (leaf, shared, title, *claim)).rowcount:
+                raise busy(claim.session)
+            for entry in added:
+                self._append(db, claim, entry)
+            db.execute(sql.TOUCH, (time.time(), claim.session))
+            db.execute(sql.EMPTY_INBOX, (claim.session,))
+
+        await self.transact(grow)
+
+    async def erase(self, claims: Sequence[Claim]) -> None:
+        def remove(db: Transaction) -> None:
+            self._hold_branches(db)
+            for claim in claims:
+                db.execute(sql.EMPTY_INBOX, (claim.session,))
+                if not db.execute(sql.BURY, claim).rowcount:
+                    raise busy(claim.session)
+            db.execute(sql.ERASE_ENTRIES, ())
+            db.execute(sql.ERASE_SESSIONS, ())
+
+        await self.transact(remove)
+
+    async def post(self, session: str, note: Note) -> None:
+        values = (_encode(note), session)
+        if not await self.transact(lambda db: db.execute(sql.POST, values).rowcount):
+            raise unknown(session)
+
+    async def inbox(self, session: str) -> list[tuple[int, Note]]:
+        rows = await self._rows(sql.INBOX, session)
+        return [(id, self._decode(_notes, id, note)) for id, note in rows]
+
+    async def discard(self, session: str, note: int) -> None:
+        await self.transact(lambda db: db.execute(sql.DISCARD, (note,)))
+
+    async def _rows(self, query: str, *values: object) -> list[Any]:
+        rows: list[Any] = await self._look(lambda db: db.execute(query, values).fetchall())
+        return rows
+
+    def _entry(self, id: int, at: object, fact: bytes) -> Entry:
+        if not isinstance(at, float):
+            raise self._damaged(f"entry {id} cannot be read (it has no time)")
+        return Entry(at, self._decode(_facts, id, fact))
+
+    def _decode(self, decoder: msgspec.json.Decoder[T], id: int, data: Any) -> T:
+        try:
+            return decoder.decode(data)
+        except (ValueError, TypeError) as error:
+            raise self._damaged(f"entry {id} cannot be read ({error})") from None
+
+    def _damaged(self, how: str) -> JournalError:
+        return JournalError(
+            f"the journal {self.name} is damaged: {how}; other sessions may be whole"
+        )
+
+    def _unusable(self, error: object) -> JournalError:
+        return JournalError(
+            f"cannot use the journal {self.name}: {error}; mend that, or name another"
+        )
