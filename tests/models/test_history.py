@@ -170,6 +170,50 @@ async def test_deepseek_gets_a_reasoning_field_with_another_models_call(desk):
     assert desk.server.requests[0]["messages"][1]["reasoning_content"] == ""
 
 
+async def test_a_server_that_wants_thinking_in_every_reply_gets_it(desk):
+    def answer(body):
+        replies = [each for each in body["messages"] if each["role"] == "assistant"]
+        if all(each.get("reasoning_content") for each in replies):
+            return Turn("Done.") if len(replies) > 2 else Turn(calls=[("save", {})], thinking="Hm.")
+        return Status(400, "thinking is enabled but reasoning_content is missing at index 1")
+
+    desk.server.answer = answer
+    await desk.run(history=[user("Start."), *exchange("x"), *exchange("y")])
+    assert len(desk.retries) == 1 and b'"reasoning_content":"Hm."' in desk.server.bodies[-1]
+
+
+async def test_a_host_that_refuses_deepseeks_reasoning_field_is_not_sent_it_again(desk):
+    turns = iter([*[Turn(calls=[("save", {})], thinking="Hm.")] * 3, Turn("Done.")])
+    refusal = Status(400, "property 'reasoning_content' is unsupported")
+    desk.server.answer = lambda body: refusal if "reasoning_content" in str(body) else next(turns)
+    assert (await desk.run(name="deepseek-r1")).text == "Done." and len(desk.retries) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "refusals"),
+    [
+        ("devstral-small", []),
+        ("local", [Status(400, "Unexpected role 'user' after role 'tool'")]),
+        ("local", [Status(400, "Tool call id must be a-z, A-Z, 0-9, with a length of 9.")]),
+    ],
+)
+async def test_mistral_never_hears_the_user_straight_after_a_tool(desk, name, refusals):
+    history = [user("Start."), *exchange("x"), *exchange("y")]
+    await desk.run(*refusals, "Done.", name=name, history=history)
+    messages = desk.server.requests[-1]["messages"]
+    assert [each["role"] for each in messages[-3:]] == ["tool", "assistant", "user"]
+    assert len(messages) == 7 and len(messages[2]["tool_call_id"]) == 9
+
+
+@pytest.mark.parametrize("route", ["openai-chat", "openai-responses", "gemini", "bedrock"])
+@pytest.mark.parametrize("name", ["save<|channel|>commentary", "1 tools.save" * 9])
+async def test_a_name_that_the_model_made_up_goes_back_in_a_legal_form(desk, route, name):
+    result = await desk.run(Turn(calls=[(name, {})]), "Done.", route=route)
+    sent = re.findall(r'"name":"(.*?)"', desk.server.bodies[1].decode())
+    assert result.calls[0].status == "error" and len(set(sent)) == 2
+    assert all(re.fullmatch(r"[A-Za-z_][\w-]{0,63}", each) for each in sent)
+
+
 async def test_reasoning_details_are_joined_into_whole_entries(desk):
     pieces = [{"index": 0, "text": "H"}, {"index": 0, "text": "m"}, {"index": 0, "signature": "s"}]
     pieces.append({"index": 1, "type": "reasoning.encrypted", "data": "d"})

@@ -33,7 +33,9 @@ _NUDGES = {
     "reasoning_budget": "You thought for too long. Think briefly, then answer.",
 }
 _LEAST_ROOM = 256
-_BAD_THINKING = re.compile(r"signature|thinking.{0,3} block|encrypted|reasoning|\brs_", re.I)
+_BAD_THINKING = re.compile(
+    r"signature|thinking.{0,3} block|encrypted|reasoning(?!_content)|\brs_", re.I
+)
 _BAD_SCHEMA = re.compile(
     r"response_?format|schema|output_?config|text\.format|grammar|mime.?type|structured", re.I
 )
@@ -154,8 +156,9 @@ class _Tries:
             return await self._drop_thinking(request)
         if error.category not in ("bad_request", "media"):  # A schema may mention an image.
             return False
-        if (field := model.route.codec.adapt(error.body)) and field not in self._mended:
-            self._mended.add(field)
+        if (change := model.route.codec.adapt(error.body)) and change not in self._mended:
+            self._mended.add(change)
+            self._gateway.transcripts.pop(model, None)
             return True
         if request.output is not None and _BAD_SCHEMA.search(error.body):
             model.native_output = False

@@ -1,5 +1,6 @@
 """A conversation in one model's wire format, repaired, and encoded only where it is new."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from .media import UNBOUNDED, is_image, with_true_type
 
 _EMPTY = "(empty)"
 _NO_RESULT = "No result was recorded, so this call may or may not have run."
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]|^[^A-Za-z_]|^$")
 
 _encode = msgspec.json.Encoder().encode
 
@@ -159,7 +161,9 @@ class Transcript:
             if isinstance(block, ToolCall):
                 first = self._ids.setdefault(block.id, (start, index)) == (start, index)
                 id = block.id if first and block.id else f"{block.id}_{start}_{index}"
-                call = ToolCall(id, block.name, block.input, None, block.replay if own else None)
+                # A name that the model made up would have every later request refused.
+                name = _NOT_IN_A_NAME.sub("_", block.name[:64])
+                call = ToolCall(id, name, block.input, None, block.replay if own else None)
                 sent = self._codec.wire_id(call)
                 blocks.append(call if sent == id else replace(call, id=sent))
             elif isinstance(block, Thinking):

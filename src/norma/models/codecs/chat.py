@@ -3,7 +3,7 @@
 import hashlib
 import re
 from operator import attrgetter
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import msgspec
 
@@ -30,6 +30,7 @@ _STOPS = {
 }
 _NINE_ALPHANUMERICS = re.compile(r"[A-Za-z0-9]{9}")
 _MISTRAL = re.compile(r"(mi[sx]|code|dev|magi|mini|pix)s?tral", re.IGNORECASE)
+_MISTRALS_RULES = re.compile(r"after role .{1,2}tool|with a length of 9")
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
@@ -51,6 +52,9 @@ class Chat(Codec):
         newer = official or re.match(r"o\d|gpt-[5-9]", model)
         self._limit = "max_completion_tokens" if newer else "max_tokens"
         self._asks_usage = True
+        self._is_mistral = bool(_MISTRAL.search(model))
+        self._reasoning: Literal["optional", "required", "refused"] = "optional"
+        """What the server has said of `reasoning_content` in the history."""
         for name in ("top_k", "min_p", "repetition_penalty") if official else ():
             self.sampled.pop(name, None)
         if "repetition_penalty" in self.sampled:  # As llama.cpp and LM Studio call it.
@@ -63,10 +67,17 @@ class Chat(Codec):
         if re.search(r"use \W{0,2}max_completion_tokens", complaint, re.IGNORECASE):
             self._limit = "max_completion_tokens"
             return "max_tokens"
+        if _MISTRALS_RULES.search(complaint):
+            self._is_mistral = True
+            return "Mistral's rules"
+        if "reasoning_content" in complaint:
+            lacking = re.search(r"missing|must be passed", complaint, re.IGNORECASE)
+            self._reasoning = "required" if lacking else "refused"
+            return f"reasoning_content {self._reasoning}"
         return None
 
     def wire_id(self, call: ToolCall) -> str:
-        if _MISTRAL.search(self.model) and not _NINE_ALPHANUMERICS.fullmatch(call.id):
+        if self._is_mistral and not _NINE_ALPHANUMERICS.fullmatch(call.id):
             return hashlib.sha256(call.id.encode()).hexdigest()[:9]
         return super().wire_id(call)
 
@@ -74,6 +85,9 @@ class Chat(Codec):
         items = openai_items(message)
         if message.role == "assistant":
             self._replay(message, items[0])
+        elif self._is_mistral and items[0]["role"] != items[-1]["role"]:
+            # The user may not speak straight after a tool.
+            items.insert(-1, {"role": "assistant", "content": "Noted."})
         return items
 
     def _replay(self, message: Message, item: Json) -> None:
@@ -88,7 +102,11 @@ class Chat(Codec):
                 item["tool_calls"][index]["extra_content"] = call.replay["extra_content"]
             elif index == 0 and "gemini" in self.model:
                 item["tool_calls"][index]["extra_content"] = _UNSIGNED
-        if "deepseek" in self.model and "tool_calls" in item:
+        if self._reasoning == "refused":
+            item.pop("reasoning_content", None)
+        elif self._reasoning == "required":  # To Kimi, an empty one is missing too.
+            item.setdefault("reasoning_content", " ")
+        elif "deepseek" in self.model and "tool_calls" in item:
             item.setdefault("reasoning_content", "")
 
     def mark(self, items: list[Json]) -> list[Json]:
@@ -141,7 +159,7 @@ class _Call(msgspec.Struct, gc=False):
 
 
 class _Delta(msgspec.Struct, gc=False):
-    content: str | list[Json] | None = None
+    content: str | list[Json] | int | float | None = None
     tool_calls: list[_Call] | None = None
     function_call: _Function | None = None
     reasoning_content: str | None = None
@@ -211,6 +229,8 @@ class _ChatReader(Reader):
         self.event(body)
         if self.draft.parts:
             self._end()
+        elif not (answer := decode(objects, body)).get("choices"):
+            raise stream_error(answer)
 
     def _delta(self, delta: _Delta) -> None:
         if thought := delta.reasoning_content or delta.reasoning:
@@ -220,11 +240,13 @@ class _ChatReader(Reader):
                 part.replay = {"field": field}
         if delta.reasoning_details:
             self._reasoning_details(delta.reasoning_details)
-        if content := delta.content:
-            if isinstance(content, str):
+        if isinstance(content := delta.content, str):
+            if content:
                 self._tags.write(content)
-            else:
-                self._content_parts(content)
+        elif isinstance(content, list):
+            self._content_parts(content)
+        elif content is not None:  # Workers AI sends a token of digits as a number.
+            self._tags.write(str(content))
         if delta.tool_calls:
             for call in delta.tool_calls:
                 self._fragment(call)
@@ -259,20 +281,23 @@ class _ChatReader(Reader):
             self.draft.add(part, arguments)
 
     def _part_for(self, index: int | str | None, id: str, name: str, arguments: str) -> Part:
-        """Indexes may be missing or all zero, and ids missing, repeated or new in each fragment."""
+        """Indexes and ids may each be missing, all the same, or new in each fragment."""
         part = self._by_index.get(index)
         if id and index in (None, 0) and id in self._by_id and (part is None or part.id != id):
             part = self._by_id[id]
-        if part is None and not name and not id and index is None:
-            part = self._last
+        last = self._last if part is None and not (name or id) else None
+        if last and (index is None or (arguments and last.name and not self._is_whole(last))):
+            return last
+        key: object = index
         if part is not None and name and part.name and self._starts_anew(part, id, name, arguments):
-            part = None
+            # Without an id of its own, it may be the same call once more.
+            key, part = (index if id else part.id or part.key), None
         if part is None:
             self._tags.flush()
             if self._last is not None:
                 self.draft.close(self._last)
             part = self.draft.open("call", id)
-            part.key = index
+            part.key = key
         return part
 
     def _starts_anew(self, part: Part, id: str, name: str, arguments: str) -> bool:
@@ -285,6 +310,9 @@ class _ChatReader(Reader):
             return self.draft.close(part)
         if not opens or (part.pieces == ["{}"] and id):  # A placeholder for what comes now.
             return False
+        return self._is_whole(part)
+
+    def _is_whole(self, part: Part) -> bool:
         return "}" in "".join(part.pieces[-2:]) and self.draft.close(part)
 
     def _reasoning_details(self, pieces: list[Json]) -> None:
