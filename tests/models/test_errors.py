@@ -110,6 +110,12 @@ OVERFLOWS = [
     (400, "the input length exceeds the context length", None),
     (400, "The prompt (length 9000) is longer than the maximum model length of 8192.", 8192),
     (400, "This model's maximum prompt length is 8192 but the request contains 9000 tokens.", 8192),
+    (400, "tokens in request more than max tokens allowed", None),
+    (400, "Input length 9000 exceeds the maximum allowed input length of 8192 tokens.", 8192),
+    (400, "prompt token count of 9000 exceeds the limit of 8192", 8192),
+    (400, "Input tokens exceed the configured limit of 8192 tokens.", 8192),
+    (400, "Prompt has 9000 tokens, too large for model with 8192 maximum context length", 8192),
+    (400, "Range of input length should be [1, 8192]", 8192),
     (413, "", None),
     (502, {"error": {"message": "Provider returned error", "metadata": {
         "pad": "x" * 2000, "raw": "prompt is too long: 9000 tokens > 8192 maximum"}}}, 8192),
@@ -140,6 +146,8 @@ async def test_an_overflow_in_the_stream_is_compacted_and_asked_again(desk):
         "maximum context length is 4096 tokens. You sent 1000 in the messages, {limit} more",
         "maximum context length is 4096 tokens. However, you requested {limit} output tokens and "
         "your prompt contains at least {least} input tokens",
+        "maximum context length of 4096 tokens: 1000 tokens from the input messages and {limit} "
+        "tokens for the completion",
         "max_tokens={limit} cannot be greater than max_model_len=max_total_tokens=4096",
     ],
 )
@@ -182,10 +190,16 @@ async def test_an_optional_field_that_a_server_refuses_is_left_out(server, compl
     assert await ask(model, "Go.", output=int) == 4 and len(server.requests) == sent + 1
 
 
-async def test_an_output_limit_that_is_too_high_is_learnt(server):
-    server.script(
-        Status(400, "max_tokens is too large: 8192. This model supports at most 4096"), "Hi."
-    )
+@pytest.mark.parametrize(
+    "wording",
+    [
+        "max_tokens is too large: 8192. This model supports at most 4096",
+        "`max_tokens` must be less than or equal to `4096`, the maximum value for `max_tokens` "
+        "is less than the `context_window` for this model",
+    ],
+)
+async def test_an_output_limit_that_is_too_high_is_learnt(server, wording):
+    server.script(Status(400, wording), "Hi.")
     assert await ask(server.model(), "Go.") == "Hi." and server.requests[1]["max_tokens"] == 4096
 
 

@@ -29,6 +29,15 @@ async def test_hidden_thinking_is_not_a_stall(desk):
     assert not desk.retries
 
 
+@pytest.mark.parametrize("route", ["anthropic", "bedrock", "openai-chat"])
+async def test_claude_holding_back_a_long_argument_is_not_a_stall(desk, route):
+    chunks = Turn(calls=[("save", {"path": "a", "text": "long"})], step=12).chunks(ROUTES[route])
+    at = next(n for n, chunk in enumerate(chunks) if b"path" in chunk) + 1
+    slow = Raw([*chunks[:at], 0.3, *chunks[at:]])
+    await desk.run(slow, "Done.", route=route, name="claude-x", guards=Guards(stall=0.15))
+    assert desk.saved == ["a"] and not desk.retries
+
+
 async def test_keep_alives_do_not_hold_off_the_timers(desk):
     pings = [b": wait\n\n", *sse(delta(content="")), 0.01] * 300
     late, stalled = Raw(pings), Raw([*sse(delta(content="Half")), *pings])

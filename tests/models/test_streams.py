@@ -63,6 +63,16 @@ CALLS = {
     "indexes out of order": ("ab", whole(B, id="y", index=1), whole(A, id="x", index=0)),
     "indexes from 1": ("a", whole(A[:3], id="x", index=1), more(A[3:], index=1)),
     "an index only at first": ("a", whole(A[:3], id="x", index=0), more(A[3:])),
+    "a new index in each piece": (
+        "a", whole("", id="x", index=0), more(A[:5], index=1), more(A[5:], index=2),
+    ),
+    "an index that is right only for the arguments": (
+        "ab", whole(A, id="x", index=0), whole("", id="y", index=0), more(B, index=1),
+    ),
+    "a second call with its name last": (
+        "ab", whole(A, index=0), more(B, index=1), fragment("save", index=1),
+    ),
+    "an id only the first time": ("a", whole(A, id="x", index=0), *[whole(A, index=0)] * 2),
     "arguments as an object": ("a", whole({"path": "a"}, id="x", index=0)),
     "arguments encoded twice": ("a", whole(json.dumps(A), id="x", index=0)),
     "a brace with the name": ("a", whole("{", id="x", index=0), more(A[1:], index=0)),
@@ -148,6 +158,7 @@ FRAMINGS = {
         b"data: \n\ndata:\n\nevent: ping\ndata: ping\n\ndata: {}\n\n",
         *HELLO[1:],
     ],
+    "a comment sent as data": [HELLO[0], b"data: : keepalive\n\n", *HELLO[1:]],
     "only a terminator": [*HELLO[:2], b"data:  [DONE] \n\n"],
     "open after the terminator": [*HELLO, b"data: [DONE]\n\ndata: rubbish\n\n", "hang"],
     "dropped after the finish": [*HELLO, 0.02, "drop"],
@@ -178,6 +189,29 @@ FRAMINGS = {
 async def test_an_answer_is_read_however_it_is_framed(desk, case):
     result = await desk.run(Raw(FRAMINGS[case], "text/plain"))
     assert result.text == desk.shown == "Hello." and not desk.retries
+
+
+async def test_digits_that_come_as_numbers_are_text(desk):
+    result = await desk.run(chat(*(delta(content=each) for each in (1, 0, " or ", 0.5))))
+    assert result.text == desk.shown == "10 or 0.5"
+
+
+async def test_messages_takes_the_reasons_that_gateways_pass_on(desk):
+    steps = Turn(calls=[save("a")], stop="tool_calls"), Turn("Done.", stop="stop")
+    assert (await desk.run(*steps, route="anthropic")).text == "Done." and desk.saved == ["a"]
+
+
+@pytest.mark.parametrize("route", ["openai-chat", "openai-responses"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"choices": None, "base_resp": {"status_code": 1008, "status_msg": "no such plan"}},
+        {"code": 500, "msg": "no such plan", "success": False},
+    ],
+)
+async def test_a_document_that_is_no_reply_is_quoted(desk, route, body):
+    with pytest.raises(ModelError, match="test: no such plan;"):
+        await desk.run(Raw([json.dumps(body).encode()]), route=route, retries=0)
 
 
 async def test_half_an_emoji_in_each_of_two_events_is_one_emoji(desk):

@@ -110,6 +110,19 @@ async def test_thinking_that_a_template_drops_is_not_truncation(server):
     assert [(await session.run("Go.")).text for _ in range(3)] == ["A.", "B.", "C."]
 
 
+async def test_signed_thinking_that_is_dropped_is_not_truncation(server):
+    thinker = Turn("A.", thinking="In short.", input=400)
+    server.script(thinker, Turn("B.", input=9000), Turn("C.", input=2048))
+    session = Agent(server.model("openai-responses")).session()
+    assert [(await session.run("Go.")).text for _ in range(3)] == ["A.", "B.", "C."]
+
+
+async def test_a_low_count_of_a_prompt_that_fits_the_window_is_not_truncation(server):
+    server.answer = Turn("Hi.", input=1000)
+    server.pages["/v1/models"] = {"data": [{"id": "test", "context_length": 128_000}]}
+    assert await ask(server.model(), LONG) == "Hi."
+
+
 @pytest.mark.parametrize("prompt", ["x" + " " * 50_000, "=" * 50_000], ids=["spaces", "ruler"])
 async def test_text_that_takes_few_tokens_is_not_truncation(server, prompt):
     server.answer = Turn("Hi.", input=500)

@@ -92,11 +92,17 @@ class Draft:
         if self._stop in (None, "end"):
             self._stop, self._size_at_stop = stop, self.size
 
-    @property
-    def is_waiting(self) -> bool:
-        """Whether a block has been opened and is still empty, as with hidden thinking."""
-        last = self.parts[-1] if self.parts else None
-        return last is None or not (last.pieces or last.name)
+    def may_be_silent(self, in_calls: bool) -> bool:
+        """Whether the model may be at work unseen, as in a block of hidden thinking.
+
+        `in_calls` is for a provider that holds each argument of a call back until it is whole.
+        """
+        if not self.parts:
+            return True
+        last = self.parts[-1]
+        if last.name:
+            return in_calls and last.call is None
+        return not last.pieces
 
     @property
     def is_at_limit(self) -> bool:

@@ -30,7 +30,11 @@ _OVERFLOW = _words(
     r"|maximum (prompt|model|sequence) length|request_too_large|max_model_len|max_seq_len"
     r"|reduce the length of the (messages|prompt)|exceeded model token limit"
     r"|`inputs` tokens \+ `max_new_tokens`|range of input length"
+    r"|maximum allowed input length|prompt token count.{0,30}exceeds|input tokens exceed"
+    r"|more than max tokens allowed"
 )
+_ONLY_THE_LIMIT = _words(r"maximum value for \W?max_")
+"""Groq mentions the window when it refuses an output limit."""
 _ECHO = re.compile(r"""\\?["']input\\?["']: ?\\?["'\[{]""")
 """Validators quote the request, and what the user wrote must not decide the kind of failure."""
 _WAIT = _words(r'(?:(?:retry|try again) in |"retryDelay":\s*")(\d{1,9}(?:\.\d+)?) ?(ms|s)')
@@ -42,12 +46,15 @@ _WINDOW = (
     r"tokens allowed \(?([\d,]+)",
     r"(?:context|prompt|model).(?:length|size|window|limit)(?: is| of| only|[ (:]){1,9}([\d,]+)",
     r"(?:max_model_len=(?:max_total_tokens=)?|token limit: |must be <= )(\d+)",
+    r"(?:allowed input length of |(?:the|configured) limit of |length should be \[1, ?)([\d,]+)",
+    r"model with (\d+) maximum",
 )
 _INPUT = (
     r'"n_prompt_tokens":\s*(\d+)',
     r"too long: ([\d,]+)",
     r"\b([\d,]{1,15}) \+ [\d,]+ >",
     r"(?<!least )\b(?<!,)([\d,]{1,15}) (?:in the messages|input tokens|of text input)",
+    r"\b(\d{1,15}) tokens from the input",
     r"(?:resulted in|token count \(?) ?([\d,]+)",
 )
 _NAMED_STATUS = (
@@ -96,7 +103,9 @@ def _classify(status: int, said: str, text: str, retry_after: float | None) -> M
             category = "quota"
         elif category == "rate_limit" or _RATE.search(text):
             category = "rate_limit"
-        elif category == "overflow" or _OVERFLOW.search(text):
+        elif category == "overflow" or (
+            _OVERFLOW.search(text) and not _ONLY_THE_LIMIT.search(text)
+        ):
             window, input = _number(_WINDOW, text), _number(_INPUT, text)
             return Overflow(said, window=window, input=input, **details)
         elif _MEDIA.search(said) and (category == "bad_request" or "not supported" in said):
@@ -109,7 +118,7 @@ def _message(error: Any) -> str:
         case [first, *_]:
             return _message(first)
         case dict():
-            for key in ("error", "message", "Message", "detail", "msg"):
+            for key in ("error", "message", "Message", "detail", "msg", "base_resp", "status_msg"):
                 if error.get(key):
                     return _message(error[key])
     return error if isinstance(error, str) else msgspec.json.encode(error).decode()

@@ -141,7 +141,7 @@ class Model:
             overflow.window = overflow.window or await self.ask_window()
             raise
         if self.route.is_foreign:
-            await windows.check(self, request, draft)
+            await windows.check(self, request, len(body), draft)
 
     async def ask_window(self) -> int | None:
         """What a server that users run themselves says its window is. Hosted ones are not asked."""

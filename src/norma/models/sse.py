@@ -105,7 +105,7 @@ class EventStream:
         if self._is_error:
             error = msgspec.Raw(data) if is_json(data) else data.decode(errors="replace")
             data = msgspec.json.encode({"type": "error", "error": error})
-        if data.lower() not in _KEEP_ALIVES:
+        if data.lower() not in _KEEP_ALIVES and data[:1] != b":":  # Gateways wrap comments.
             events.append(data)
         self._data.clear()
         self._is_error, self._is_plain = False, True

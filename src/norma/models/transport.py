@@ -146,7 +146,7 @@ async def _read(
             return None
         if draft.size != size:
             size, watchdog.since = draft.size, now()
-            watchdog.allowed = watchdog.patience if draft.is_waiting else stall
+        watchdog.allowed = watchdog.patience if draft.may_be_silent(codec.is_claude) else stall
         if draft.stop is not None:
             watchdog.allowed = min(stall, _TRAILER)
             if not ended:

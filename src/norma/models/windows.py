@@ -49,8 +49,11 @@ def _read(answer: Any, model: str) -> int | None:
     return None
 
 
-async def check(model: Model, request: Request, draft: Draft) -> None:
-    """Raise `Overflow` for a reply that was made from part of the prompt, or cut by the window."""
+async def check(model: Model, request: Request, size: int, draft: Draft) -> None:
+    """Raise `Overflow` for a reply that was made from part of the prompt, or cut by the window.
+
+    `size` is the request's bytes, which its tokens cannot exceed.
+    """
     preset, codec, _ = model.route
     is_local, usage = preset.listed_as is None, draft.usage
     if is_local or codec.hides_cuts:
@@ -68,6 +71,8 @@ async def check(model: Model, request: Request, draft: Draft) -> None:
     window = await model.ask_window()
     # Gateways miscount too, so an unknown server is believed to cut only at a usual window.
     usual = 1 << (usage.input - SLACK).bit_length()
+    if window and not full and size + codec.framing_tokens < window:
+        return  # All of it fits, so the server miscounts.
     if window or is_local or (usual >= 2048 and usage.input > 0.99 * usual):
         raise Overflow(said, window=window or usage.input)
     if not model.warned:
@@ -86,8 +91,10 @@ def _fewest(request: Request, reported: int = 0) -> int:
         return _floor([request.system, *_texts(newer)])
     fewest = tokens * 19 // 20 + _floor(_texts(newer))
     if reported < fewest:
-        thoughts = [b.text for m in older for b in m.blocks if isinstance(b, Thinking)]
-        fewest -= len("".join(thoughts).encode())
+        thoughts = [b for m in older for b in m.blocks if isinstance(b, Thinking)]
+        fewest -= sum(len(thought.text.encode()) for thought in thoughts)
+        if any(thought.replay and "field" not in thought.replay for thought in thoughts):
+            fewest = 0  # Signed or encrypted thinking can be any longer than what it shows.
         if thoughts:
             fewest = max(fewest, _floor(_texts(request.messages)))
     return fewest

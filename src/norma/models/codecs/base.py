@@ -71,6 +71,7 @@ class Codec(ABC):
         """`official` says that the server is the format's owner, not a compatible one."""
         self.model, self.settings, self.official = model, settings, official
         self.sampled = present(**{to: getattr(settings, at) for at, to in self.sampling.items()})
+        self.is_claude = sizes.family_of(model, self.family) == "claude"
 
     def headers(self, key: str | None) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"} if key else {}
@@ -93,11 +94,10 @@ class Codec(ABC):
         """Why an attachment cannot be sent, where that is known beforehand."""
         if media.data is None:
             return None if self.takes_links else "is a link, and this provider takes only bytes"
-        is_claude = sizes.family_of(self.model, self.family) == "claude"
-        return sizes.claude_objection(media) if is_claude else None
+        return sizes.claude_objection(media) if self.is_claude else None
 
     def adapt(self, complaint: str) -> str | None:
-        """Stop sending an optional field that the server has refused, and name it."""
+        """Change the form of later requests to suit the server's complaint, and name the change."""
         return None
 
     def frames(self) -> Framing:

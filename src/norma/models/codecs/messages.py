@@ -17,9 +17,10 @@ from .base import Codec, Reader, decode, latest, objects, present, stop_for, to_
 
 _STOPS = {
     **dict.fromkeys(["end_turn", "tool_use", "stop_sequence"], "end"),
-    "max_tokens": "length",
+    **dict.fromkeys(["stop", "tool_calls"], "end"),  # Gateways pass on OpenAI's words.
+    **dict.fromkeys(["max_tokens", "length"], "length"),
     "pause_turn": "paused",
-    "refusal": "refused",
+    **dict.fromkeys(["refusal", "content_filter"], "refused"),
     "model_context_window_exceeded": "overflow",
     "schema_enforcement_failed": "error",
 }
@@ -234,7 +235,7 @@ class MessagesReader(Reader):
         if delta.stop_reason:
             why = (delta.stop_details or {}).get("explanation") or ""
             self.draft.stop = stop_for(delta.stop_reason, _STOPS, why)
-            self.draft.expects_call = delta.stop_reason == "tool_use"
+            self.draft.expects_call = delta.stop_reason in ("tool_use", "tool_calls")
         if usage and "output_tokens" in usage and self.draft.stop is not None:
             total = sum(map(_usage, self._usage.get("iterations") or [self._usage]), Usage())
             self.draft.report(total)

@@ -177,7 +177,10 @@ class _ResponsesReader(Reader):
                 self.begin()
 
     def whole(self, body: bytes) -> None:
-        self._end(decode(objects, body), "completed")
+        response = decode(objects, body)
+        if not response.keys() & {"output", "error"}:
+            raise stream_error(response)
+        self._end(response, "completed")
 
     def _call(self, event: _Event) -> Part:
         parts = self._parts
