@@ -214,6 +214,12 @@ async def test_a_document_that_is_no_reply_is_quoted(desk, route, body):
         await desk.run(Raw([json.dumps(body).encode()]), route=route, retries=0)
 
 
+async def test_a_response_with_nothing_but_usage_is_still_paid_for(desk):
+    body = json.dumps({"usage": {"input_tokens": 70, "output_tokens": 5}}).encode()
+    result = await desk.run(Raw([body]), "Done.", route="openai-responses")
+    assert (result.text, result.usage.input) == ("Done.", 170)
+
+
 async def test_half_an_emoji_in_each_of_two_events_is_one_emoji(desk):
     result = await desk.run(chat(delta(content="a\ud83d"), delta(content="\ude00b\ud83d")))
     assert result.text == desk.shown == "a😀b\ufffd"

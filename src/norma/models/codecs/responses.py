@@ -178,7 +178,7 @@ class _ResponsesReader(Reader):
 
     def whole(self, body: bytes) -> None:
         response = decode(objects, body)
-        if not response.keys() & {"output", "error"}:
+        if not response.keys() & {"output", "usage", "error"}:
             raise stream_error(response)
         self._end(response, "completed")
 
