@@ -248,7 +248,7 @@ async def test_a_forked_child_has_its_own_connections(postgres):
 
 async def test_a_schema_that_is_anothers_or_newer_is_left_alone(postgres_server, postgres):
     await open_journal(postgres).transact(
-        lambda db: db.execute("UPDATE journal_version SET version = 999", ())
+        lambda db: db.execute("UPDATE versions SET version = 999", ())
     )
     with psycopg.connect(postgres_server.url) as db:
         db.execute("CREATE SCHEMA shop; CREATE TABLE shop.orders ()")

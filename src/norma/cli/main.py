@@ -17,6 +17,7 @@ COMMANDS = {
     "acp-repl": ("acp:acp_repl", "Talk to an ACP agent."),
     "budget": ("budget:budget", "Set and see caps that many processes share."),
     "cap": ("cap:cap", "Run any program with a cap on its model bill."),
+    "cluster": ("cluster:cluster", "Start PostgreSQL and Temporal on this machine."),
     "cost": ("cost:cost", "Add up what was spent, by day, model, session or project."),
     "demo": ("demo:demo", "Watch an agent fix a test, and a budget stop another."),
     "doctor": ("doctor:doctor", "See which keys, models and programs are usable."),
@@ -38,6 +39,7 @@ COMMANDS = {
     "tasks": ("tasks:tasks", "Add, list, link and close the backlog's tasks."),
     "trust": ("trust:trust", "Let this project's config take effect."),
     "ui": ("ui:ui", "Open a page of sessions, spend and approvals, and a playground."),
+    "worker": ("worker:worker", "Work a cluster's jobs, together with other machines."),
 }
 """Each name's module and attribute, and its line in the help."""
 

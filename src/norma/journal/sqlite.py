@@ -95,7 +95,7 @@ class SqliteJournal(SqlJournal):
 
         return await self._do(whole)
 
-    async def _look(self, work: Callable[[Transaction], T]) -> T:
+    async def look(self, work: Callable[[Transaction], T]) -> T:
         return await self._do(work)
 
     def holder(self) -> str:

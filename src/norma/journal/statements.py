@@ -22,15 +22,16 @@ _LISTED = """
     WHERE leaf IS NOT NULL
 """
 ABOUT = _LISTED + "AND id = ?"
-SESSIONS = _LISTED + "AND (?1 IS NULL OR root = ?1) AND {} ORDER BY updated DESC, key DESC LIMIT ?2"
+SESSIONS = _LISTED + "AND {} ORDER BY updated DESC, key DESC LIMIT ?"
 
 HOLDER = "SELECT holder, epoch FROM sessions WHERE id = ?"
 CLAIM = """
     INSERT INTO sessions (id, epoch, holder, created, updated, root, parent)
-    VALUES (?1, ?2, ?3, ?4, ?4, ?5, ?6)
-    ON CONFLICT (id) DO UPDATE SET epoch = ?2, holder = ?3,
-        root = coalesce(?5, sessions.root), parent = coalesce(?6, sessions.parent)
-    WHERE sessions.epoch = ?2 - 1
+    VALUES (?, ?, ?, ?, ?, ?, ?)
+    ON CONFLICT (id) DO UPDATE SET epoch = excluded.epoch, holder = excluded.holder,
+        root = coalesce(excluded.root, sessions.root),
+        parent = coalesce(excluded.parent, sessions.parent)
+    WHERE sessions.epoch = excluded.epoch - 1
 """
 RELEASE = "UPDATE sessions SET holder = NULL WHERE id = ? AND epoch = ? AND holder = ?"
 

@@ -82,6 +82,11 @@ class Journal(Protocol):
     async def append(self, claim: Claim, entry: Entry, note: int | None = None) -> None:
         """Add an entry below the leaf, and with it take the note that it came from."""
 
+    async def extend(self, claim: Claim, entries: Sequence[Entry]) -> None:
+        """`append` each. A database does so in one transaction."""
+        for entry in entries:
+            await self.append(claim, entry)
+
     async def graft(self, claim: Claim, kept: Sequence[Stored], added: Sequence[Entry]) -> None:
         """Make the session `kept`, the start of some `lineage`, and then `added`: all, or nothing.
 

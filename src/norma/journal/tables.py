@@ -40,11 +40,14 @@ class SqlJournal(Journal, Database):
         """By process and session, since a forked child does not inherit its parent's claims."""
 
     @abstractmethod
-    async def _look(self, work: Callable[[Transaction], T]) -> T:
+    async def look(self, work: Callable[[Transaction], T]) -> T:
         """`transact`, for work that only reads."""
 
     def _hold_branches(self, db: Transaction) -> None:
         """Keep other grafts and erasures out, where transactions run side by side."""
+
+    def _check_writer(self, db: Transaction) -> None:
+        """Raise if this task may neither claim nor append, whatever its epoch."""
 
     def new_id(self) -> str:
         return os.urandom(16).hex()
@@ -83,9 +86,10 @@ class SqlJournal(Journal, Database):
     async def sessions(
         self, *, root: str | None = None, parent: str | None = None, limit: int | None = None
     ) -> list[About]:
-        query = sql.SESSIONS.format("parent IS NULL" if parent is None else "parent = ?3")
+        where = "parent IS NULL" if parent is None else "parent = ?"
+        query = sql.SESSIONS.format(where if root is None else f"{where} AND root = ?")
         most = sys.maxsize if limit is None else min(limit, sys.maxsize)
-        return await self._abouts(query, root, most, *([] if parent is None else [parent]))
+        return await self._abouts(query, *[v for v in (parent, root) if v is not None], most)
 
     async def _abouts(self, query: str, *values: object) -> list[About]:
         def listed(db: Transaction) -> list[About]:
@@ -99,7 +103,7 @@ class SqlJournal(Journal, Database):
             ours = (os.getpid(), session) in self._claimed
             return status(ours or self._is_anothers(db, holder), None)
 
-        return await self._look(listed)
+        return await self.look(listed)
 
     def _is_anothers(self, db: Transaction, holder: str | None) -> bool:
         return holder is not None and holder != self.holder() and self.is_alive(db, holder)
@@ -110,10 +114,11 @@ class SqlJournal(Journal, Database):
         taken: list[Claim] = []
 
         def take(db: Transaction) -> Claim:
+            self._check_writer(db)
             # A name that was deleted and is used again must not repeat a stale writer's epoch.
             unused = [(None, time.time_ns() // 1000)]
             other, epoch = (db.execute(sql.HOLDER, (session,)).fetchall() or unused)[0]
-            values = (session, epoch + 1, self.holder(), time.time(), root, parent)
+            values = (session, epoch + 1, self.holder(), now := time.time(), now, root, parent)
             if self._is_anothers(db, other) or not db.execute(sql.CLAIM, values).rowcount:
                 raise busy(session)
             taken.append(Claim(session, epoch + 1))
@@ -139,9 +144,17 @@ class SqlJournal(Journal, Database):
 
     async def append(self, claim: Claim, entry: Entry, note: int | None = None) -> None:
         def add(db: Transaction) -> None:
+            self._check_writer(db)
             self._append(db, claim, entry)
             if note is not None:
                 db.execute(sql.DISCARD, (note,))
+
+        await self.transact(add)
+
+    async def extend(self, claim: Claim, entries: Sequence[Entry]) -> None:
+        def add(db: Transaction) -> None:
+            for entry in entries:
+                self._append(db, claim, entry)
 
         await self.transact(add)
 
@@ -200,7 +213,7 @@ class SqlJournal(Journal, Database):
         await self.transact(lambda db: db.execute(sql.DISCARD, (note,)))
 
     async def _rows(self, query: str, *values: object) -> list[Any]:
-        rows: list[Any] = await self._look(lambda db: db.execute(query, values).fetchall())
+        rows: list[Any] = await self.look(lambda db: db.execute(query, values).fetchall())
         return rows
 
     def _entry(self, id: int, at: object, fact: bytes) -> Entry:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from ..core.failures import JournalError
 from ..core.result import Call
 from .cancels import to_the_end
-from .facts import CRASHED, Entry, Fact
+from .facts import CRASHED, Asked, Began, Entry, Fact, Finished, Said, Settled, Started
 from .state import State
 from .store import Claim, Journal
 
@@ -51,10 +51,13 @@ class Writer:
 
     async def _record(self, fact: Fact, note: int | None) -> None:
         entry = Entry(time.time(), fact)
-        await self.journal.append(self._claim, entry, note)
+        await self._store(entry, note)
         self.state.apply(entry)
         for watch in watchers:
             watch(self, fact)
+
+    async def _store(self, entry: Entry, note: int | None) -> None:
+        await self.journal.append(self._claim, entry, note)
 
     async def note_crash(self) -> None:
         """Before anything else is recorded, so that the time since is not taken for work."""
@@ -73,3 +76,30 @@ class Writer:
         for watch in watchers:
             watch(self, None)
         await self.journal.release(self._claim, finished=self.state.run.reason == "completed")
+
+
+class OneCallWriter(Writer):
+    """For runs of one call, whose result leaves only once their end is recorded.
+
+    A fact that neither spends nor changes anything counts at once, and is stored with the next
+    that does, or with the end. So a read takes one transaction.
+    """
+
+    def __init__(self, journal: Journal, claim: Claim, state: State) -> None:
+        super().__init__(journal, claim, state)
+        self._unstored: list[Entry] = []
+        self._storing = asyncio.Lock()
+
+    async def _store(self, entry: Entry, note: int | None) -> None:
+        async with self._storing:
+            match entry.fact:
+                case (
+                    Began() | Said() | Asked(held=0) | Settled(cost=0) | Started(mutating=False)
+                    | Finished()
+                ):  # fmt: skip
+                    self._unstored.append(entry)
+                case _:
+                    await self.journal.extend(self._claim, [*self._unstored, entry])
+                    self._unstored.clear()
+            if note is not None:
+                await self.journal.discard(self.session, note)

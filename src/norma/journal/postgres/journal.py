@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import atexit
+import contextvars
 import os
 import random
 import threading
@@ -11,7 +12,8 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TypeVar
+from pathlib import Path
+from typing import Protocol, TypeVar
 
 import psycopg
 from psycopg import errors
@@ -20,11 +22,12 @@ from ...core.failures import JournalError
 from ...core.text import one_line
 from ..cancels import to_the_end
 from ..database import Transaction
+from ..facts import Entry, Fact
 from ..store import Claim
-from ..tables import SqlJournal
+from ..tables import MIGRATIONS, SqlJournal
 from . import lease, schema
 from .address import Address
-from .pool import Pool
+from .pool import Batch, Pool
 
 T = TypeVar("T")
 
@@ -39,13 +42,28 @@ _PASSING = (
 _journals: dict[str, PostgresJournal] = {}
 
 
+class Fence(Protocol):
+    """What a task works under, when its right to work can be given to another process."""
+
+    journal: PostgresJournal
+
+    def check(self, db: Transaction) -> None:
+        """Part of each claim and append. It raises `SessionBusy` once that right is gone."""
+
+    async def before(self, session: str, fact: Fact) -> None:
+        """Make safe whatever the fact will say has happened."""
+
+
+fence: contextvars.ContextVar[Fence | None] = contextvars.ContextVar("norma_fence", default=None)
+
+
 class PostgresJournal(SqlJournal):
     remote = True
     for_update = " FOR UPDATE"
 
     def __init__(self, address: Address) -> None:
         super().__init__(address.name)
-        self._address = address
+        self._address, self.lease = address, address.lease
         self._ready = False
         self._failing_since: float | None = None
         self._start()
@@ -67,10 +85,23 @@ class PostgresJournal(SqlJournal):
         self._pool.close()
         self._start()
 
+    async def migrate(self, folder: Path) -> None:
+        """Make or update further tables beside the journal's."""
+        await self._do(partial(schema.migrate, schema=self._address.schema, folder=folder), True)
+
+    async def append(self, claim: Claim, entry: Entry, note: int | None = None) -> None:
+        if (around := fence.get()) and around.journal is self:
+            await around.before(claim.session, entry.fact)
+        await super().append(claim, entry, note)
+
+    def _check_writer(self, db: Transaction) -> None:
+        if (around := fence.get()) and around.journal is self:
+            around.check(db)
+
     async def transact(self, work: Callable[[Transaction], T]) -> T:
         return await self._do(work, writes=True)
 
-    async def _look(self, work: Callable[[Transaction], T]) -> T:
+    async def look(self, work: Callable[[Transaction], T]) -> T:
         return await self._do(work, writes=False)
 
     async def sync(self) -> None:
@@ -91,13 +122,14 @@ class PostgresJournal(SqlJournal):
         return holder == self._lease.name or lease.is_alive(db, holder)
 
     def _hold_branches(self, db: Transaction) -> None:
-        db.execute("SELECT FROM journal_version FOR UPDATE", ())
+        db.execute("SELECT FROM versions WHERE part = 'journal' FOR UPDATE", ())
 
-    async def _do(self, work: Callable[[Transaction], T], *, writes: bool) -> T:
-        done = asyncio.wrap_future(self._threads.submit(self._patiently, work, writes))
+    async def _do(self, work: Callable[[Batch], T], writes: bool) -> T:
+        patiently = partial(self._patiently, work, writes)
+        done = asyncio.wrap_future(self._threads.submit(contextvars.copy_context().run, patiently))
         return await (to_the_end(done) if writes else done)
 
-    def _patiently(self, work: Callable[[Transaction], T], writes: bool) -> T:
+    def _patiently(self, work: Callable[[Batch], T], writes: bool) -> T:
         """An outage is waited out for as long as a lease lasts. After that, each try fails fast."""
         began, tries = time.monotonic(), 0
         while True:
@@ -106,7 +138,7 @@ class PostgresJournal(SqlJournal):
                 outcome = self._pool.run(work, writes=writes)
             except psycopg.Error as error:
                 since = self._failing_since = min(began, self._failing_since or began)
-                late = tries and time.monotonic() - since > self._address.lease
+                late = tries and time.monotonic() - since > self.lease
                 if late or not (self._ready and isinstance(error, _PASSING)):
                     self._failing_since = since if late else None
                     cause = error.diag.message_primary or str(error).partition("\n")[0]
@@ -120,7 +152,7 @@ class PostgresJournal(SqlJournal):
     def _prepare(self) -> None:
         with self._preparing:
             if not self._ready:
-                self._pool.run(partial(schema.migrate, schema=self._address.schema))
+                self._pool.run(lambda db: schema.migrate(db, self._address.schema, MIGRATIONS))
                 self._ready = True
 
 

@@ -2,10 +2,10 @@
 
 import re
 import zlib
+from pathlib import Path
 
 import psycopg
 
-from ..tables import MIGRATIONS
 from .pool import Batch
 
 _TYPES = {
@@ -18,34 +18,35 @@ _TYPES = {
     "WITHOUT ROWID": "",
 }
 _OWN_TABLES = """
-    CREATE TABLE journal_version (version BIGINT NOT NULL);
-    INSERT INTO journal_version VALUES (0);
+    CREATE TABLE versions (part TEXT PRIMARY KEY, version BIGINT NOT NULL);
     CREATE TABLE leases (
         holder  TEXT PRIMARY KEY,
         renewed TIMESTAMPTZ NOT NULL,
         lasts   INTERVAL NOT NULL
     )
 """
+_STAMP = "INSERT INTO versions VALUES (?1, ?2) ON CONFLICT (part) DO UPDATE SET version = ?2"
 _TABLES = """
     SELECT relname FROM pg_namespace n LEFT JOIN pg_class ON relnamespace = n.oid WHERE nspname = ?
 """
 
 
-def migrate(db: Batch, schema: str) -> None:
-    """A journal that is up to date needs no right to create anything."""
+def migrate(db: Batch, schema: str, folder: Path) -> None:
+    """Apply what is missing of `folder`. With nothing missing, it needs no right to create."""
     db.execute("SELECT pg_advisory_xact_lock(?)", (zlib.crc32(f"norma {schema}".encode()),))
     tables = {name for (name,) in db.execute(_TABLES, (schema,)).fetchall()}
     if not tables:
         db.script(f'CREATE SCHEMA "{schema}"')
-    if "journal_version" not in tables:
+    if not {"versions", "leases"} <= tables:
         if tables - {None}:
             raise psycopg.Error(f"the schema {schema} has another program's tables (see schema=)")
         db.script(_OWN_TABLES)
-    ((version,),) = db.script("SELECT version FROM journal_version").fetchall()
-    scripts = {int(file.name.partition("_")[0]): file for file in MIGRATIONS.glob("[0-9]*.sql")}
-    if version > max(scripts):
+    scripts = {int(file.name.partition("_")[0]): file for file in folder.glob("[0-9]*.sql")}
+    part = scripts[1].stem.partition("_")[2]
+    found = db.execute("SELECT version FROM versions WHERE part = ?", (part,)).fetchall()
+    if (version := found[0][0] if found else 0) > max(scripts):
         raise psycopg.Error(f"it has version {version}, so upgrade this program")
     for number in sorted(number for number in scripts if number > version):
         script = scripts[number].read_text(encoding="utf-8")
         db.script(re.sub(rf"\b({'|'.join(_TYPES)})\b", lambda word: _TYPES[word[0]], script))
-        db.execute("UPDATE journal_version SET version = ?", (number,))
+        db.execute(_STAMP, (part, number))

@@ -1,0 +1,340 @@
+"""Jobs on real PostgreSQL and Temporal."""
+
+import asyncio
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack, asynccontextmanager
+from pathlib import Path
+
+import pytest
+from host import test_queue as embedded
+from provider import Reply
+
+from norma import Permissions, SessionBusy, SetupError, tool
+from norma.host.cluster import Cluster, local
+from norma.host.cluster.queue import ClusterQueue
+from norma.host.cluster.rows import Rows
+from norma.journal.store import open_journal
+from norma.testing import Scripted, call
+
+pytestmark = pytest.mark.real
+
+NORMA = [sys.executable, "-m", "norma"]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def temporal(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
+        patch.setenv("HOME", str(folder := tmp_path_factory.mktemp("temporal")))
+        address = stack.enter_context(local.temporal(folder, free_port()))
+        patch.undo()
+        yield address
+
+
+@pytest.fixture
+def opened(postgres, temporal):
+    @asynccontextmanager
+    async def open(**options):
+        crew = embedded.Crew()
+        async with ClusterQueue(open_journal(postgres), temporal, "w", crew, **options) as queue:
+            yield queue, crew
+
+    return open
+
+
+@pytest.fixture
+def root(tmp_path):
+    (folder := tmp_path / "project").mkdir()
+    return folder
+
+
+@pytest.fixture
+def cluster(postgres, temporal, root):
+    def make(*steps, **options):
+        usual = {"journal": postgres, "temporal": temporal, "root": root}
+        return Cluster(Scripted(*steps), **usual | options)
+
+    return make
+
+
+@pytest.fixture
+def workers(postgres, temporal, provider, root, tmp_path, monkeypatch):
+    """Starts `norma worker` processes."""
+    monkeypatch.setenv("NORMA_JOURNAL", postgres)
+    monkeypatch.setenv("TEMPORAL_ADDRESS", temporal)
+    monkeypatch.setenv("NORMA_PERMISSIONS_SANDBOX", "false")
+    model = ["-m", "openai-chat:m", "--base-url", f"{provider.url}/v1", "--price", "3,15"]
+
+    def start(count, *flags):
+        logs = [tmp_path / f"worker-{len(started) + n}.log" for n in range(count)]
+        for log in logs:
+            with log.open("w") as output:
+                command = [*NORMA, "worker", *model, *flags]
+                started.append(subprocess.Popen(command, cwd=root, stderr=output))
+        for process, log in zip(started[-count:], logs, strict=True):
+            while "Working on" not in log.read_text():
+                assert process.poll() is None, log.read_text()
+                time.sleep(0.05)
+        return started[-count:]
+
+    started = []
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+def norma(root, *arguments):
+    done = subprocess.run([*NORMA, *arguments], cwd=root, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def git(folder, *arguments):
+    command = ["git", "-C", folder, "-c", "user.name=A", "-c", "user.email=a@b", *arguments]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+async def until(condition):
+    async with asyncio.timeout(30):
+        while not condition():
+            await asyncio.sleep(0.02)
+
+
+def results(body):
+    return [each["content"] for each in body["messages"] if each["role"] == "tool"]
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        embedded.test_a_sessions_jobs_run_in_order_while_others_overlap,
+        embedded.test_only_a_person_lifts_their_own_pause,
+        embedded.test_restarts_keep_their_place_and_then_the_rest_become_dead_letters,
+        embedded.test_a_full_mailbox_refuses_drops_or_waits,
+    ],
+)
+async def test_it_keeps_the_embedded_queues_rules(opened, rule):
+    await rule(opened)
+
+
+async def test_a_sessions_jobs_are_moved_delayed_deleted_and_paused_by_a_failure(opened):
+    async with opened() as (queue, crew):
+        await queue.pause()
+        late = await queue.submit(embedded.work("late", session="s", delay=999))
+        jobs = [await queue.submit(embedded.work(n, session="s")) for n in ("a", "b", "fail", "c")]
+        await queue.move(jobs[3].id, before=jobs[0].id)
+        await queue.delete(jobs[1].id)
+        await queue.unpause()
+        await queue.wait(jobs[2].id)
+        assert "no luck" in (await queue.paused()).why and crew.began == ["c", "a", "fail"]
+        await queue.unpause()
+        soon = await queue.submit(embedded.work("soon", session="s", delay=0.5))
+        assert (await queue.wait(soon.id)).ended >= soon.due
+        assert (await queue.cancel(late.id)).starts == 0
+
+
+async def test_a_job_whose_submitter_died_before_telling_temporal_still_runs(opened):
+    async with opened() as (queue, _):
+        job = await queue.journal.transact(lambda db: Rows(db, "w").add(embedded.work("x"), 9))
+        assert (await queue.wait(job.id)).text == "X"
+
+
+async def test_a_job_that_waits_for_another_lends_its_slot(postgres, temporal):
+    async def worker(ticket):
+        if ticket.job.title == "outer":
+            await queue.wait((await queue.submit(embedded.work("inner"))).id)
+
+    async with ClusterQueue(open_journal(postgres), temporal, "w", worker, concurrency=1) as queue:
+        assert (await queue.wait((await queue.submit(embedded.work("outer"))).id)).status == "done"
+
+
+async def test_a_worker_that_was_replaced_cannot_even_claim_a_free_session(postgres, temporal):
+    async def worker(ticket):
+        if ticket.job.starts == 1:
+            await journal.transact(lambda db: Rows(db, "w").take_up(ticket.job.session))
+            claims.extend(await asyncio.gather(journal.claim("free"), return_exceptions=True))
+
+    journal, claims = open_journal(postgres), []
+    async with ClusterQueue(journal, temporal, "w", worker) as queue:
+        assert (await queue.wait((await queue.submit(embedded.work("x"))).id)).status == "done"
+    assert [type(each) for each in claims] == [SessionBusy]
+
+
+async def test_steering_approval_and_cancel_reach_a_job_on_another_worker(
+    cluster, workers, provider, root
+):
+    def answer(body):
+        if "Hang" in (said := json.dumps(body["messages"])):
+            return Reply(then="hang")
+        if not results(body):
+            return Reply(
+                calls=[("Bash", {"command": "touch a; until [ -e b ]; do sleep .1; done"})]
+            )
+        return "Heard." if "Be brief" in said else Reply(calls=[("LS", {"path": "."})], delay=0.2)
+
+    provider.answer = answer
+    workers(1)
+    async with cluster(concurrency=0) as elsewhere:
+        job = await elsewhere.jobs.wait(norma(root, "jobs", "add", "Touch."))
+        (waiting,) = await elsewhere.pending(job.session)
+        assert job.status == "waiting" and not (root / "a").exists()
+        await elsewhere.answer(job.session, waiting.id, allow=True)
+        await until((root / "a").exists)
+        await elsewhere.jobs.steer(job.id, "Be brief.")
+        (root / "b").touch()
+        assert norma(root, "jobs", "wait", job.id) == "Heard."
+
+        job = await elsewhere.submit("Hang.")
+        await until(lambda: provider.in_flight)
+        assert (await elsewhere.jobs.cancel(job.id)).status == "cancelled"
+
+
+async def test_a_worker_that_closes_hands_its_job_on(cluster):
+    async def stall(request):
+        asked.set()
+        await asyncio.Future()
+
+    asked = asyncio.Event()
+    async with cluster("One.", stall) as first:
+        job = await first.submit(["First.", "Second."])
+        await asked.wait()
+    async with cluster("Two.") as second:
+        job = await second.jobs.wait(job.id)
+    assert (job.status, job.text, job.crashes) == ("done", "Two.", 0)
+
+
+async def test_a_job_goes_on_when_the_database_is_back(cluster, postgres_server):
+    @tool(approval=False)
+    def pay() -> str:
+        paid.append(postgres_server.close())
+        return "paid"
+
+    paid = []
+    async with cluster(call("pay"), "Checked.", tools=[pay], permissions=Permissions()) as host:
+        job = await host.submit("Pay.")
+        await until(lambda: paid)
+        await asyncio.sleep(4)
+        await asyncio.to_thread(postgres_server.start)
+        job = await host.jobs.wait(job.id)
+    assert (job.status, job.text, len(paid), job.starts > 1) == ("done", "Checked.", 1, True)
+
+
+async def test_a_git_workspaces_files_follow_the_job_to_the_next_worker(
+    cluster, workers, provider, tmp_path
+):
+    def answer(body):
+        if not (done := results(body)):
+            return Reply(calls=[("Write", {"file_path": "a.txt", "content": "by the first\n"})])
+        if len(provider.requests) == 2:
+            return Reply(then="hang")
+        return Reply(calls=[("Bash", {"command": "cat README a.txt > b.txt"})] * (len(done) == 1),
+                     text="Done.")  # fmt: skip
+
+    (origin := tmp_path / "origin").mkdir()
+    (origin / "README").write_text("read me\n")
+    for step in (("init", "-b", "main"), ("add", "."), ("commit", "-m", "Start")):
+        git(origin, *step)
+    provider.answer, flags = answer, ("--yes", "--workspace", origin.as_uri())
+    (first,) = workers(1, *flags)
+    async with cluster(workspace=origin.as_uri(), root=tmp_path, concurrency=0) as client:
+        job = await client.submit("Write.", session="docs")
+        await until(lambda: len(provider.requests) == 2)
+        first.send_signal(signal.SIGSTOP)
+        workers(1, *flags)
+        assert (await client.jobs.wait(job.id)).status == "done"
+        assert (await client.history("docs"))[-1].text == "Done."
+    assert git(origin, "show", "norma/docs:b.txt") == "read me\nby the first\n"
+    assert git(origin, "ls-tree", "--name-only", "main") == "README\n"
+
+
+async def test_three_workers_race_on_one_budget_while_one_is_killed_and_one_paused(
+    cluster, workers, provider, root
+):
+    def answer(body):
+        job, turn = re.search(r"Job (\d+)", json.dumps(body["messages"]))[1], len(results(body))
+        pay = f"echo {job}.{turn} $PPID >> payments; sleep 0.3"
+        tokens = min(1000, body["max_tokens"])
+        return Reply("Hi.", [("Bash", {"command": pay})] * (turn < 3), tokens, delay=0.1)
+
+    def payments():
+        return [line.split() for line in (root / "payments").read_text().splitlines()]
+
+    def strike(process, blow):
+        return until(lambda: payments()[-1:] and payments()[-1][1] == str(process.pid)
+                     and not process.send_signal(blow))  # fmt: skip
+
+    provider.answer = answer
+    (root / "payments").touch()
+    killed, paused, _ = workers(3, "--yes", "--budget", "team")
+    norma(root, "budget", "set", "team", "--cost", "1.5")
+    async with cluster(concurrency=0) as client:
+        jobs = [await client.submit(f"Job {n}", on_failure="continue") for n in range(18)]
+        await asyncio.gather(strike(killed, signal.SIGKILL), strike(paused, signal.SIGSTOP))
+        for job in await client.jobs.list(["running"]):
+            while (now := await client.jobs.get(job.id)).starts == job.starts and not now.ended:
+                await asyncio.sleep(0.1)
+        paused.send_signal(signal.SIGCONT)
+        jobs = [await client.jobs.wait(job.id) for job in jobs]
+
+    endings = Counter((job.status, job.reason) for job in jobs)
+    (team,) = json.loads(norma(root, "budget", "show", "team", "--json"))
+    print(endings, team, provider.bill, len(payments()), sum(job.crashes for job in jobs))
+    assert endings.keys() == {("done", ""), ("failed", "over_budget")}
+    assert 1_000_000 < provider.bill <= round(team["spent"] * 1e6) <= 1_500_000
+    assert max(Counter(payment for payment, _ in payments()).values()) == 1
+    assert sum(job.crashes for job in jobs) >= 2 and paused.poll() is None
+
+
+def test_one_command_starts_both_servers_and_stops_them(root, monkeypatch):
+    ports = free_port(), free_port()
+    flags = ["--postgres-port", str(ports[0]), "--temporal-port", str(ports[1])]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o711)
+        command = [*NORMA, "cluster", "up", "--data", folder, *flags]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as servers:
+            try:
+                for pair in servers.stdout.readline().split()[1:]:
+                    monkeypatch.setenv(*pair.split("=", 1))
+                assert asyncio.run(one_job(root)).text == "Hi."
+            finally:
+                servers.terminate()
+    for port in ports:
+        with pytest.raises(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):
+            pass
+
+
+async def one_job(root):
+    async with Cluster(Scripted("Hi."), journal=os.environ["NORMA_JOURNAL"], root=root) as host:
+        job = await host.jobs.wait((await host.submit("Go.")).id)
+    host.journal.close()
+    return job
+
+
+@pytest.mark.parametrize(
+    ("options", "fix"),
+    [
+        ({"journal": "runs.db"}, "norma cluster up"),
+        ({"workspace": "https://ann:hunter2@127.0.0.1/a.git"}, "credential helper"),
+        ({"workspace": "no/such/folder"}, "not a folder"),
+        ({"temporal": None}, "TEMPORAL_ADDRESS"),
+    ],
+)
+async def test_a_mistake_says_how_to_mend_it(cluster, options, fix, monkeypatch):
+    monkeypatch.delenv("TEMPORAL_ADDRESS", raising=False)
+    with pytest.raises(SetupError, match=fix):
+        async with cluster(**options):
+            pass
