@@ -13,14 +13,14 @@ from ..system import sqlite
 from .jobs import Job, Pause, Status
 
 _READY = """
-    SELECT job FROM jobs AS this WHERE status = 'queued' AND owner = ?1 AND due <= ?2
+    SELECT job FROM jobs AS this WHERE status = 'queued' AND owner = ? AND due <= ?
     AND NOT EXISTS (
         SELECT 1 FROM jobs WHERE session = this.session AND status IN ('running', 'waiting')
     ) AND NOT EXISTS (
         SELECT 1 FROM jobs INDEXED BY jobs_by_session
         WHERE session = this.session AND status = 'queued' AND place < this.place
-        AND (due <= ?2 OR starts > 0)
-    ) ORDER BY place LIMIT ?3
+        AND (due <= ? OR starts > 0)
+    ) ORDER BY place LIMIT ?
 """
 """A delayed job takes its place once it is due. One that has begun keeps its place meanwhile."""
 _ADD = """
@@ -67,7 +67,7 @@ class Table:
         return self._jobs(f"SELECT job FROM jobs {where} ORDER BY place", *statuses)
 
     def ready(self, owner: str, now: float, most: int) -> list[Job]:
-        return self._jobs(_READY, owner, now, most)
+        return self._jobs(_READY, owner, now, now, most)
 
     def mailbox(self, session: str) -> list[str]:
         """The ids of a session's queued jobs, oldest first."""

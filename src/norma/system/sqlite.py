@@ -41,7 +41,7 @@ def connect(path: str | os.PathLike[str], *, page_size: int | None = None) -> sq
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with _creating, suppress(FileExistsError):
         file.touch(mode=0o600, exist_ok=False)
-    db = sqlite3.connect(file, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+    db = sqlite3.connect(file, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
     try:
         db.execute("PRAGMA foreign_keys = ON")
         if db.execute("PRAGMA page_count").fetchone() == (0,):

@@ -6,8 +6,6 @@ A connection keeps nothing from one transaction to the next: no setting, lock or
 from __future__ import annotations
 
 import functools
-import itertools
-import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -32,8 +30,7 @@ class Batch:
         self.begun = False
 
     def execute(self, query: str, values: Sequence[Any], /) -> Answer:
-        text, order = _placeholders(query)
-        return self.script(self._cursor.mogrify(text, [values[n] for n in order]))
+        return self.script(self._cursor.mogrify(_placeholders(query), values))
 
     def script(self, text: str) -> Answer:
         self._unsent.append(text)
@@ -137,8 +134,6 @@ class _Reading(Batch):
 
 
 @functools.lru_cache(maxsize=1024)
-def _placeholders(query: str) -> tuple[str, list[int]]:
-    """From SQLite's `?` and `?2` to psycopg's `%s`, with the value that each one takes."""
-    unnumbered = itertools.count()
-    order = [int(n) - 1 if n else next(unnumbered) for n in re.findall(r"\?(\d*)", query)]
-    return re.sub(r"\?\d*", "%s", query.replace("%", "%%")), order
+def _placeholders(query: str) -> str:
+    """From SQLite's `?` to psycopg's `%s`."""
+    return query.replace("%", "%%").replace("?", "%s")
