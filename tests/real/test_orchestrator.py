@@ -150,14 +150,15 @@ def node_project(yard, request):
 def opencode(yard, monkeypatch):
     """The provider, offline and with the loopback model."""
     [program] = Path(installed("REAL_NODE_MODULES")).glob("opencode-linux-x64/bin/opencode")
-    options = {"baseURL": f"{yard.provider.url}/v1", "apiKey": "dummy"}
+    options = {"baseURL": "{env:OPENAI_BASE_URL}", "apiKey": "{env:OPENAI_API_KEY}"}
     mock = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {"a": {}}}
     config = {"share": "disabled", "enabled_providers": ["mock"], "provider": {"mock": mock}}
     monkeypatch.setenv("OPENCODE_CONFIG_CONTENT", json.dumps(config | {"model": "mock/a"}))
     for name in ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "CLAUDE_CODE"):
         monkeypatch.setenv(f"OPENCODE_DISABLE_{name}", "1")
     monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")
-    block = {"model": "mock/a", "env": {"npm_config_offline": "true"}}
+    env = {"npm_config_offline": "true", "OPENAI_BASE_URL": f"{yard.provider.url}/v1"}
+    block = {"model": "mock/a", "env": env, "price": {"input": 3, "output": 15}}
     return {"opencode": {"type": "opencode_acp", "opencode_acp": block}}
 
 
@@ -208,7 +209,7 @@ def test_opencode_lands_nothing_if_it_edits_while_it_checks(yard, opencode):
 
 
 @isolated
-def test_opencode_closes_its_swarm_task_through_the_task_server(yard, opencode):
+def test_opencode_closes_its_swarm_task_through_the_task_server_under_a_cap(yard, opencode):
     epic = configure(yard, "opencode", opencode)
     id = yard.add("a", "--parent", epic, "-a", "dev")
 
@@ -220,8 +221,9 @@ def test_opencode_closes_its_swarm_task_through_the_task_server(yard, opencode):
         return calls(("bash", {"command": "touch a", "description": "Add"}), (done, {"id": id}))
 
     yard.provider.answer = answer
-    yard.ok("swarm", epic)
+    yard.ok("swarm", epic, "--cost", "5")
     assert yard.landed() == ["feat: Add a"]
+    assert yard.runs()[0]["cost_micros"] >= yard.provider.bill > 0
 
 
 class Terminal:

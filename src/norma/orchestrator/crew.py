@@ -10,9 +10,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from msgspec.structs import asdict
+
 from ..agent.agent import Agent
 from ..agent.guest import Guest
 from ..budgets.budget import Budget
+from ..budgets.prices import Price
 from ..core.failures import ModelError, SetupError
 from ..core.messages import Json
 from ..gateway.screening import Approval
@@ -194,6 +197,7 @@ class Crew:
             model=provider.acp.model,
             mode=provider.acp.mode,
             mcp_servers={"servers": servers},
+            price=Price(**asdict(provider.acp.price)) if provider.acp.price else None,
         )
         if errors:
             agent.argv = [*_COPYING_ERRORS, str(errors), *agent.argv]

@@ -28,7 +28,6 @@ _SETUP = (
     {"composer.lock": "composer install"},
 )
 """For each language, the first file that the project has."""
-_WRITABLE = {"uv.lock": "~/.cache/uv", "go.sum": "~/.cache/go-build"}
 _OTHERS = {
     "opencode": "opencode/big-pickle", "codex": "gpt-5-codex",
     "claude_code": "claude-sonnet-4-20250514", "copilot": "gpt-5-codex",
@@ -52,7 +51,6 @@ cli:
 workspace:
   setup: {setup}  # Run in each new worktree, with the network.
   copy: []  # Ignored files that a worktree needs, such as .env.test.
-  writable: {writable}  # Folders outside the worktree that commands may write in.
 planner:
   provider: norma
 swarm:
@@ -93,7 +91,6 @@ def initialise(repo: Repository) -> Iterator[str]:
         providers="\n".join(_PROVIDER.format(*each) for each in _OTHERS.items()),
         profiles="\n".join(map(_PROFILE.format, _OTHERS)),
         setup=json.dumps(setup),
-        writable=json.dumps([path for name, path in _WRITABLE.items() if (root / name).is_file()]),
     )
     if any((state / name).exists() for name in NAMES) or not write_new(state / NAMES[0], config):
         yield "Kept the config in .norma."

@@ -48,6 +48,8 @@ class Acp(Struct, frozen=True):
     cmd: tuple[str, ...] = ()
     extra_args: tuple[str, ...] = ()
     env: dict[str, str] = {}
+    price: PriceSettings | None = None
+    """For a cost limit, if the price table does not know the model."""
 
 
 class Pool(Struct, frozen=True):
