@@ -153,6 +153,7 @@ class SqlJournal(Journal, Database):
 
     async def extend(self, claim: Claim, entries: Sequence[Entry]) -> None:
         def add(db: Transaction) -> None:
+            self._check_writer(db)
             for entry in entries:
                 self._append(db, claim, entry)
 

@@ -6,6 +6,8 @@ A connection keeps nothing from one transaction to the next: no setting, lock or
 from __future__ import annotations
 
 import functools
+import itertools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -30,7 +32,8 @@ class Batch:
         self.begun = False
 
     def execute(self, query: str, values: Sequence[Any], /) -> Answer:
-        return self.script(self._cursor.mogrify(_placeholders(query), values))
+        text, order = _placeholders(query)
+        return self.script(self._cursor.mogrify(text, [values[n] for n in order]))
 
     def script(self, text: str) -> Answer:
         self._unsent.append(text)
@@ -134,6 +137,11 @@ class _Reading(Batch):
 
 
 @functools.lru_cache(maxsize=1024)
-def _placeholders(query: str) -> str:
-    """From SQLite's `?` to psycopg's `%s`."""
-    return query.replace("%", "%%").replace("?", "%s")
+def _placeholders(query: str) -> tuple[str, list[int]]:
+    """From `?` and `?2` to psycopg's `%s`, with the value that each one takes.
+
+    Only statements that SQLite never sees may number theirs, as some Pythons deprecate that.
+    """
+    unnumbered = itertools.count()
+    order = [int(n) - 1 if n else next(unnumbered) for n in re.findall(r"\?(\d*)", query)]
+    return re.sub(r"\?\d*", "%s", query.replace("%", "%%")), order
