@@ -196,7 +196,7 @@ def shell(use):
 @pytest.mark.parametrize("sandbox", [False, True])
 async def test_a_conversation_with_an_interpreter(use, shell, sandbox):
     use.permissions = Permissions(sandbox=sandbox)
-    command = f"PYTHON_BASIC_REPL=1 {sys.executable} -qIS"
+    command = f"PYTHON_BASIC_REPL=1 {sys.executable} -qS"
     opened = await shell("open", command=command, mode="interactive", prompt_regex=">>> $")
     assert opened["done_by"] == "prompt"
     assert "\n42\n" in (await shell("send", text="6 * 7", submit=True))["output"]
