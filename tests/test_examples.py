@@ -58,3 +58,9 @@ def test_the_coordinator(example):
     model = Scripted(call("Agent", agent_type="worker", prompt="Write."), WRITE, "Wrote.", "Done.")
     assert example("coordinator")["build"](model).run_sync("Go.").calls[0].text == "Wrote."
     assert Path("a.py").exists()
+
+
+async def test_the_host(example, capsys, monkeypatch):
+    monkeypatch.setenv("NORMA_MCP_ADDR", "off")
+    await example("host")["main"](".", Scripted(WRITE, "Wrote it."), "Go.")
+    assert capsys.readouterr().out == "Wrote it.\n" and Path("a.py").exists()

@@ -6,7 +6,19 @@ from pathlib import Path
 
 import pytest
 
-from norma import Agent, Context, Memory, SetupError, Skills, Stopped, tool
+from norma import (
+    Agent,
+    Budget,
+    Context,
+    Memory,
+    NeedsApproval,
+    OutOfTurns,
+    Permissions,
+    SetupError,
+    Skills,
+    Stopped,
+    tool,
+)
 from norma.hooks import Block
 from norma.host import FilesChanged, Host
 from norma.journal import writer
@@ -250,3 +262,33 @@ async def test_an_acp_agent_is_a_guest_like_any_other(root):
     async with Host(lambda seat: AcpAgent(command, **seat.settings), root=root) as host:
         job = await host.jobs.wait((await host.submit('[["say", "Hello."]]\n')).id)
     assert (job.status, job.text) == ("done", "Hello.")
+
+
+async def test_a_run_that_waited_goes_on_under_its_own_rules(hosting, root):
+    write, hidden = call("Write", file_path="a", content=""), call("Read", file_path="b")
+    async with hosting(write, hidden, "Done.", permissions=Permissions()) as host:
+        with pytest.raises(NeedsApproval):
+            await host.chat("Write it.", deny=["Read(b)"])
+        [waiting] = await host.pending()
+        await host.answer("main", waiting.id, True)
+        state = await host.resume()
+        assert (state.reply, state.deny) == ("Done.", ["Read(b)"]) and (root / "a").exists()
+        assert [each.status for each in state.result.calls] == ["ok", "denied"]
+        with pytest.raises(SetupError, match="no run of this host stopped short"):
+            await host.resume()
+
+
+async def test_a_run_that_ran_out_goes_on_with_more(hosting):
+    async with hosting(call("LS"), "Done.") as host:
+        with pytest.raises(OutOfTurns):
+            await host.chat("Look.", budget=Budget(turns=1))
+        assert (await host.resume(budget=Budget(turns=2))).reply == "Done."
+
+
+async def test_your_own_code_can_do_the_thinking(hosting, root):
+    async def think(state):
+        state.reply = (await host.call("Write", file_path="a", content=state.prompt)).status
+
+    async with hosting() as host:
+        host.lifecycle.replace("run_guest", think)
+        assert await host.chat("Hi") == "ok" and (root / "a").read_text() == "Hi"

@@ -19,6 +19,7 @@ from norma.host import Job
 from norma.host.control import ask_host
 from norma.host.http import MAX_BODY_BYTES
 from norma.host.places import Places
+from norma.journal import approvals
 from norma.protocols.mcp import Servers
 from norma.testing import Scripted, call
 
@@ -136,6 +137,34 @@ async def test_the_commands_reach_whichever_host_has_the_socket(hosting, root):
         assert f"{dead.id} is queued" in await command(root, "jobs", "retry", "--failed")
     finally:
         await host.close()
+
+
+async def test_commands_as_they_are_typed_in_a_folder_of_the_project(hosting, root, monkeypatch):
+    (root / "src").mkdir()
+    monkeypatch.chdir(root / "src")
+    steps = call("Write", file_path="flag", content=""), "One.", "Two."
+    async with hosting(*steps, permissions=Permissions(), commands=True) as host:
+        words = ["jobs", "add", "Tidy {path}.", "--path", "a.py", "--path", "../b.py"]
+        id = (await asyncio.to_thread(CliRunner().invoke, norma, words)).output.strip()
+        job = await host.jobs.wait(id)
+        assert [step.prompt for step in job.work.steps] == ["Tidy src/a.py.", "Tidy b.py."]
+        assert f"norma jobs show {id}" in str(await command(root, "jobs", "wait", id[:4]))
+        [waiting] = await host.pending(job.session)
+        await approvals.answer(host.journal, host.session_id(job.session), waiting.id, True)
+        assert "answered already" in await command(root, "jobs", "approve", id[:4])
+        assert await command(root, "jobs", "wait", id[:4]) == "Two." and (root / "flag").exists()
+
+
+async def test_the_server_can_be_named_and_turned_off(hosting, monkeypatch):
+    async with hosting() as host:
+        monkeypatch.setenv("NORMA_MCP_ADDR", "Off")
+        assert await host.listen() == {"mcpServers": {}}
+        host.mcp.name, host.mcp.description = "desk", "Be brief."
+        entry = await host.listen(ANY_PORT)
+        entry["mcpServers"]["desk"]["headers"]["Authorization"] += " \r\n"  # As it may be pasted.
+        async with Servers(entry) as servers:
+            about = await servers.describe("desk")
+        assert (about["server"]["name"], about["instructions"]) == ("desk", "Be brief.")
 
 
 async def test_after_a_kill_each_of_fifty_jobs_finishes_once(root, provider):

@@ -12,10 +12,11 @@ from acp.connection import Connection
 from click.testing import CliRunner
 from provider import Reply
 
-from norma import Agent, Budget, Permissions
+from norma import Agent, Budget, Permissions, Skills
 from norma.cli.main import norma
 from norma.protocols.acp import AcpAgent
 from norma.protocols.acp.serving import serve
+from norma.protocols.mcp import Servers
 from norma.testing import Scripted, call
 from norma.tools import coding_tools, todo_tool
 
@@ -56,10 +57,10 @@ class Editor:
 @pytest.fixture
 def editing(tmp_path, scratch_home):
     @asynccontextmanager
-    async def open(*steps, servers=(), **options):
+    async def open(*steps, servers=(), more=(), **options):
         def make(root, approve, toolsets):
             return Agent(
-                Scripted(*steps), tools=[*coding_tools(), todo_tool, *toolsets], root=root,
+                Scripted(*steps), tools=[*coding_tools(), todo_tool, *toolsets, *more], root=root,
                 permissions=Permissions(approve=approve), journal=scratch_home / "j.db", **options,
             )  # fmt: skip
 
@@ -199,3 +200,18 @@ def test_the_repl_numbers_the_choices_and_takes_a_blank_for_no(tmp_path):
     )  # fmt: skip
     assert done.stdout.splitlines() == ["id-allow_once", "id-reject_once", "\\x1b[2J"]
     assert "  2. Deny" in done.stderr
+
+
+async def test_the_words_that_lead_to_a_call_come_before_its_request(editing):
+    async with editing(["I will.", call("Write", file_path="a", content="")], "Done.") as editor:
+        await editor.prompt()
+    kinds = [each["sessionUpdate"] for each in editor.updates]
+    assert kinds[0] == "agent_message_chunk" and kinds.count("tool_call") == 1
+
+
+async def test_a_server_that_both_sides_list_starts_once_behind_skills_too(editing, tmp_path):
+    entry = {"command": UNRULY[0], "args": UNRULY[1:]}
+    skills = Skills(tmp_path, tools=[Servers({"shop": entry})])
+    same = {"name": "shop", "env": [], **entry}
+    async with editing("Done.", servers=[same], more=[skills]) as editor:
+        assert await editor.prompt() == "end_turn"

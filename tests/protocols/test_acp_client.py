@@ -221,14 +221,6 @@ async def test_limits(puppet):
         await AcpAgent("no-such-agent --acp").run("hi")
 
 
-async def test_a_meter_lets_a_cost_limit_be_set(puppet):
-    from contextlib import nullcontext
-
-    agent = puppet(meter=lambda gateway: nullcontext({"BASE_URL": "the proxy"}))
-    result = await agent.run(do(["env", "BASE_URL"]), budget=Budget(cost=1))
-    assert (result.text, result.cost.micros) == ("the proxy", 0)
-
-
 async def test_it_inherits_no_key(puppet, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "dummy")
     assert (await puppet().run(do(["env", "OPENAI_API_KEY"]))).text == "unset"

@@ -277,3 +277,15 @@ for make in makers:
         "'norma-agent[acp]'",
         "'norma-agent[mcp]'",
     ]
+
+
+async def test_a_file_that_was_written_for_an_editor(tmp_path):
+    (tmp_path / "server.py").symlink_to(Path(__file__).with_name("unruly.py"))
+    own = {"command": sys.executable, "args": ["-S", "${workspaceFolder}/server.py"]}
+    entries = {
+        "own": own, "off": own | {"enabled": False}, "asks": own | {"env": {"K": "${input:a-key}"}},
+    }  # fmt: skip
+    async with Servers({"inputs": [], "servers": entries}, root=tmp_path) as servers:
+        assert servers.names == ("own", "asks") and (await servers.describe("own"))["tools"]
+        with pytest.raises(norma.ToolError, match="only an editor can ask"):
+            await servers.describe("asks")

@@ -4,6 +4,7 @@ from mcp import Client
 
 from norma import Agent, Budget, Context, Permissions, tool
 from norma.hooks import Block
+from norma.journal.facts import Started
 from norma.journal.state import State
 from norma.protocols.mcp import ToolServer
 from norma.testing import Scripted, call
@@ -93,3 +94,17 @@ async def test_an_agent_is_served_as_one_tool_under_its_own_rules(tmp_path):
     assert paused.is_error and "needs_approval" in paused.content[0].text
     assert not (tmp_path / "a").exists()
     assert await recorded(served) == [("oracle", "error"), ("oracle", "ok")]
+
+
+async def test_a_change_is_in_the_journal_before_it_starts_and_a_read_once_it_ends(scratch_home):
+    async def started():
+        journal = served.desk.agent.journal
+        entries = [e for each in await journal.sessions() for e in await journal.read(each.id)]
+        return sum(isinstance(fact, Started) for _, fact in entries)
+
+    tools = [tool(started, name="look", read_only=True), tool(started, name="act", approval=False)]
+    async with ToolServer(tools, journal=scratch_home / "runs.db") as served:
+        assert (await served.desk.call("look", {})).text == "0" and await started() == 1
+        assert (await served.desk.call("act", {})).text == "2"
+        assert await recorded(served) == [("act", "ok"), ("look", "ok")]
+        assert served.server.get_tool_input_schema("act") == tools[1].schema

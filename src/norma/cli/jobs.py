@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, get_args
 
 import click
@@ -14,10 +16,27 @@ from ..core.limits import Limits
 from ..core.messages import ToolCall
 from ..core.text import one_line, printable
 from ..host.jobs import Job, Pause, Status
+from ..host.places import Places
 from .sessions import as_json_option, print_json, print_table
 
 Command = Callable[..., None]
 Ask = Callable[..., Any]
+
+
+def _project(root: str | None) -> Places:
+    """That of `--dir`, or else the nearest folder that has a host."""
+    if root := root or click.get_current_context().find_root().params.get("root"):
+        return Places(root)
+    here = Places(".")
+    above = map(Places, (here.root, *here.root.parents))
+    return next((each for each in above if each.socket.exists()), here)
+
+
+def _from_the_root(paths: tuple[str, ...]) -> list[str]:
+    """Typed in a folder inside the project, they start from there, as the shell's own do."""
+    root, here = _project(click.get_current_context().params["root"]).root, Path.cwd()
+    below = here.relative_to(root) if here.is_relative_to(root) else Path()
+    return [os.path.normpath(below / path) if below.parts else path for path in paths]
 
 
 def with_host(work: Command) -> Command:
@@ -29,12 +48,8 @@ def with_host(work: Command) -> Command:
         import asyncio
 
         from ..host.control import ask_host
-        from ..host.places import Places
 
-        root = root or click.get_current_context().find_root().params.get("root")
-        here = Places(root or ".")
-        sockets = (Places(folder).socket for folder in (here.root, *here.root.parents))
-        socket = here.socket if root else next(filter(lambda s: s.exists(), sockets), here.socket)
+        socket = _project(root).socket
         work(lambda *what, **more: asyncio.run(ask_host(socket, *what, **more)), **given)
 
     return command
@@ -80,7 +95,8 @@ def _conclude(job: Job) -> None:
         _say(f"It ended before it heard: {'; '.join(job.unheard)}", err=True)
     if job.status != "done":
         reason = "aborted_streaming" if job.status == "cancelled" else job.reason
-        raise Failure(f"job {job.id} is {job.status}: {job.error}", reason=reason)
+        advice = f": see `norma jobs show {job.id}`, and approve it" * (job.status == "waiting")
+        raise Failure(f"job {job.id} is {job.status}: {job.error}{advice}", reason=reason)
 
 
 def _mention_pause(ask: Ask) -> None:
@@ -116,9 +132,11 @@ def jobs() -> None:
 )  # fmt: skip
 @with_host
 @job_options
-def add(ask: Ask, prompt: tuple[str, ...], steps: tuple[str, ...], **options: Any) -> None:
+def add(
+    ask: Ask, prompt: tuple[str, ...], steps: tuple[str, ...], paths: tuple[str, ...], **more: Any
+) -> None:
     """Queue a job, and print its id."""
-    submit(ask, prompt=[" ".join(prompt), *steps], **options)
+    submit(ask, prompt=[" ".join(prompt), *steps], paths=_from_the_root(paths), **more)
 
 
 @jobs.command("list")
@@ -261,7 +279,11 @@ def approve(ask: Ask, id: str, call: str | None, deny: bool, why: str) -> None:
         raise SetupError(f"job {id} is {job.status}, and waits for no approval")
     if call is None:
         calls = ask("pending", list[ToolCall], session=job.session)
-        if len(calls) != 1:
+        if not calls:  # They were answered in the journal, where the queue does not look.
+            ask("retry", id=id)
+            return _say("Its calls were answered already, so it goes on with those answers.")
+        if len(calls) > 1:
             raise SetupError(f"{len(calls)} calls wait: see `norma jobs show {id}`, and name one")
         call = calls[0].id
     ask("answer", session=job.session, call_id=call, allow=not deny, why=why)
+    return None

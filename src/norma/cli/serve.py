@@ -12,8 +12,6 @@ if TYPE_CHECKING:
     from ..host import Host
     from .assembly import Flags
 
-_OFF = ("off", "-", "none", "false")
-
 
 @click.command()
 @click.option("--stdio", is_flag=True, help="Serve on standard input and output, and not HTTP.")
@@ -34,11 +32,12 @@ def serve(stdio: bool, addr: str | None, no_token: bool, jobs: int, **given: Any
     import json
     import os
 
+    from ..host.http import is_off
     from ..protocols.extras import require
     from .assembly import Flags
     from .working import until_stopped
 
-    http = not stdio and (addr or "").strip().lower() not in _OFF
+    http = not stdio and not is_off(addr or "")
     if stdio or http:
         require("mcp")
     host = _make_host(Flags.of(**given), jobs)

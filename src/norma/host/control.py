@@ -16,7 +16,7 @@ from ..core.failures import Failure, SetupError
 from ..core.limits import Limits
 from ..core.text import one_line
 from ..system import ipc
-from .jobs import Job, Step
+from .jobs import Job, Jobs, Step
 
 if TYPE_CHECKING:
     from .host import Host
@@ -87,6 +87,9 @@ async def _do(host: Host, channel: ipc.Channel, what: str, arguments: dict[str, 
         for job in await host.jobs.list(**arguments):
             await channel.send("part", _abridged(job))
         return None
+    for name in ("id", "before"):
+        if start := arguments.get(name):
+            arguments[name] = await _whole_id(host.jobs, start)
     if what == "retry":
         limits = msgspec.convert(arguments.pop("limits", {}), Limits)
         return await host.jobs.retry(limits=limits, **arguments)
@@ -95,6 +98,18 @@ async def _do(host: Host, channel: ipc.Channel, what: str, arguments: dict[str, 
     if what not in (*_OF_THE_QUEUE, *_OF_THE_HOST):
         raise SetupError(f"this host cannot {what!r}: restart it, as it may be an older one")
     return await getattr(host if what in _OF_THE_HOST else host.jobs, what)(**arguments)
+
+
+async def _whole_id(jobs: Jobs, start: str) -> str:
+    """As with a session, the start of an id is enough."""
+    try:
+        return (await jobs.get(start)).id
+    except SetupError:
+        if not (ids := [job.id for job in await jobs.list() if job.id.startswith(start)]):
+            raise
+    if len(ids) > 1:
+        raise SetupError(f"{len(ids)} jobs have an id that starts with {start!r}: give more of it")
+    return ids[0]
 
 
 def _abridged(job: Job) -> Job:

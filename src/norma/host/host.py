@@ -143,7 +143,18 @@ class Host:
 
     async def run(self, prompt: str, **options: Any) -> RunState:
         """Take a prompt through the lifecycle. `options` are the fields of `RunState`."""
-        project, state = self._project(), RunState(prompt, **options)
+        return await self._run(RunState(prompt, **options))
+
+    async def resume(self, session: str = "main", budget: Budget | None = None) -> RunState:
+        """Carry on a `run` that paused, failed or ran out, with the options that it was given."""
+        if (state := self._project().stopped.get(session)) is None:
+            raise SetupError(f"no run of this host stopped short in {session!r}: give a prompt")
+        return await self._run(
+            dataclasses.replace(state, resumed=True, budget=budget or state.budget)
+        )
+
+    async def _run(self, state: RunState) -> RunState:
+        project = self._project()
         if (outer := running.get()) and (outer.project, outer.session) == (project, state.session):
             raise SessionBusy(f"this is part of a run in {state.session!r}: name another session=")
         async with project.lock(state.session):
@@ -258,8 +269,10 @@ class Host:
     async def listen(self, address: str | None = None, token: str | bool = True) -> Json:
         """Serve `mcp` over HTTP until the host closes. It returns what an editor's config needs."""
         address = address or os.environ.get("NORMA_MCP_ADDR") or http.ADDRESS
+        if http.is_off(address):
+            return {"mcpServers": {}}
         listening = (await self.endpoint(token)).listening(address)
-        self._mcp_servers["norma"] = await self._listeners.enter_async_context(listening)
+        self._mcp_servers[self.mcp.name] = await self._listeners.enter_async_context(listening)
         return {"mcpServers": dict(self._mcp_servers)}
 
 

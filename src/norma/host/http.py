@@ -19,6 +19,10 @@ ADDRESS = "127.0.0.1:51020"
 MAX_BODY_BYTES = 4 * 1024 * 1024
 
 
+def is_off(address: str) -> bool:
+    return address.strip().lower() in ("off", "-", "none", "false")
+
+
 def kept_token(path: Path) -> str:
     """It lasts, so that what was pasted into an editor goes on working."""
     from filelock import FileLock
@@ -46,12 +50,7 @@ class Endpoint:
         async def health(request: object) -> JSONResponse:
             return JSONResponse({"ok": True, "name": server.name, "mcp": "/mcp"})
 
-        def schema_of(name: str) -> Json | None:
-            tools = served.desk.agent.equipment.tools
-            return next((each.schema for each in tools if each.name == name), None)
-
         server = served.server
-        server.get_tool_input_schema = schema_of  # Or it would list all tools for each call.
         hosts = ["127.0.0.1:*", "localhost:*", "[::1]:*", *hosts]
         checks = TransportSecuritySettings(
             allowed_hosts=hosts, allowed_origins=[f"http://{host}" for host in hosts]

@@ -84,6 +84,8 @@ class Project:
         self._journal_place = str(journal or places.data / "journal.db")
         self.journal = open_journal(self._journal_place)
         self.mcp_servers: Json = {}
+        self.stopped: dict[str, RunState] = {}
+        """By session, its last run, if that stopped short and was no job's."""
         self._sessions: dict[str, Session] = {}
         self._locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
@@ -215,8 +217,12 @@ class Project:
             parts += [feedforward.block(state.feedforward)] if state.feedforward else []
             run = session.stream(parts, **options)
         async with state.attach(run):
+            self.stopped.pop(name, None)
+            if state.job is None:
+                self.stopped[name] = state
             async for event in run:
                 state.on_event(event)
+        self.stopped.pop(name, None)
         state.result, state.reply = run.result, run.result.text
 
     async def persist_turn(self, state: RunState) -> None:

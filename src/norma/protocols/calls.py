@@ -23,7 +23,7 @@ from ..gateway.calling import execute, finish
 from ..gateway.gateway import Gateway, current, ignore
 from ..gateway.screening import Cleared, Rejected, Waiting, screen
 from ..journal.facts import Asked, Began, Ended, Said, Settled
-from ..journal.writer import Writer
+from ..journal.writer import OneCallWriter, Writer
 from ..tools.context import Kit
 from ..tools.registry import Registry
 
@@ -55,6 +55,11 @@ class Desk:
         async with self._run(ignore) as gateway:
             self._tools, _ = await self.agent.equipment.prepare(gateway, None)
             return self._tools
+
+    def schema(self, name: str) -> Json | None:
+        """That of a tool's input, as far as it is known without asking the toolsets."""
+        known = self._tools.tools.values() if self._tools else self.agent.equipment.tools
+        return next((each.schema for each in known if each.name == name), None)
 
     async def call(self, name: str, input: Json, emit: Emit = ignore) -> ToolResult:
         """Raises a `Failure` only if the call has no result, as when the journal fails."""
@@ -122,7 +127,8 @@ class Desk:
     @contextlib.asynccontextmanager
     async def _run(self, emit: Emit) -> AsyncIterator[Gateway]:
         agent, journal = self.agent, self.agent.journal
-        writer = self._idle.pop() if self._idle else await Writer.open(journal, journal.new_id())
+        idle = self._idle
+        writer = idle.pop() if idle else await OneCallWriter.open(journal, journal.new_id())
         scope = enter_scope(open_scope(None, agent.budget, None).scope)
         gateway = Gateway(
             writer, scope, agent.model, agent.permissions, agent.root, emit,

@@ -32,6 +32,7 @@ _MARKS_EACH = 10**8
 # The child waits for a line, so that it starts nothing until it is marked and watched.
 _GATE = 'read -r _ && exec "$@" </dev/null'
 _TERMINAL_GATE = 'read -r tty && exec "$@" <>"$tty" >&0 2>&0'
+_ATTACHED_GATE = 'read -r _ <"$1" && shift && exec "$@"'
 
 # Each line lists the live groups. The pipe closes when its only writer dies.
 _WARDEN = r"""
@@ -193,10 +194,7 @@ class Process:
             )
             assert child.stdin
             with child.stdin:
-                if not _set_mark(child.pid, self._mark):
-                    self._mark = 0
-                _warden.watch(child.pid)
-                self._pid = child.pid
+                self._adopt(child.pid)
                 self._keyboard = ours if terminal else None
                 if not self._killed:
                     with suppress(BrokenPipeError):
@@ -206,6 +204,12 @@ class Process:
             os.close(theirs)
             raise
         return child, ours, theirs
+
+    def _adopt(self, pid: int) -> None:
+        if not _set_mark(pid, self._mark):
+            self._mark = 0
+        _warden.watch(pid)
+        self._pid = pid
 
     def _pump(
         self,
@@ -236,6 +240,42 @@ class Process:
                 self._keyboard = None
                 os.close(source)
             drained.set()
+
+
+class Attached(Process):
+    """It shares this process's terminal and group, so that Ctrl-C, Ctrl-Z and pipes work on it."""
+
+    def __init__(self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str]) -> None:
+        self._child: subprocess.Popen[bytes] | None = None
+        super().__init__(argv, cwd=cwd, env=env, sink=lambda output: None)
+
+    def tell(self, number: int) -> None:
+        """Signal the program alone, if it has started."""
+        if self._child is not None:
+            self._child.send_signal(number)
+
+    def _spawn(
+        self,
+        argv: Sequence[str],
+        cwd: Path,
+        env: Mapping[str, str],
+        terminal: tuple[int, int] | None,
+    ) -> tuple[subprocess.Popen[bytes], int, int]:
+        gate, opener = os.pipe()
+        with os.fdopen(gate, "rb"), os.fdopen(opener, "wb", 0) as opening:
+            command = ["/bin/sh", "-c", _ATTACHED_GATE, "sh", f"/dev/fd/{gate}", *argv]
+            child = self._child = subprocess.Popen(command, cwd=cwd, env=env, pass_fds=[gate])
+            self._adopt(child.pid)
+            if not self._killed:
+                opening.write(b"\n")
+        return child, *os.pipe()  # Its output needs no pump.
+
+    def _signal(self, number: int) -> bool:
+        """Without a mark, only the program itself can be told from this process's own group."""
+        if self._mark or self._child is None:
+            return super()._signal(number)
+        self.tell(number)
+        return self._child.poll() is None
 
 
 def _start_thread(function: Callable[..., None], *args: object) -> None:

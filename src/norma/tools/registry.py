@@ -1,7 +1,7 @@
 """The tools of one run, by name, and what the model is shown of them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -10,6 +10,8 @@ from ..core.messages import Json, ToolCall
 from .context import Context
 from .functions import tool
 from .tool import Tool
+
+T = TypeVar("T")
 
 EXECUTE = "ExecuteExtraTool"
 _FOUND = 10
@@ -30,6 +32,10 @@ class Toolset:
     def absent(self) -> Iterable[str]:
         """Names that a permission rule may rightly use, although no tool has them just now."""
         return ()
+
+    def within(self, kind: type[T]) -> list[T]:
+        """Those of this kind among it and the toolsets that it holds."""
+        return [self] if isinstance(self, kind) else []
 
 
 class Registry:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ...core.failures import SetupError, ToolError
 from ...core.messages import ToolCall
@@ -23,6 +23,8 @@ from ..documents import leads_out
 from ..memory import Memory
 from ..mounting import let_read, listing_room
 from .library import Library, Skill, pick
+
+T = TypeVar("T")
 
 _LISTING_ROOM = 8000
 _DESCRIPTION = 500
@@ -93,6 +95,10 @@ class Skills(Library, Toolset):
 
     def absent(self) -> list[str]:
         return [name for each in self._toolsets for name in each.absent()]
+
+    def within(self, kind: type[T]) -> list[T]:
+        held = [one for each in self._toolsets for one in each.within(kind)]
+        return [*super().within(kind), *held]
 
     def _offered(self, root: Path) -> list[Skill]:
         offered = []

@@ -61,7 +61,8 @@ async def question(face: Face, asked: Question) -> str | list[str] | None:
 
 
 async def confirm(face: Face, question: str) -> bool:
-    return (await face.ask(f"{question} [y/N]") or "").lower() in _YES
+    answer = await face.ask(f"{question} [y/N]", lambda line: line.lower() in (*_YES, "n", "no"))
+    return (answer or "").lower() in _YES
 
 
 async def pick(face: Face, rows: Sequence[Text], question: str) -> int | None:

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 from ...agent.planning import PlanMode
 from ...agent.session import Session
-from ...agent.skills import Skills
 from ...agent.stream import Run
 from ...budgets.budget import Budget
 from ...config import remember_rule
@@ -20,19 +19,20 @@ from ...core.failures import (
     PastDeadline,
     SetupError,
 )
-from ...core.messages import Media, Usage
+from ...core.messages import Json, Media, Usage
 from ...core.money import MICRO, Money
 from ...gateway.gateway import Gateway, current
 from ...gateway.screening import Approval
 from ...journal.facts import Remembered
 from ...journal.state import State
 from ...permissions import Allow, Deny
+from ...protocols.mcp import Elicitation, Servers
 from ...system.threads import in_thread
 from ...tools import Context, Question, Tool, question_tool
 from ...tools.registry import Toolset
 from ..assembly import Flags
 from ..main import EXIT_CODES
-from . import asking
+from . import asking, forms
 from .faces import Face, Terminal
 from .mentions import attachments
 from .paint import Indented, marked, short, span, text
@@ -72,6 +72,9 @@ class Chat:
         self.exit_code = 0
         self._turn = asyncio.Lock()
         """Subagents may have questions at once, and the user takes one at a time."""
+        self._forms: set[asyncio.Task[Json | None]] = set()
+        for servers in self.toolsets(Servers):
+            servers.elicit = self._elicit
         if isinstance(face, Terminal):
             face.view.heard = self._tap.heard
 
@@ -81,9 +84,7 @@ class Chat:
         return state.mode or self.agent.permissions.mode
 
     def toolsets(self, kind: type[T]) -> list[T]:
-        given = self.agent.equipment.toolsets
-        locked = [one for each in given if isinstance(each, Skills) for one in each._toolsets]
-        return [each for each in (*given, *locked) if isinstance(each, kind)]
+        return [one for each in self.agent.equipment.toolsets for one in each.within(kind)]
 
     def note(self, words: str) -> None:
         self.face.show(Indented(text(words, "dim")))
@@ -135,6 +136,8 @@ class Chat:
                 await self.face.follow(run)
         finally:
             gateway, self._tap.gateway = self._tap.gateway, None
+            if open_forms := [each for each in self._forms if each.cancel()]:
+                await asyncio.wait(open_forms)
             if gateway is None:
                 await self.refresh()
             else:
@@ -204,6 +207,23 @@ class Chat:
         async with self._turn:
             await asyncio.sleep(0)
             return await asking.question(self.face, question)
+
+    async def _elicit(self, asked: Elicitation) -> Json | None:
+        """A server outlasts a run, but its question is heard only during one, and ends with it."""
+
+        async def in_turn() -> Json | None:
+            async with self._turn:
+                return await forms.fill_in(self.face, asked)
+
+        if self._tap.gateway is None:
+            return None
+        self._forms.add(form := asyncio.create_task(in_turn()))
+        try:
+            await asyncio.wait([form])
+            return None if form.cancelled() else form.result()
+        finally:
+            form.cancel()
+            self._forms.discard(form)
 
     def status(self, width: int, seconds: float) -> str:
         """On a narrow terminal the spend, and a mode that is not the usual one, go last."""

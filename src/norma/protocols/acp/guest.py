@@ -5,9 +5,8 @@ from __future__ import annotations
 import importlib
 import os
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,11 +30,6 @@ from .reading import UNCLEAR
 if TYPE_CHECKING:
     from ...agent.guest import Guest
 
-Meter = Callable[[Gateway], AbstractAsyncContextManager[Mapping[str, str]]]
-"""Open around each run, it pays for the agent's asks from `gateway.scope`, and records them with
-`gateway.account`. It gives the variables that send those asks to it. If they differ from the last
-run's, the program is started anew."""
-
 
 class _Runner(Runner):
     """Claims, deadlines, cancels and results are those of any run. Only the loop differs."""
@@ -46,7 +40,7 @@ class _Runner(Runner):
         agent = self._agent
         assert isinstance(agent, AcpAgent)
         await in_thread(importlib.import_module, "acp")  # It takes about a second.
-        meter = agent.meter or (_proxy(agent) if gateway.scope.capped else None)
+        capped = gateway.scope.capped
         from .dialogue import Dialogue
         from .link import Launch
         from .minutes import Minutes
@@ -54,9 +48,9 @@ class _Runner(Runner):
         if self._job.prompt is not None:
             await self.mailbox.submit(self._job.prompt)
         gateway.permissions, gateway.narrow = _for_a_guest(gateway.permissions), _for_a_guest
-        minutes = Minutes(gateway, turns, metered=meter is not None)
+        minutes = Minutes(gateway, turns, metered=capped)
         dialogue = Dialogue(gateway, self.mailbox, minutes, agent.system, self._job.answer)
-        async with meter(gateway) if meter else nullcontext({}) as variables:
+        async with _proxy(agent, gateway) if capped else nullcontext({}) as variables:
             env = child_environment({**agent.env, **variables})
             self.output = await dialogue.run(Launch(agent.argv, agent.root, env, **agent.choices))
 
@@ -64,12 +58,13 @@ class _Runner(Runner):
         return await super()._conclude(writer, failure, self.output if output is None else output)
 
 
-def _proxy(agent: AcpAgent) -> Meter:
+def _proxy(agent: AcpAgent, gateway: Gateway) -> AbstractAsyncContextManager[Mapping[str, str]]:
+    """It gives the variables that send the agent's asks through the metering proxy."""
     from ..proxy.meter import metered
     from ..proxy.pricing import ANY_MODEL, Rates
 
     prices = {ANY_MODEL: agent.price} if isinstance(agent.price, Price) else agent.price
-    return partial(metered, child_environment(agent.env), Rates(prices or {}))
+    return metered(child_environment(agent.env), Rates(prices or {}), gateway)
 
 
 def _for_a_guest(permissions: Permissions) -> Permissions:
@@ -99,7 +94,6 @@ class AcpAgent(Agent):
         auth: str | None = None,
         meta: Json | None = None,
         price: Price | Mapping[str, Price] | None = None,
-        meter: Meter | None = None,
     ) -> None:
         require("acp")
         self.argv = _words(command)
@@ -108,9 +102,8 @@ class AcpAgent(Agent):
             NoModel(name), root=root, permissions=permissions, budget=budget, journal=journal
         )
         self.equipment.system = system  # A batch reuses an answer only under the same one.
-        self.env, self.system, self.meter = dict(env or {}), system, meter
-        self.price = price
-        servers = _servers(mcp_servers or {}, {**os.environ, **self.env})
+        self.env, self.system, self.price = dict(env or {}), system, price
+        servers = _servers(mcp_servers or {}, {**os.environ, **self.env}, self.root)
         self.choices: Json = {
             "model": model, "mode": mode, "servers": servers, "auth": auth, "meta": meta,
         }  # fmt: skip
@@ -131,12 +124,12 @@ def _words(command: str | Sequence[str | os.PathLike[str]]) -> list[str]:
     return words
 
 
-def _servers(source: Source, variables: Mapping[str, str]) -> dict[str, Entry]:
+def _servers(source: Source, variables: Mapping[str, str], root: Path) -> dict[str, Entry]:
     servers = read_servers(source)
     for name, server in servers.items():
         if not isinstance(server, Entry):
             raise SetupError(f"another program cannot reach {name!r}: give a command or a url")
-    return {name: server.expanded(variables) for name, server in servers.items()}
+    return {name: server.expanded(variables, root) for name, server in servers.items()}
 
 
 if TYPE_CHECKING:

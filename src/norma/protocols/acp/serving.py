@@ -55,7 +55,7 @@ class _Conversation(Toolset):
             raise SetupError(f"cwd must be an absolute path, not {params['cwd']!r}")
         servers = {each["name"]: _entry(each) for each in params.get("mcpServers") or ()}
         self.agent = make(root, self._approve, [self])
-        own = [each for each in self.agent.equipment.toolsets if isinstance(each, Servers)]
+        own = [one for each in self.agent.equipment.toolsets for one in each.within(Servers)]
         for name in [name for each in own for name in each.names]:
             servers.pop(name, None)  # An editor may have read the same file as we did.
         self._editors = Servers(servers, root=root)
@@ -66,6 +66,8 @@ class _Conversation(Toolset):
         self._editor = editor
         self._gateway: Gateway | None = None
         self._calls: dict[str, ToolCall] = {}
+        self._caught_up = asyncio.Event()
+        """Set while the editor has been shown all that the run has to tell."""
 
     @property
     def modes(self) -> Json:
@@ -105,10 +107,13 @@ class _Conversation(Toolset):
         if self.run is not None:
             raise SetupError("this session is at work: wait for its turn to end, or cancel it")
         self.run = self.session.stream(parts_of(blocks))
+        self._caught_up.set()
         try:
             async with self.run:
                 async for event in self.run:
+                    self._caught_up.clear()
                     await self._show(event)
+                    self._caught_up.set()
         except (Cancelled, OutOfTurns, Refused) as failure:
             return {"stopReason": _STOPS[type(failure)]}
         finally:
@@ -143,6 +148,9 @@ class _Conversation(Toolset):
 
     async def _approve(self, asked: Approval) -> Allow | Deny:
         call, root, before = ToolCall(asked.id, asked.name, asked.input), self.agent.root, None
+        await asyncio.sleep(0)  # The text that led to the call is shown first.
+        while not self._caught_up.is_set():
+            await self._caught_up.wait()
         await self._show(call)
         if call.name == "Write":
             with contextlib.suppress(FileNotFoundError, ToolError):

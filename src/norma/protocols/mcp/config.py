@@ -18,7 +18,7 @@ MAX_FILE = 1 << 20
 _KINDS = {
     "stdio": "stdio", "http": "http", "streamablehttp": "http", "sse": "sse",
 }  # fmt: skip
-_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+|input:[\w.-]+)(?::-([^}]*))?\}")
 # Editors let these files have comments and trailing commas.
 _COMMENT = re.compile(r'("(?:[^"\\]|\\.)*+"?)|//[^\n]*|/\*.*?(?:\*/|\Z)', re.S)
 _LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+"?)|,(?=\s*+[}\]])', re.S)
@@ -50,6 +50,7 @@ class Entry(msgspec.Struct, frozen=True, rename="camel"):
     headers: dict[str, str] = {}
     oauth: OAuth | bool = True
     disabled: bool = False
+    enabled: bool = True
     literal: bool = False
     """Whether `${NAME}` is left as it is."""
 
@@ -61,10 +62,13 @@ class Entry(msgspec.Struct, frozen=True, rename="camel"):
     def variables(self) -> dict[str, str]:
         return {name: _text(value) for name, value in self.env.items()}
 
-    def expanded(self, variables: Mapping[str, str]) -> "Entry":
-        """With `${NAME}` and `${NAME:-default}` filled in."""
+    def expanded(self, variables: Mapping[str, str], root: Path) -> "Entry":
+        """With `${NAME}` and `${NAME:-default}` filled in, and the names that editors add."""
+        variables = {"workspaceFolder": str(root), "userHome": str(Path.home()), **variables}
 
         def fill(found: re.Match[str]) -> str:
+            if found[1].startswith("input:"):
+                raise SetupError(f"only an editor can ask for {found[0]}: use a variable instead")
             if found[2] is None and found[1] not in variables:
                 raise SetupError(f"its settings use the variable {found[1]}: set that")
             return variables.get(found[1]) or found[2] or ""
@@ -142,6 +146,7 @@ def _entry(given: Any) -> Entry:
     for other in ("httpurl", "serverurl"):
         fields["url"] = fields.get("url") or fields.get(other, "")
     entry = msgspec.convert(fields, Entry)
+    entry = replace(entry, disabled=entry.disabled or not entry.enabled)
     kind = _KINDS.get(_plain(entry.type or ("stdio" if entry.command else "http")))
     if kind is None:
         raise ValueError(f"{entry.type!r} is not a type: {choices(entry.type, _KINDS.values())}")

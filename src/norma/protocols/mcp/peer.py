@@ -177,7 +177,7 @@ class Peer:
             for mode in ("legacy", "auto") if is_program else ("auto",):
                 if isinstance(server, Entry):
                     self._transport = Transport(
-                        server.expanded(os.environ), terms.root, terms.login
+                        server.expanded(os.environ, terms.root), terms.root, terms.login
                     )
                 try:
                     client = await stack.enter_async_context(self._client(mode))

@@ -91,9 +91,11 @@ class Servers(Toolset):
             else:
                 require("mcp")
         self._defer = defer
+        self.elicit = elicit
+        """It may be set until the first server starts."""
         self._terms = (
             Path(root).expanduser().resolve(), parse_duration(timeout),
-            parse_duration(start_timeout), login, elicit and partial(_elicited, elicit),
+            parse_duration(start_timeout), login,
         )  # fmt: skip
         self._peers: dict[asyncio.AbstractEventLoop, dict[str, Peer]] = {}
         self.problems: dict[str, str] = {}
@@ -160,7 +162,7 @@ class Servers(Toolset):
         peers = self._peers.setdefault(asyncio.get_running_loop(), {})
         if name not in peers:
             module = await in_thread(importlib.import_module, ".peer", __package__)
-            terms = module.Terms(*self._terms)
+            terms = module.Terms(*self._terms, self.elicit and partial(_elicited, self.elicit))
             peers.setdefault(name, module.Peer(name, self._servers[name], terms, self))
         return peers[name]
 

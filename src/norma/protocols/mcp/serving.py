@@ -48,7 +48,7 @@ class ToolServer:
         context: Any = None,
     ) -> None:
         require("mcp")
-        self.name, self._description = name, description
+        self.name, self.description = name, description
         tools = (
             [_prompting(served, name, description, context)]
             if isinstance(served, Agent)
@@ -72,7 +72,9 @@ class ToolServer:
         return Server(
             self.name,
             version=version("norma-agent"),
-            instructions=self._description or None,
+            instructions=self.description or None,
+            # Without this, the package would list all tools for each call.
+            get_tool_input_schema=lambda name: self.desk.schema(name),
             on_list_tools=self._list,
             on_call_tool=self._call,
         )

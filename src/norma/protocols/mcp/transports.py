@@ -86,9 +86,11 @@ class Transport:
         if not entry.url.lower().startswith(("http://", "https://")):
             raise SetupError("its url must start with http:// or https://")
         auth = _auth(entry, self._login)
+        # A key that was pasted, or read from a file, often brings a space or a newline along.
+        headers = {name.strip(): value.strip() for name, value in entry.headers.items()}
         if entry.type == "sse":
             async with sse_client(
-                entry.url, entry.headers, auth=auth, max_sse_event_size=MAX_LINE
+                entry.url, headers, auth=auth, max_sse_event_size=MAX_LINE
             ) as streams:
                 yield streams
             return
@@ -98,7 +100,7 @@ class Transport:
                 self.status = response.status_code
 
         http = httpx2.AsyncClient(
-            headers=entry.headers, auth=auth, timeout=httpx2.Timeout(30, read=None),
+            headers=headers, auth=auth, timeout=httpx2.Timeout(30, read=None),
             event_hooks={"response": [note]},
         )  # fmt: skip
         transport = streamable_http_client(

@@ -4,9 +4,8 @@ import asyncio
 import os
 import shutil
 import signal
-import subprocess
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from ...agent.agent import Agent
@@ -18,14 +17,13 @@ from ...core.failures import Failure, SetupError
 from ...core.messages import user_message
 from ...core.text import clean
 from ...gateway.gateway import Gateway
-from ...system import processes
+from ...system.processes import Attached
 from ..modelless import NoModel
 from .pricing import Rates
 from .server import Proxy, Shift
 
 _GRACE = 2
 _NOTHING = Bound(Worst(0, 0), 0, 0)
-_GATE = 'read -r _ <"$1" && shift && exec "$@"'
 
 
 class ProgramFailed(Failure):
@@ -34,43 +32,8 @@ class ProgramFailed(Failure):
         self.code = code
 
 
-class _Attached(processes.Process):
-    """It shares this process's terminal and group, so that Ctrl-C, Ctrl-Z and pipes work on it."""
-
-    def _spawn(
-        self,
-        argv: Sequence[str],
-        cwd: Path,
-        env: Mapping[str, str],
-        terminal: tuple[int, int] | None,
-    ) -> tuple[subprocess.Popen[bytes], int, int]:
-        gate, opener = os.pipe()
-        with os.fdopen(gate, "rb"), os.fdopen(opener, "wb", 0) as opening:
-            command = ["/bin/sh", "-c", _GATE, "sh", f"/dev/fd/{gate}", *argv]
-            child = subprocess.Popen(command, cwd=cwd, env=env, pass_fds=[gate])
-            if not processes._set_mark(child.pid, self._mark):
-                self._mark = 0
-            processes._warden.watch(child.pid)
-            self._pid = child.pid
-            if not self._killed:
-                opening.write(b"\n")
-        self._child = child
-        return child, *os.pipe()  # Its output needs no pump.
-
-    def _signal(self, number: int) -> bool:
-        if self._mark or self._pid is None:
-            return super()._signal(number)
-        self.tell(number)
-        return self._child.poll() is None
-
-    def tell(self, number: int) -> None:
-        """Signal the program alone."""
-        with suppress(AttributeError):  # It has not started yet.
-            self._child.send_signal(number)
-
-
 @contextmanager
-def _passing_signals(process: _Attached) -> Iterator[None]:
+def _passing_signals(process: Attached) -> Iterator[None]:
     """What a signal means is up to the program. A terminal sends it its own."""
     loop, typed = asyncio.get_running_loop(), (signal.SIGINT, signal.SIGQUIT)
     at_terminal = any(map(os.isatty, (0, 1, 2)))
@@ -124,7 +87,7 @@ class Program(Runner):
             env = {**self._env, **proxy.variables}
             try:
                 async with proxy.shift(shift):
-                    process = _Attached(argv, cwd=Path(), env=env, sink=lambda output: None)
+                    process = Attached(argv, cwd=Path(), env=env)
                     with _passing_signals(process):
                         await process.wait()
             finally:
