@@ -1,22 +1,19 @@
 """What a call was given: its arguments, and for a file tool, the diff that they come to."""
 
-import difflib
 import json
-from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from collections.abc import Sequence
 from typing import Any
 
 from ..core.changes import Change, Content
 from ..core.failures import ToolError
 from ..core.messages import Json
 from ..core.text import keep_ends, one_line
+from ..tools.files import diff
 from ..tools.files.document import Document, is_binary, readable
 from ..tools.files.undo import digest
 from .markup import Html, h, markdown
 
-_CONTEXT = 3
-_MOST_COMPARED = 2000
-"""Lines. Comparing can take time that grows with their square."""
+_KINDS = {"+": "new", "-": "gone", " ": "same", "⋮": "gap"}
 _TELLING = ("command", "file_path", "pattern", "url", "query", "task", "prompt", "path", "plan")
 
 
@@ -55,9 +52,9 @@ def _edits(name: str, input: Json) -> list[tuple[str, str, bool]]:
     edits = []
     for each in given if isinstance(given, list) else ():
         match each:
-            case {"old_string": str(old), "new_string": str(new), **rest} if _lines(old) != _lines(
-                new
-            ) and rest.keys() <= {"replace_all"}:
+            case {"old_string": str(old), "new_string": str(new), **rest} if diff.lines(
+                old
+            ) != diff.lines(new) and rest.keys() <= {"replace_all"}:
                 edits.append((old, new, bool(rest.get("replace_all"))))
             case _:
                 return []
@@ -92,7 +89,8 @@ def _apart(edits: list[tuple[str, str, bool]], most: int) -> list[Html]:
 
 def _diff(before: str, after: str, most: int, *, numbered: bool) -> Html:
     rows = []
-    for kind, number, line in _rows(_lines(before), _lines(after)):
+    for sign, number, text in diff.rows(before, after):
+        kind, line = _KINDS[sign], "⋯" if sign == "⋮" else text
         if most <= 0:
             rows.append(h("div.gap", h("i"), "more is left out"))
             break
@@ -100,26 +98,3 @@ def _diff(before: str, after: str, most: int, *, numbered: bool) -> Html:
         rows.append(h("div", label, h("span", keep_ends(line, max(most, 200))), kind=kind))
         most -= len(line) + 10
     return h("div.diff", rows)
-
-
-def _lines(text: str) -> list[str]:
-    return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
-
-
-def _shared(old: list[str], new: list[str]) -> int:
-    return sum(takewhile(bool, map(str.__eq__, old, new)))
-
-
-def _rows(old: list[str], new: list[str]) -> Iterator[tuple[str, int, str]]:
-    top = max(0, _shared(old, new) - _CONTEXT)
-    end = max(0, _shared(old[top:][::-1], new[top:][::-1]) - _CONTEXT)
-    old, new = old[top : len(old) - end], new[top : len(new) - end]
-    hunks: Any = [[("replace", 0, len(old), 0, len(new))]]
-    if max(len(old), len(new)) <= _MOST_COMPARED:
-        hunks = difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT)
-    for index, hunk in enumerate(hunks):
-        yield from [("gap", 0, "⋯")] * bool(index)
-        for change, *ends in hunk:
-            same = change == "equal"
-            yield from (("gone", top + n + 1, old[n]) for n in range(*ends[:2]) if not same)
-            yield from (("same" if same else "new", top + n + 1, new[n]) for n in range(*ends[2:]))

@@ -1,18 +1,17 @@
 """What a call would do, shown whole: a diff, a command, a plan or its arguments."""
 
-import difflib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
-from typing import NamedTuple
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.text import Text
 
 from ...core.failures import ToolError
 from ...core.messages import Json
+from ...tools.files import diff
+from ...tools.files.diff import Row
 from ...tools.files.document import Document, is_binary, readable
 from ...tools.files.read import MAX_EDIT_BYTES
 from ...tools.paths import locate, open_regular
@@ -21,16 +20,7 @@ from .paint import columns, text
 
 EDITS = ("Write", "Edit", "MultiEdit")
 
-_CONTEXT = 3
-_MOST_COMPARED = 2000
-"""Lines. Comparing grows with their square, so beyond this all are shown as replaced."""
 _STYLES = {"+": "green", "-": "red", " ": "", "⋮": "dim"}
-
-
-class Row(NamedTuple):
-    sign: str
-    number: int
-    line: str
 
 
 @dataclass
@@ -87,11 +77,11 @@ def _command(command: str) -> RenderableType:
 def from_input(input: Json) -> list[Row]:
     """For when the file cannot say: it has changed by now, or the edit would fail."""
     if "content" in input:
-        return list(_rows("", input["content"]))
+        return list(diff.rows("", input["content"]))
     rows: list[Row] = []
     for edit in input.get("edits", [input]):
-        rows += [Row("⋮", 0, "")] * bool(rows)
-        rows += _rows(edit["old_string"], edit["new_string"])
+        rows += [diff.GAP] * bool(rows)
+        rows += diff.rows(edit["old_string"], edit["new_string"])
     return rows
 
 
@@ -107,33 +97,4 @@ def _against_file(input: Json, root: Path) -> list[Row]:
             after, _ = after.edited(edit["old_string"], edit["new_string"], everywhere)
     except (OSError, ToolError):
         return []
-    return list(_rows(readable(before.text), readable(input.get("content", after.text))))
-
-
-def _rows(before: str, after: str) -> Iterator[Row]:
-    old, new = _lines(before), _lines(after)
-    start = _shared(old, new)
-    end = _shared(old[start:][::-1], new[start:][::-1])
-    start, end = max(0, start - _CONTEXT), max(0, end - _CONTEXT)
-    old, new = old[start : len(old) - end], new[start : len(new) - end]
-    hunks: list[Sequence[tuple[str, int, int, int, int]]] = [
-        [("replace", 0, len(old), 0, len(new))]
-    ]
-    if len(old) + len(new) <= _MOST_COMPARED:
-        hunks = list(difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT))
-    for index, hunk in enumerate(hunks):
-        if index:
-            yield Row("⋮", 0, "")
-        for kind, old_from, old_to, new_from, new_to in hunk:
-            if kind != "equal":
-                yield from (Row("-", start + n + 1, old[n]) for n in range(old_from, old_to))
-            sign = " " if kind == "equal" else "+"
-            yield from (Row(sign, start + n + 1, new[n]) for n in range(new_from, new_to))
-
-
-def _lines(source: str) -> list[str]:
-    return source.replace("\r\n", "\n").removesuffix("\n").split("\n") if source else []
-
-
-def _shared(old: list[str], new: list[str]) -> int:
-    return sum(takewhile(bool, map(str.__eq__, old, new)))
+    return list(diff.rows(readable(before.text), readable(input.get("content", after.text))))

@@ -1,0 +1,49 @@
+"""What changed between two texts, as rows to show a person."""
+
+import difflib
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+_CONTEXT = 3
+_MOST_COMPARED = 2000
+"""Lines. Comparing grows with their square, so beyond this all are shown as replaced."""
+
+
+class Row(NamedTuple):
+    sign: str
+    """One of + and -, a space for a line that stays, or ⋮ for lines left out."""
+    number: int
+    line: str
+
+
+GAP = Row("⋮", 0, "")
+
+
+def rows(before: str, after: str) -> Iterator[Row]:
+    old, new = lines(before), lines(after)
+    start = _shared(old, new)
+    end = _shared(old[start:][::-1], new[start:][::-1])
+    start, end = max(0, start - _CONTEXT), max(0, end - _CONTEXT)
+    old, new = old[start : len(old) - end], new[start : len(new) - end]
+    hunks: Iterable[Sequence[tuple[str, int, int, int, int]]]
+    if max(len(old), len(new)) <= _MOST_COMPARED:
+        hunks = difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT)
+    else:
+        hunks = [[("replace", 0, len(old), 0, len(new))]]
+    for index, hunk in enumerate(hunks):
+        if index:
+            yield GAP
+        for kind, old_from, old_to, new_from, new_to in hunk:
+            if kind != "equal":
+                yield from (Row("-", start + n + 1, old[n]) for n in range(old_from, old_to))
+            sign = " " if kind == "equal" else "+"
+            yield from (Row(sign, start + n + 1, new[n]) for n in range(new_from, new_to))
+
+
+def lines(text: str) -> list[str]:
+    return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
+
+
+def _shared(old: list[str], new: list[str]) -> int:
+    return sum(takewhile(bool, map(str.__eq__, old, new)))
