@@ -57,11 +57,12 @@ class Editor:
 @pytest.fixture
 def editing(tmp_path, scratch_home):
     @asynccontextmanager
-    async def open(*steps, servers=(), more=(), **options):
+    async def open(*steps, servers=(), more=(), model=None, **options):
         def make(root, approve, toolsets):
             return Agent(
-                Scripted(*steps), tools=[*coding_tools(), todo_tool, *toolsets, *more], root=root,
-                permissions=Permissions(approve=approve), journal=scratch_home / "j.db", **options,
+                model or Scripted(*steps), tools=[*coding_tools(), todo_tool, *toolsets, *more],
+                root=root, permissions=Permissions(approve=approve), journal=scratch_home / "j.db",
+                **options,
             )  # fmt: skip
 
         editor, (ours, theirs) = Editor(tmp_path), memory_transport_pair()
@@ -202,11 +203,12 @@ def test_the_repl_numbers_the_choices_and_takes_a_blank_for_no(tmp_path):
     assert "  2. Deny" in done.stderr
 
 
-async def test_the_words_that_lead_to_a_call_come_before_its_request(editing):
-    async with editing(["I will.", call("Write", file_path="a", content="")], "Done.") as editor:
+async def test_the_words_that_lead_to_a_call_come_before_its_request(editing, provider):
+    provider.script(Reply("I will.", [("Write", {"file_path": "a", "content": ""})]), "Done.")
+    async with editing(model=provider.model()) as editor:
         await editor.prompt()
     kinds = [each["sessionUpdate"] for each in editor.updates]
-    assert kinds[0] == "agent_message_chunk" and kinds.count("tool_call") == 1
+    assert kinds[:4] == [*["agent_message_chunk"] * 2, "tool_call", "tool_call_update"]
 
 
 async def test_a_server_that_both_sides_list_starts_once_behind_skills_too(editing, tmp_path):

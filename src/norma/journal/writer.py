@@ -15,7 +15,7 @@ from .state import State
 from .store import Claim, Journal
 
 watchers: list[Callable[[Writer, Fact | None], None]] = []
-"""Each is told of every fact once it is stored, and of None as a writer closes. None may raise."""
+"""Each is told of every fact once it counts, and of None as a writer closes. None may raise."""
 
 
 class Writer:
