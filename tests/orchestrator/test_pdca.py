@@ -103,7 +103,9 @@ def test_a_planned_check_counts_with_its_own_exit_codes(yard):
     yard.team.on["plan"] = plan_with("grep -q old a.txt")
     id = yard.add()
     assert "`grep -q old a.txt` failed" in yard.norma("run", id).out
-    yard.team.on["plan"] = plan_with("grep -q old a.txt", 1)
+    yard.team.on["plan"] = plan_with("echo 'bwrap: no start'; false", 1)
+    assert yard.norma("run", id).code == 1
+    yard.team.on["plan"] = plan_with("echo 'Read-only file system'; grep -q old a.txt", 1)
     yard.ok("run", id)
 
 

@@ -22,7 +22,9 @@ _CACHES = {
     "go": "~/go/pkg ~/.cache/go-build", "cargo": "~/.cargo/registry ~/.cargo/git",
     "bundle": "~/.bundle/cache", "composer": "~/.cache/composer", "mvn": "~/.m2/repository",
 }  # fmt: skip
-_EXIT = re.compile(r"\[Exit code (\d+)\.\]\Z")
+_EXIT = re.compile(r"^\[Exit code (\d+)\..*\]\Z", re.M)
+_UNSTARTED = "bwrap: "
+"""The sandbox fails to start if something that it would hide, such as a socket, has just gone."""
 
 
 class Command(Struct, frozen=True):
@@ -36,7 +38,7 @@ class Outcome(Struct, frozen=True):
     command: str
     passed: bool
     exit_code: int | None
-    """None if it was denied, or ran out of time."""
+    """None if it was denied, did not start or ran out of time."""
     output: str
 
 
@@ -72,13 +74,16 @@ async def run(
         return Outcome(command.line, False, None, f"Denied: {why}.")
     context = Context(None, "", "", root, permissions, Kit())
     try:
-        left = max(0, scope.deadline - time.monotonic())
-        checked = await check(context, command.line, min(seconds, left))
+        for _ in range(3):
+            left = max(0, scope.deadline - time.monotonic())
+            checked = await check(context, command.line, min(seconds, left))
+            if started := not checked.output.startswith(_UNSTARTED):
+                break
     finally:
         await context.kit.close()
     if time.monotonic() >= scope.deadline:
         raise scope.late()
-    code = int(ending[1]) if (ending := _EXIT.search(checked.output)) else None
+    code = int(ending[1]) if started and (ending := _EXIT.search(checked.output)) else None
     return Outcome(command.line, code in command.codes, code, checked.output)
 
 
@@ -86,5 +91,6 @@ def first_red(outcomes: Sequence[Outcome]) -> str | None:
     """In one line."""
     for each in outcomes:
         if not each.passed:
-            return f"`{one_line(each.command, 200)}` failed: {one_line(each.output[-300:])}"
+            end = _EXIT.sub(r"[Exit code \1.]", each.output)[-300:]
+            return f"`{one_line(each.command, 200)}` failed: {one_line(end)}"
     return None
