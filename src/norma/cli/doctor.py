@@ -25,7 +25,16 @@ _PROGRAMS = {
     "bash": "the Bash tool needs it",
     "rg": "searches are slower without ripgrep",
 }
-_EXTRAS = {"bedrock": "botocore", "vertex": "google.auth", "web": "html_to_markdown", "mcp": "mcp"}
+_EXTRAS = {
+    "bedrock": "botocore",
+    "vertex": "google.auth",
+    "web": "html_to_markdown",
+    "mcp": "mcp",
+    "acp": "acp",
+    "otel": "opentelemetry",
+    "postgres": "psycopg",
+    "cluster": "temporalio",
+}
 
 
 @click.command()

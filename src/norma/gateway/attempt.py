@@ -16,6 +16,7 @@ from ..core.failures import ModelError, Overflow
 from ..core.messages import Block, Message, Text, Thinking, ToolCall
 from ..core.money import MICRO
 from ..core.text import clean, one_line
+from ..journal.cancels import to_the_end
 from ..journal.facts import Asked, Ending, Settled
 from ..journal.state import Anchor
 from ..models.draft import Draft
@@ -178,8 +179,13 @@ class Attempt:
             cost = None
         else:
             cost = hold.amount if usage is None else price.cost(usage)
-        await hold.settle(cost, confirmed=confirmed)
-        await gateway.account(Settled(ask, cost, confirmed, usage, reply, ending, error))
+
+        async def book() -> None:
+            await hold.settle(cost, confirmed=confirmed)
+            await gateway.account(Settled(ask, cost, confirmed, usage, reply, ending, error))
+
+        waits = gateway.scope.accounts or gateway.writer.journal.remote
+        await (to_the_end(book()) if waits else book())
         if draft.sent and gateway.emit is not ignore:
             spend = gateway.state.run.spend
             gateway.emit(Spent(spend.usage, spend.cost))

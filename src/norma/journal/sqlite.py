@@ -9,7 +9,7 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -28,6 +28,7 @@ T = TypeVar("T")
 _PAGE_BYTES = 8192
 """Tool results of a few kilobytes leave half of each default page empty."""
 _BUSY_SECONDS = 30
+_CHECKPOINT_EVERY = 500
 
 _journals: weakref.WeakValueDictionary[Path, SqliteJournal] = weakref.WeakValueDictionary()
 
@@ -43,7 +44,9 @@ class SqliteJournal(SqlJournal):
         super().__init__(str(path))
         self.path = path
         self._lock = threading.RLock()
-        self._pid = 0
+        self._pid = self._commits = 0
+        self._checkpointing = 0
+        """This process's id, while a thread of it has the connection for that."""
         self._db: sqlite3.Connection
         self._holder: Holder | None = None
 
@@ -93,7 +96,18 @@ class SqliteJournal(SqlJournal):
                 db.execute("BEGIN IMMEDIATE")
                 return work(db)
 
-        return await self._do(whole)
+        done = await self._do(whole)
+        self._commits += 1
+        if self._commits % _CHECKPOINT_EVERY == 0:
+            self._checkpointing = self._pid
+            in_thread(self._checkpoint)
+        return done
+
+    def _checkpoint(self) -> None:
+        """SQLite would do this inside some commit, and hold up the event loop for two syncs."""
+        with self._lock, suppress(sqlite3.Error):  # The next write meets any fault, and reports it.
+            self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        self._checkpointing = 0
 
     async def look(self, work: Callable[[Transaction], T]) -> T:
         return await self._do(work)
@@ -108,10 +122,11 @@ class SqliteJournal(SqlJournal):
         waited = 0.0
         while True:
             try:
-                with self._lock:
-                    if self._pid != os.getpid():
-                        self._open()
-                    return work(self._db)
+                if self._checkpointing != os.getpid():
+                    with self._lock:
+                        if self._pid != os.getpid():
+                            self._open()
+                        return work(self._db)
             except (sqlite3.Error, OSError) as error:
                 code = getattr(error, "sqlite_errorcode", 0) & 0xFF
                 if code != sqlite3.SQLITE_BUSY or waited > _BUSY_SECONDS:
@@ -123,10 +138,11 @@ class SqliteJournal(SqlJournal):
     def _open(self) -> None:
         """A forked child opens its own connection, and does not inherit its parent's claims."""
         db = sqlite.connect(self.path, page_size=_PAGE_BYTES)
-        weakref.finalize(self, _close, db, os.getpid())
+        weakref.finalize(self, _close, db, self._lock, os.getpid())
         sqlite.migrate(db, MIGRATIONS)
         db.execute("PRAGMA synchronous = NORMAL")
         db.execute("PRAGMA secure_delete = ON")
+        db.execute("PRAGMA wal_autocheckpoint = 8000")  # For when a few commits are very large.
         db.execute("PRAGMA busy_timeout = 0")
         self._db, self._pid, self._holder = db, os.getpid(), None
 
@@ -139,6 +155,7 @@ class SqliteJournal(SqlJournal):
         return self._holder
 
 
-def _close(db: sqlite3.Connection, pid: int) -> None:
+def _close(db: sqlite3.Connection, lock: threading.RLock, pid: int) -> None:
     if os.getpid() == pid:
-        db.close()
+        with lock:
+            db.close()

@@ -24,7 +24,9 @@ from pathlib import Path
 from .threads import in_thread, wake_from_anywhere
 
 _SECRET = re.compile(
-    r"API_?KEY|ACCESS_KEY|PRIVATE_KEY|SECRET|PASSWORD|CREDENTIALS|(^|_)TOKEN(_|$)|_KEY$", re.I
+    r"API_?KEY|ACCESS_KEY|PRIVATE_KEY|SECRET|PASSWORD|CREDENTIALS|(^|_)TOKEN(_|$)|_KEY$"
+    r"|^NORMA_JOURNAL$",  # Its URL may hold a password.
+    re.I,
 )
 _RLIMIT_LOCKS = 10
 _MARKS_EACH = 10**8
