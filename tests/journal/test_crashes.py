@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import os
 import random
 import re
 import signal
@@ -20,8 +21,8 @@ from norma.journal.spending import spending
 from norma.journal.store import open_journal
 
 TURNS = 9
-POINTS = random.Random(0).sample(range(1, 671), 200)
-"""An unbroken run takes 678 steps."""
+POINTS = random.Random(0).sample(range(1, 671), 200)[: int(os.environ.get("CRASH_POINTS", 20))]
+"""An unbroken run takes 678 steps. CRASH_POINTS=200 tries them all, which takes minutes."""
 QUICK = POINTS[:2]
 
 

@@ -19,17 +19,21 @@ async def check(context: Context[Any], command: str, seconds: float = TIMEOUT) -
 
     No allow rule is consulted: the caller vouches for the command.
     """
-    from ..tools.shell.commands import start
+    from ..tools.shell.commands import RESTARTS, start
 
-    running = await start(context, command, {}, unsandboxed=False)
-    try:
-        in_time = await running.process.wait(seconds)
-        passed = in_time and running.status == "completed"
-        ending = running.ending if in_time else f"Not done after {seconds:g} s."
-    finally:
-        await running.stop(0.025)
+    for _ in range(1 + RESTARTS):
+        running = await start(context, command, {}, unsandboxed=False)
+        try:
+            in_time = await running.process.wait(seconds)
+            passed = in_time and running.status == "completed"
+            ending = running.ending if in_time else f"Not done after {seconds:g} s."
+        finally:
+            await running.stop(0.025)
+        if not running.unstarted:
+            break
+    code = running.code if in_time and not (running.unstarted or running.flooded) else None
     output = keep_ends(running.output.ends().rstrip(), _SHOWN)
-    checked = Checked(command, passed, clean(f"{output}\n[{ending}]".lstrip()))
+    checked = Checked(command, passed, clean(f"{output}\n[{ending}]".lstrip()), code)
     if (gateway := current.get()) is not None:
         await gateway.record(checked)
     return checked

@@ -91,11 +91,12 @@ class _Commands(click.Group):
 )
 @click.option("--json", "as_json", is_flag=True, help="Print events as JSON lines.")
 @click.option("--debug", is_flag=True, help="Log what Norma does, and show tracebacks.")
+@click.option("--trace", is_flag=True, help="--debug, and every ACP and MCP message.")
 @click.version_option(package_name="norma-agent", message="norma %(version)s")
 @click.pass_context
 def norma(ctx: click.Context, /, **flags: Any) -> None:
     """Run AI agents inside limits that hold: money, time, permissions and an answer's shape."""
-    if flags.pop("debug"):
+    if flags.pop("debug") | flags.pop("trace"):
         import logging
 
         logging.basicConfig(format="%(name)s: %(message)s")

@@ -128,6 +128,8 @@ class Checked(Value, frozen=True, tag="checked"):
     command: str
     passed: bool
     output: str
+    exit_code: int | None = None
+    """None if it did not start, or was stopped."""
 
 
 class Finished(Value, frozen=True, tag="finished"):

@@ -23,8 +23,6 @@ _CACHES = {
     "bundle": "~/.bundle/cache", "composer": "~/.cache/composer", "mvn": "~/.m2/repository",
 }  # fmt: skip
 _EXIT = re.compile(r"^\[Exit code (\d+)\..*\]\Z", re.M)
-_UNSTARTED = "bwrap: "
-"""The sandbox fails to start if something that it would hide, such as a socket, has just gone."""
 
 
 class Command(Struct, frozen=True):
@@ -74,16 +72,13 @@ async def run(
         return Outcome(command.line, False, None, f"Denied: {why}.")
     context = Context(None, "", "", root, permissions, Kit())
     try:
-        for _ in range(3):
-            left = max(0, scope.deadline - time.monotonic())
-            checked = await check(context, command.line, min(seconds, left))
-            if started := not checked.output.startswith(_UNSTARTED):
-                break
+        left = max(0, scope.deadline - time.monotonic())
+        checked = await check(context, command.line, min(seconds, left))
     finally:
         await context.kit.close()
     if time.monotonic() >= scope.deadline:
         raise scope.late()
-    code = int(ending[1]) if started and (ending := _EXIT.search(checked.output)) else None
+    code = checked.exit_code
     return Outcome(command.line, code in command.codes, code, checked.output)
 
 

@@ -12,7 +12,7 @@ from ...core.text import one_line
 from ..context import Context
 from ..functions import tool
 from ..tool import Tool
-from .commands import Command, Unsandboxed, start, touches_command
+from .commands import RESTARTS, Command, Unsandboxed, start, touches_command
 from .output import decode
 from .tasks import Tasks
 
@@ -41,7 +41,12 @@ def bash_tool(env: Mapping[str, str], background: bool) -> Tool:
             return await ctx.kit.get(Tasks).add(ctx.kit, running, "bash")
         seconds = min(timeout_ms, _MAX_TIMEOUT_MS) / 1000
         try:
-            if await _follow(ctx, running, seconds):
+            ended = await _follow(ctx, running, seconds)
+            for _ in range(RESTARTS):
+                if running.unstarted:
+                    running = await start(ctx, command, env, unsandboxed=unsandboxed)
+                    ended = await _follow(ctx, running, seconds)
+            if ended:
                 return _report(running)
             late = f"Not done after {seconds:g} s."
             if background and command.split()[0] != "sleep":

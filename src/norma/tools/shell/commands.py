@@ -22,6 +22,8 @@ from ..spill import Spills
 from .output import MAX_BYTES, Output
 
 MAX_RUNNING = 64
+RESTARTS = 2
+"""For a command that is `unstarted`."""
 GRACE = 2.0
 """Seconds between SIGTERM and SIGKILL when there is no hurry."""
 
@@ -111,6 +113,11 @@ class Command:
     def left_processes(self) -> bool:
         """Bubblewrap kills them all, though its own last process may still be on its way out."""
         return not (self.process.gone or (self.sandboxed and sys.platform == "linux"))
+
+    @property
+    def unstarted(self) -> bool:
+        """Bubblewrap gives up if something that it would hide, such as a socket, has just gone."""
+        return self.sandboxed and self.code == 1 and self.output.ends().startswith("bwrap: ")
 
     async def stop(self, grace: float = GRACE) -> None:
         self.stopped |= self.code is None
