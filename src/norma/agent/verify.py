@@ -1,5 +1,6 @@
 """Norma runs the commands that verify the work, so that no model's word decides."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from ..core.failures import SetupError
@@ -14,7 +15,12 @@ TIMEOUT = 1800
 _SHOWN = 8000
 
 
-async def check(context: Context[Any], command: str, seconds: float = TIMEOUT) -> Checked:
+async def check(
+    context: Context[Any],
+    command: str,
+    seconds: float = TIMEOUT,
+    env: Mapping[str, str] | None = None,
+) -> Checked:
     """Run a command in the project's root and sandbox. It passes if it exits with 0 in time.
 
     No allow rule is consulted: the caller vouches for the command.
@@ -22,7 +28,7 @@ async def check(context: Context[Any], command: str, seconds: float = TIMEOUT) -
     from ..tools.shell.commands import RESTARTS, start
 
     for _ in range(1 + RESTARTS):
-        running = await start(context, command, {}, unsandboxed=False)
+        running = await start(context, command, env or {}, unsandboxed=False)
         try:
             in_time = await running.process.wait(seconds)
             passed = in_time and running.status == "completed"

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -65,7 +65,12 @@ def refusal(command: Command, root: Path, permissions: Permissions) -> str | Non
 
 
 async def run(
-    command: Command, root: Path, permissions: Permissions, scope: Scope, seconds: float
+    command: Command,
+    root: Path,
+    permissions: Permissions,
+    scope: Scope,
+    seconds: float,
+    env: Mapping[str, str],
 ) -> Outcome:
     """Whatever it leaves running is ended. Raises `PastDeadline` once the scope's time is up."""
     if why := refusal(command, root, permissions):
@@ -73,7 +78,7 @@ async def run(
     context = Context(None, "", "", root, permissions, Kit())
     try:
         left = max(0, scope.deadline - time.monotonic())
-        checked = await check(context, command.line, min(seconds, left))
+        checked = await check(context, command.line, min(seconds, left), env)
     finally:
         await context.kit.close()
     if time.monotonic() >= scope.deadline:

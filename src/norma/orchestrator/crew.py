@@ -22,7 +22,9 @@ from ..gateway.screening import Approval
 from ..models.model import Model
 from ..permissions import Deny, Permissions, Sandbox
 from ..tools import Tool, coding_tools
+from . import environment
 from .git import Repository
+from .project import blocking
 from .settings import Own, Provider, Settings
 
 Rights = Literal["write", "read", "none"]
@@ -116,6 +118,12 @@ class Crew:
             and (sandbox or Sandbox(writable=self.settings.workspace.writable)),
         )
 
+    def variables(self, root: Path, *, vouched: bool = False) -> dict[str, str]:
+        """Outside the sandbox a model gets none: on its PATH, an `ls` could be one it wrote."""
+        if vouched or (self.permissions.sandbox and not Sandbox.problem()):
+            return environment.variables(self.repo.folder, root)
+        return {}
+
     @cached_property
     def _walls(self) -> list[str]:
         """Rules for what lies outside a worktree, where the user's own rules do not reach."""
@@ -151,9 +159,11 @@ class Crew:
     async def _own(
         self, name: str, seat: Seat, root: Path, system: str, stack: AsyncExitStack
     ) -> Guest:
-        tools: list[Any] = coding_tools() if seat.rights == "write" else []
+        env = await blocking(self.variables, root)
+        tools: list[Any] = coding_tools(env) if seat.rights == "write" else []
         if seat.rights == "read":
-            tools = [t for t in coding_tools(background=False) if t.read_only or t.name == "Bash"]
+            usual = coding_tools(env, background=False)
+            tools = [each for each in usual if each.read_only or each.name == "Bash"]
         if seat.rights != "none" and (servers := self._servers(name, seat)):
             from ..protocols.mcp import Servers
 

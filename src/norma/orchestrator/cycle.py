@@ -179,7 +179,8 @@ class Cycle:
     ) -> Outcome:
         seconds = parse_duration(self.settings.cli.budgets.check_time)
         permissions = self.shop.crew.rights("write", sandbox)
-        outcome = await checks.run(command, tree.path, permissions, self.scope, seconds)
+        env = await blocking(self.shop.crew.variables, tree.path, vouched=command.vouched)
+        outcome = await checks.run(command, tree.path, permissions, self.scope, seconds, env)
         kind = "setup" if sandbox else "check"
         said = f"{tree.path.name}$ {command.line}\n{outcome.output}"
         await blocking(self._records.note, self.run, kind, said)
