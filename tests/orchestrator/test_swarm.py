@@ -135,9 +135,16 @@ import json, os, sys, urllib.request as web
 [server] = json.loads(sys.argv[1])
 headers = {each["name"]: each["value"] for each in server["headers"]}
 headers |= {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
-params = {"name": "norma.tasks.mark_done", "arguments": {"id": sys.argv[2]}}
-body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
-print(web.urlopen(web.Request(server["url"], json.dumps(body).encode(), headers)).read())
+def post(method, params, **id):
+    body = json.dumps({"jsonrpc": "2.0", "method": method, "params": params, **id}).encode()
+    return web.urlopen(web.Request(server["url"], body, headers))
+hello = {"protocolVersion": "2025-06-18", "clientInfo": {"name": "test", "version": "1"}}
+with post("initialize", hello | {"capabilities": {}}, id=1) as reply:
+    headers["Mcp-Session-Id"] = reply.headers["Mcp-Session-Id"]
+    reply.read()
+post("notifications/initialized", {}).read()
+call = {"name": "norma.tasks.mark_done", "arguments": {"id": sys.argv[2]}}
+print(post("tools/call", call, id=2).read())
 """
 
 
@@ -157,7 +164,9 @@ async def test_over_http_the_tools_need_the_token(yard):
         TaskServer(TaskTools(backlog).all(), None).listening() as entry,
         aiohttp.ClientSession() as web,
     ):
-        body = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
+        client = {"name": "test", "version": "1"}
+        hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}
+        body = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}
         for headers, status in [
             ({}, 401),
             ({"Authorization": "Bearer x"}, 401),

@@ -28,15 +28,12 @@ def tasks(http: bool, addr: str, working_dir: str | None, read_only: bool) -> No
     from .tasks import open_tasks
     from .working import until_stopped
 
-    host, _, port = addr.rpartition(":")
-    if not (port.isascii() and port.isdigit() and int(port[:6]) < 65536):
-        raise click.BadParameter("write it as in localhost:8080", param_hint="--addr")
     tools = TaskTools(open_tasks(working_dir))
     server = TaskServer(tools.reading() if read_only else tools.all(), journal=None)
 
     async def listen() -> None:
         token = os.environ.get("NORMA_MCP_TOKEN")
-        async with server.listening(host.strip("[]") or "localhost", int(port), token) as entry:
+        async with server.listening(addr, token) as entry:
             click.echo(json.dumps({"mcpServers": {"norma_tasks": entry}}))
             await asyncio.Future()
 

@@ -68,7 +68,7 @@ class Endpoint:
         if self._admits(scope):
             await self._app(scope, receive, send)
         else:
-            why = "The token is missing or wrong: use the entry that `norma serve` prints."
+            why = "The token is missing or wrong: use the entry that the server printed."
             await PlainTextResponse(why, 401, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
 
     def _admits(self, scope: Any) -> bool:
