@@ -37,6 +37,7 @@ class TestBuiltin(Contract):
         "## Verify\n```sh\n# first\n$ make a\n\nmake\\\nb\n```\nProse.\n## Next\n- no",
         "Verify:\nmake a\nmake b\n\nProse.",
         "- Verify: make a\n- Artifact: y\nVERIFY: make b\nProse.",
+        "Verify:\n- make\xa0a\n-\xa0make b",
         "Objective: x. Artifact: y. Verify: make a\n- [ ] make b\nPlease verify: rm it",
     ],
 )

@@ -103,7 +103,7 @@ def check_id(id: str) -> str:
 
 def verify_commands(description: str) -> list[str]:
     """What follows `Verify:`, on its line, or below it as a list or a code block."""
-    text = re.sub(r"\\\r?\n", " ", description.removeprefix("\ufeff"))
+    text = re.sub(r"\\\r?\n", " ", description.removeprefix("\ufeff").replace("\xa0", " "))
     lines = [line.strip() for line in text.splitlines()]
     commands: list[str] = []
     starts = [(n, found) for n, line in enumerate(lines) if (found := _VERIFY.match(line))]
