@@ -159,3 +159,12 @@ def test_what_cannot_work_is_refused_at_the_start(yard, tmp_path):
     yard.git("switch", "-q", "--detach")
     assert "HEAD is detached" in yard.norma("run", id).err
     assert yard.runs() == []
+
+
+def test_the_report_names_a_test_that_was_rewritten(yard):
+    yard.commit({"tests/a.sh": "exit 1\n"})
+    changes = [write("tests/a.sh", "exit 0\n"), write("tests/new.sh")]
+    yard.team.on["do"] = lambda _: [calls(("Read", {"file_path": "tests/a.sh"})), *changes]
+    id = yard.add(verify="sh tests/a.sh")
+    assert yard.norma("run", id, "--deny", "Edit(tests/**)").code == 1 and yard.landed() == []
+    assert "changed existing tests (tests/a.sh)" in yard.ok("run", id)

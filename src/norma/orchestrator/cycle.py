@@ -286,8 +286,10 @@ class Cycle:
             raise Ended(Ending("failed", f"once merged with {base}, {red}", "retry"))
         if commit == tip:
             return "it needed no change"
+        tests = one_line(", ".join(await blocking(landing.rewritten_tests, repo, tip, commit)), 200)
         if await blocking(landing.advance, repo, base, tip, commit):
-            return f"landed on {base} as {commit[:12]}"
+            remark = f", and changed existing tests ({tests})" if tests else ""
+            return f"landed on {base} as {commit[:12]}{remark}"
         return None
 
 

@@ -14,6 +14,7 @@ from .worktrees import OURS, Worktree, checkouts, is_inside
 
 _TYPED = re.compile(r"(feat|fix|docs|style|refactor|perf|test|build|ci|chore|revert)(\(\S+\))?!?: ")
 _FIXING = re.compile(r"\b(fix(es|ed)?|bugs?|errors?|fail(s|ing|ures?)?|regressions?)\b", re.I)
+_TEST = re.compile(r"(^|[/_.-])((conf)?tests?|specs?)([/_.-]|$)|Tests?\.")
 _TYPES = {"bug": "fix", "chore": "chore"}
 
 
@@ -52,6 +53,13 @@ def squash(work: Worktree, parent: str, text: str) -> str:
         return parent
     signed = ["-S"] if repo.maybe("config", "--bool", "commit.gpgSign") == "true" else []
     return repo("commit-tree", f"{work.head}^{{tree}}", "-p", parent, *signed, input=text)
+
+
+def rewritten_tests(repo: Repository, old: str, new: str) -> list[str]:
+    """The files that are named like tests and lost a line, so that a pass may mean less."""
+    counts = repo("diff-tree", "-r", "-z", "--numstat", "--no-renames", old, new).split("\0")[:-1]
+    rows = (row.split("\t", 2) for row in counts)
+    return [path for _, removed, path in rows if removed.strip("0-") and _TEST.search(path)]
 
 
 def advance(repo: Repository, base: str, old: str, new: str) -> bool:
