@@ -12,6 +12,7 @@ import multiprocessing
 import os
 import random
 import resource
+import subprocess
 import sys
 import tempfile
 import time
@@ -84,8 +85,7 @@ async def one(agent, counts):
 
 def gauges():
     gc.collect()
-    tasks = Path("/proc/self/task").iterdir()
-    children = sum(len((task / "children").read_text().split()) for task in tasks)
+    children = len(subprocess.check_output(["pgrep", "-P", str(os.getpid())]).split())
     megabytes = (
         int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") >> 20
     )

@@ -120,7 +120,7 @@ class Flags:
         return Model(
             self._full_name(config.model or self._model_from_keys()),
             base_url=self.base_url or config.base_url,
-            api_key=self.api_key,
+            api_key=self.api_key or os.environ.get("NORMA_API_KEY"),
             price=read_price(self.price) if self.price else price,
             window=self.window if self.window is not None else config.window,
         )
