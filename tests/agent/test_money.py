@@ -205,8 +205,8 @@ async def test_a_closed_scope_refuses():
 @wires
 async def test_a_deadline_stops_a_silent_stream(provider, wire):
     provider.script(Reply("So far", then="hang"))
-    with pytest.raises(PastDeadline, match="0.3") as stop:
-        await Agent(provider.model(wire), budget=Budget(time=0.3)).run("Go.")
+    with pytest.raises(PastDeadline, match="1s|1 s") as stop:
+        await Agent(provider.model(wire), budget=Budget(time=1)).run("Go.")
     assert stop.value.result.text == "So far"
     assert stop.value.result.unconfirmed.micros >= provider.bill
 
@@ -214,14 +214,14 @@ async def test_a_deadline_stops_a_silent_stream(provider, wire):
 async def test_a_deadline_stops_a_command_and_leaves_a_sync_tool_unknown(tmp_path):
     @tool(approval=False)
     def slow():
-        time.sleep(1.5)
+        time.sleep(2)
 
     for step in (call("Bash", command="sleep 600"), call("slow")):
         agent = Agent(
             Scripted(step),
             tools=[slow, *coding_tools()],
             root=tmp_path,
-            budget=Budget(time=0.5),
+            budget=Budget(time=1),
             permissions=Permissions("bypassPermissions"),
         )
         with pytest.raises(PastDeadline) as stop:

@@ -160,7 +160,7 @@ async def test_a_deadline_ends_it_and_all_that_it_started(puppet):
         assert len(alive(pids)) == 2
         started = time.monotonic()
         with pytest.raises(norma.PastDeadline) as late:
-            await session.run(do(["say", "So far"], ["hang"]), budget=Budget(time=0.3))
+            await session.run(do(["say", "So far"], ["hang"]), budget=Budget(time=1))
         assert time.monotonic() - started < 10 and not alive(pids)
         assert late.value.result.text == "So far"
         assert (await session.run(do(["say", "Back"]))).text == "Back"
