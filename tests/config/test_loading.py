@@ -25,7 +25,7 @@ permissions:
   allow: [Bash(pytest:*)]
   deny:
     - Read(.env)
-  roots: [../shared, ~/notes]
+  roots: [../common, ~/notes]
   sandbox: false
 """
 
@@ -38,7 +38,7 @@ def test_every_setting_is_read(root, user, scratch_home):
     assert config.journal == str(root / "runs.db")
     assert structs.astuple(config.price) == (3, 15, 0.3, None)
     assert structs.astuple(config.budget) == ("$0.50", "2min", 20)
-    roots = (str(root / "../shared"), str(scratch_home / "notes"))
+    roots = (str(root / "../common"), str(scratch_home / "notes"))
     rules = ("Bash(pytest:*)",), ("Read(.env)",), ()
     assert structs.astuple(config.permissions) == ("acceptEdits", *rules, roots, False)
 
