@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import math
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -41,9 +40,8 @@ async def compact(session: Session) -> bool:
         if gateway.state.turn.calls:
             raise SetupError("calls are waiting in this session: answer them and resume it first")
         gateway.tools, setup = await session.agent.equipment.prepare(gateway, None)
-        left = gateway.scope.deadline - time.monotonic()
         try:
-            async with asyncio.timeout(None if left == math.inf else left):
+            async with asyncio.timeout(gateway.scope.seconds_left(time.monotonic())):
                 return await Compactor(gateway, setup, True).compact_now()
         except TimeoutError:
             raise gateway.scope.late() from None

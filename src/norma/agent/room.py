@@ -1,6 +1,7 @@
 """How full the window is, and what an overflow says about it. Both strategies rest on this."""
 
 import logging
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -42,7 +43,7 @@ class Room(NamedTuple):
         return self.taken + share * self.free
 
 
-class Keeper:
+class Keeper(ABC):
     """Keeps one run's conversation inside the window. The journal keeps all of it.
 
     Each compaction costs the provider's whole cache, so they are rare and large.
@@ -73,9 +74,9 @@ class Keeper:
     async def compact_now(self) -> bool:
         return await self._compact("manual", self._size(), self._window or USUAL_WINDOW)
 
+    @abstractmethod
     async def _shrink(self, trigger: Trigger, size: float, room: Room) -> bool:
         """Record a smaller conversation, if one can be made."""
-        raise NotImplementedError
 
     async def _compact(self, trigger: Trigger, size: float, window: float) -> bool:
         self._per_byte = size / (self._fixed + sum(map(weight, self._state.messages)))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +21,7 @@ from ..core.money import Money
 from ..core.result import Result
 from ..core.shapes import Misfit
 from ..core.text import clean, one_line
-from ..gateway.gateway import Gateway, current, ignore
+from ..gateway.gateway import Gateway, cancellation, current, ignore
 from ..gateway.hooks import stopped
 from ..journal.facts import Began, Ended, Prepared, Said
 from ..journal.state import State
@@ -171,8 +170,8 @@ class Runner:
         await gateway.record(Began(opened.limits, opened.outer, schema, job.prompt is None, terms))
 
     async def _in_time(self, gateway: Gateway, opened: Opened) -> Failure | None:
-        left = opened.scope.deadline - time.monotonic()
-        timeout = asyncio.timeout(0 if self.cancelled else None if left == math.inf else left)
+        left = opened.scope.seconds_left(time.monotonic())
+        timeout = asyncio.timeout(0 if self.cancelled else left)
         try:
             async with timeout:
                 self._timeout = timeout
@@ -216,11 +215,7 @@ class Runner:
             await gateway.record(Said(note(text)))
 
     def _cancellation(self) -> Cancelled:
-        tools = self._loop is not None and self._loop.using_tools
-        return Cancelled(
-            "the run was cancelled: resume it, or give a new prompt",
-            reason="aborted_tools" if tools else "aborted_streaming",
-        )
+        return cancellation(using_tools=self._loop is not None and self._loop.using_tools)
 
     async def _end(self, writer: Writer, failure: Failure | None) -> Failure | None:
         error = one_line(clean(str(failure)), 1000) if failure else None

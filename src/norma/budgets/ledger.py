@@ -72,6 +72,10 @@ class Scope:
         """The earliest deadline here or above."""
         return min([scope._own_deadline for scope in self._chain])
 
+    def seconds_left(self, now: float) -> float | None:
+        """Until the deadline, as asyncio takes a timeout: None if there is none."""
+        return None if (deadline := self.deadline) == math.inf else deadline - now
+
     @property
     def _own_deadline(self) -> float:
         return math.inf if self.limits.seconds is None else self._opened + self.limits.seconds

@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import logging
-import math
 import sys
 import time
 from collections.abc import Iterator
@@ -85,8 +84,8 @@ async def finish(gateway: Gateway, call: ToolCall, text: str, status: Status) ->
 async def _see_through(gateway: Gateway, ready: Cleared, work: asyncio.Task[ToolResult]) -> None:
     """Half a change is worse than a late one. Only the deadline, or a second cancel, stops it."""
     try:
-        if (left := gateway.scope.deadline - time.monotonic()) > 0:
-            await asyncio.wait([work], timeout=None if left == math.inf else left)
+        if (left := gateway.scope.seconds_left(time.monotonic())) is None or left > 0:
+            await asyncio.wait([work], timeout=left)
     finally:
         if work.cancel():
             await asyncio.wait([work], timeout=_CLEAN_UP)

@@ -37,6 +37,13 @@ def ignore(event: object) -> None:
     """The `Emit` of a run that nobody watches."""
 
 
+def cancellation(*, using_tools: bool) -> Cancelled:
+    return Cancelled(
+        "the run was cancelled: resume it, or give a new prompt",
+        reason="aborted_tools" if using_tools else "aborted_streaming",
+    )
+
+
 @dataclass
 class Gateway:
     writer: Writer
@@ -87,8 +94,7 @@ class Gateway:
     def halt(self) -> Failure | None:
         """Why nothing more may start. A task's cancellation can lag, or be swallowed."""
         if self.cancelled:
-            why = "the run was cancelled: resume it, or give a new prompt"
-            return Cancelled(why, reason="aborted_tools")
+            return cancellation(using_tools=True)
         if time.monotonic() >= self.scope.deadline:
             return self.scope.late()
         return None if self.parent is None else self.parent.halt()

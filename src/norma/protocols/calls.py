@@ -6,7 +6,6 @@ sessions, which are kept open for the calls that follow.
 
 import asyncio
 import contextlib
-import math
 import time
 from collections.abc import AsyncIterator
 from typing import Any
@@ -109,13 +108,13 @@ class Desk:
     async def _in_time(self, gateway: Gateway, call: ToolCall) -> None:
         scope = gateway.scope
         scope.take_turn()
-        if (left := scope.deadline - time.monotonic()) <= 0:
+        if (left := scope.seconds_left(time.monotonic())) is not None and left <= 0:
             raise scope.late()
         tool = gateway.tools.tools.get(call.name)
         alone = tool and tool.exclusive and not (tool.overlaps and tool.overlaps(call.input))
         try:
             async with (
-                asyncio.timeout(None if left == math.inf else left),
+                asyncio.timeout(left),
                 self._exclusive if alone else contextlib.nullcontext(),
             ):
                 await execute(gateway, call, await screen_now(gateway, call))
