@@ -1,6 +1,7 @@
 """Running a test, and the third-party programs that it starts, with no network but loopback."""
 
 import functools
+import json
 import os
 import subprocess
 import sys
@@ -39,3 +40,14 @@ def isolated(test):
 
 def program(name):
     return str(Path(os.environ["REAL_NODE_MODULES"], name if "/" in name else f".bin/{name}"))
+
+
+def quieten_gemini(home):
+    """No telemetry, no updates, and a key for its login."""
+    settings = {
+        "privacy": {"usageStatisticsEnabled": False}, "telemetry": {"enabled": False},
+        "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+        "security": {"auth": {"selectedType": "gemini-api-key"}},
+    }  # fmt: skip
+    (home / ".gemini").mkdir()
+    (home / ".gemini/settings.json").write_text(json.dumps(settings))

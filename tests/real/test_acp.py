@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from protocols.isolation import isolated, program
+from protocols.isolation import isolated, program, quieten_gemini
 from provider import Raw, Reply, sse
 
 from norma import Budget, Permissions
@@ -104,13 +104,7 @@ async def test_norma_drives_gemini_cli(provider, tmp_path, scratch_home):
         return Raw(sse({"candidates": [candidate]}))
 
     wanted, provider.answer = [], answer
-    settings = {
-        "privacy": {"usageStatisticsEnabled": False}, "telemetry": {"enabled": False},
-        "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
-        "security": {"auth": {"selectedType": "gemini-api-key"}},
-    }  # fmt: skip
-    (scratch_home / ".gemini").mkdir()
-    (scratch_home / ".gemini/settings.json").write_text(json.dumps(settings))
+    quieten_gemini(scratch_home)
     env = {
         "GEMINI_API_KEY": "dummy",
         "GOOGLE_GEMINI_BASE_URL": provider.url,

@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from protocols.isolation import isolated, program
+from protocols.isolation import isolated, program, quieten_gemini
 from provider import PRICE, Reply
 from proxy.biller import Biller
 
@@ -84,13 +84,7 @@ async def test_opencode_over_acp_is_stopped_at_the_cap(tmp_path):
 
 @isolated
 def test_gemini_cli_works_under_a_cap(tmp_path, scratch_home):
-    settings = {
-        "privacy": {"usageStatisticsEnabled": False}, "telemetry": {"enabled": False},
-        "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
-        "security": {"auth": {"selectedType": "gemini-api-key"}},
-    }  # fmt: skip
-    (scratch_home / ".gemini").mkdir()
-    (scratch_home / ".gemini/settings.json").write_text(json.dumps(settings))
+    quieten_gemini(scratch_home)
     with Biller() as biller:
         env = biller.env | {"GEMINI_CLI_TRUST_WORKSPACE": "true"}
         command = [program("gemini"), "-m", "gemini-2.5-pro", "-p", "Hi"]
