@@ -17,10 +17,10 @@ from norma.cli.main import norma
 from norma.hooks import Block
 from norma.host import Job
 from norma.host.control import ask_host
-from norma.host.http import MAX_BODY_BYTES
 from norma.host.places import Places
 from norma.journal import approvals
 from norma.protocols.mcp import Servers
+from norma.protocols.mcp.serving import MAX_REQUEST_BYTES
 from norma.testing import Scripted, call
 
 ANY_PORT = "127.0.0.1:0"
@@ -56,7 +56,7 @@ async def test_a_request_that_should_not_be_served_changes_nothing(hosting, root
         assert (await write(good | {"Origin": "https://page.example"}))[0] == 403
         assert (await write(good | {"Host": "page.example"}))[0] == 421
         with pytest.warns(ResourceWarning, match="large body"):
-            assert (await write(good, content="x" * MAX_BODY_BYTES))[0] == 413
+            assert (await write(good, content="x" * MAX_REQUEST_BYTES))[0] == 413
         assert "outside the project" in (await write(good, "../a"))[1]
         assert list(tmp_path.rglob("*")) == [root]
         assert (await write(good))[0] == 200 and (root / "a").exists()

@@ -45,7 +45,7 @@ def serve(stdio: bool, addr: str | None, no_token: bool, jobs: int, **given: Any
     async def work() -> None:
         async with host:
             if stdio:
-                return await _serve_stdio(host)
+                return await host.mcp.serve_stdio()
             if http:
                 token = not no_token and (os.environ.get("NORMA_MCP_TOKEN") or True)
                 click.echo(json.dumps(await host.listen(addr, token)))
@@ -56,17 +56,6 @@ def serve(stdio: bool, addr: str | None, no_token: bool, jobs: int, **given: Any
             return await asyncio.Future()
 
     until_stopped(work())
-
-
-async def _serve_stdio(host: Host) -> None:
-    import asyncio
-    import os
-
-    try:
-        await asyncio.shield(host.mcp.serve_stdio())
-    except asyncio.CancelledError:
-        await host.close()
-        os._exit(130)  # The thread that reads standard input cannot be stopped.
 
 
 def _make_host(flags: Flags, jobs: int) -> Host:

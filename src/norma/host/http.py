@@ -12,11 +12,10 @@ from typing import Any
 
 from ..core.failures import SetupError
 from ..core.messages import Json
-from ..protocols.mcp import ToolServer
+from ..protocols.mcp.serving import MAX_REQUEST_BYTES, ToolServer
 from ..system.atomic import write_atomic
 
 ADDRESS = "127.0.0.1:51020"
-MAX_BODY_BYTES = 4 * 1024 * 1024
 
 
 def is_off(address: str) -> bool:
@@ -57,7 +56,7 @@ class Endpoint:
         )
         self._token = token and token.strip()
         self._app = server.streamable_http_app(
-            transport_security=checks, max_request_body_size=MAX_BODY_BYTES,
+            transport_security=checks, max_request_body_size=MAX_REQUEST_BYTES,
             custom_starlette_routes=[Route("/health", health)],
         )  # fmt: skip
         self._sessions = server.session_manager

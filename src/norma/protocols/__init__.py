@@ -1,1 +1,5 @@
-"""MCP and ACP, in both directions."""
+"""MCP and ACP in both directions, the metering proxy, and OpenTelemetry."""
+
+import logging
+
+log = logging.getLogger(__name__)

@@ -1,7 +1,6 @@
 """A program that speaks JSON-RPC on its standard input and output, one message a line."""
 
 import asyncio
-import logging
 import os
 import shutil
 import tempfile
@@ -13,19 +12,18 @@ import msgspec
 
 from ..core.failures import SetupError
 from ..core.messages import Json
-from ..core.text import clean_json, one_line, printable
+from ..core.text import one_line, printable
 from ..system.processes import Process
 from ..system.threads import wake_from_anywhere
+from . import log
+from .messages import MAX_MESSAGE_BYTES, read_object
 
-MAX_LINE = 64 << 20
 _KEPT_ERRORS = 2000
 _GRACE = 0.25
 
 # A `Process` has one pipe, for its errors here, so messages travel through two named ones.
 # The blank line says that the child has opened both.
 _REDIRECT = 'exec <"$1" >"$2"; shift 2; echo >&2; exec "$@"'
-
-log = logging.getLogger("norma.protocols")
 
 
 class Child:
@@ -35,7 +33,7 @@ class Child:
     writer: asyncio.WriteTransport
 
     def __init__(self) -> None:
-        self.reader = asyncio.StreamReader(MAX_LINE)
+        self.reader = asyncio.StreamReader(MAX_MESSAGE_BYTES)
         self.opened: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._errors = b""
         self._fault = ""
@@ -48,18 +46,15 @@ class Child:
 
     async def receive(self) -> Json | None:
         """The next message, or None at the end. Lines that are none count as its errors."""
-        import json  # Unlike msgspec, it takes the lone surrogates that JavaScript writes.
-
         try:
             while line := await self.reader.readline():
-                with suppress(ValueError, RecursionError):
-                    message = json.loads(line.decode("utf-8-sig", "replace"))
-                    if isinstance(message, dict) and "jsonrpc" in message:
+                with suppress(ValueError):
+                    if "jsonrpc" in (message := read_object(_as_utf8(line))):
                         log.debug("<- %s", message)
-                        return dict(clean_json(message)) if b"\\u" in line else message
+                        return message
                 self.hear(line)
         except ValueError:
-            self._fault = f"it sent a message of over {MAX_LINE >> 20} MB"
+            self._fault = f"it sent a message of over {MAX_MESSAGE_BYTES >> 20} MB"
         return None
 
     async def close(self) -> None:
@@ -134,6 +129,11 @@ async def _start(
             loop.call_soon_threadsafe(loop.call_later, _GRACE, reading.close)
 
     process.exit.add_done_callback(hang_up)
+
+
+def _as_utf8(line: bytes) -> bytes:
+    """A stray byte in a result should not cost the whole of it."""
+    return line if line.isascii() else line.decode(errors="replace").encode()
 
 
 def _drop(writer: asyncio.WriteTransport) -> None:

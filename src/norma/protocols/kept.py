@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, Generic, TypeVar
 
 from ..system.threads import wake, wake_from_anywhere
-from .child import log
+from . import log
 
 T = TypeVar("T")
 

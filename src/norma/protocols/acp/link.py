@@ -18,7 +18,8 @@ from ...core.failures import ModelError, SetupError
 from ...core.messages import Json
 from ...core.text import one_line, printable
 from ...system.threads import in_thread
-from ..child import Child, log, spawn
+from .. import log
+from ..child import Child, spawn
 from ..mcp.config import Entry
 from .reading import as_object, as_objects
 

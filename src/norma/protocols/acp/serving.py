@@ -2,13 +2,12 @@
 
 import asyncio
 import contextlib
-import sys
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from acp import PROTOCOL_VERSION, RequestError, schema, stdio_streams
+from acp import PROTOCOL_VERSION, RequestError, schema
 from acp.connection import Connection
 
 from ...agent.agent import Agent
@@ -16,7 +15,6 @@ from ...agent.stream import Run
 from ...core.events import Event
 from ...core.failures import Cancelled, Failure, OutOfTurns, Refused, SetupError, ToolError
 from ...core.messages import Json, ToolCall, ToolResult
-from ...core.text import clean_json
 from ...gateway.gateway import Gateway, running
 from ...gateway.screening import Approval
 from ...journal.facts import Changed
@@ -29,6 +27,8 @@ from ...tools.tool import Tool
 from ..mcp.config import Entry
 from ..mcp.content import parts_of
 from ..mcp.servers import Servers
+from ..messages import MAX_MESSAGE_BYTES
+from ..stdio import claim_stdio
 from .requests import read_text
 from .updates import diffs, replayed, shown_call, updates_of
 
@@ -190,7 +190,7 @@ class _Service:
 
     async def handle(self, method: str, params: Any, is_notification: bool) -> Json:
         try:
-            return await self._answer(method, clean_json(params))
+            return await self._answer(method, params)
         except Failure as failure:
             code = _INVALID if isinstance(failure, SetupError) else _FAILED
             raise RequestError(code, str(failure), {"reason": failure.reason}) from None
@@ -260,10 +260,9 @@ def _greeting() -> Json:
 async def serve(make: MakeAgent, transport: Any = None) -> None:
     """Until the editor hangs up. It is on standard input and output, unless on `transport`."""
     service = _Service(make)
-    streams = (transport,) if transport else (await stdio_streams())[::-1]
-    try:
-        with contextlib.redirect_stdout(sys.stderr):  # A stray print must not pass for a message.
-            async with Connection(service.handle, *streams) as service.editor:
+    with contextlib.nullcontext(transport) if transport else claim_stdio(MAX_MESSAGE_BYTES) as wire:
+        try:
+            async with Connection(service.handle, wire) as service.editor:
                 await service.editor.main_loop()
-    finally:
-        await asyncio.gather(*[each.close() for each in service.conversations.values()])
+        finally:
+            await asyncio.gather(*[each.close() for each in service.conversations.values()])

@@ -6,7 +6,7 @@ from typing import Any
 from ...config import Config
 from ...core.failures import SetupError
 from ...tools.registry import Toolset
-from ..child import log
+from .. import log
 from .config import parse_servers
 from .servers import Servers
 

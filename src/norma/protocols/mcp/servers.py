@@ -27,7 +27,7 @@ from ...tools.context import Context
 from ...tools.functions import tool
 from ...tools.registry import Toolset
 from ...tools.tool import Tool
-from ..child import log
+from .. import log
 from ..extras import require
 from .config import Source, read_servers
 from .content import outcome_of, parts_of

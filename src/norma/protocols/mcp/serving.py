@@ -21,11 +21,14 @@ from ...tools.tool import Tool
 from ..calls import Desk
 from ..extras import require
 from ..modelless import NoModel
+from ..stdio import claim_stdio
 from .content import blocks_of
 
 if TYPE_CHECKING:
     from mcp import types
     from mcp.server import Server
+
+MAX_REQUEST_BYTES = 4 << 20
 
 
 class ToolServer:
@@ -81,10 +84,11 @@ class ToolServer:
 
     async def serve_stdio(self) -> None:
         """Until standard input ends."""
-        from mcp.server.stdio import stdio_server
+        from .streams import Stream
 
-        async with self, stdio_server() as (incoming, outgoing):
-            await self.server.run(incoming, outgoing, self.server.create_initialization_options())
+        with claim_stdio(MAX_REQUEST_BYTES) as stdio:
+            async with self, Stream(stdio) as stream:
+                await self.server.run(stream, stream, self.server.create_initialization_options())
 
     async def close(self) -> None:
         """End the processes that its tools started."""

@@ -1,29 +1,26 @@
 """The ways to reach a server: a child process, streamable HTTP, and the older SSE."""
 
-import asyncio
 import time
 import uuid
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-import anyio
 import httpx2
 from mcp.client import oauth
 from mcp.client.sse import sse_client
 from mcp.client.stdio import get_default_environment
 from mcp.client.streamable_http import streamable_http_client
-from mcp.shared.message import SessionMessage
-from mcp.types import jsonrpc_message_adapter
-from pydantic import ValidationError
 
 from ...core.failures import SetupError
 from ...system.paths import Paths, private_dir
 from ...system.threads import invoke
-from ..child import MAX_LINE, Child, spawn
+from ..child import Child, spawn
+from ..messages import MAX_MESSAGE_BYTES
 from .config import Entry, OAuth
+from .streams import Stream
 
 Login = Callable[[str], Any] | bool
 
@@ -34,11 +31,15 @@ class Transport:
     def __init__(self, entry: Entry, root: Path, login: Login) -> None:
         self.entry, self._root, self._login = entry, root, login
         self.child: Child | None = None
-        self.ended = False
+        self._stream: Stream | None = None
         self.status = 200
 
     def open(self) -> Any:
         return self._stdio() if self.entry.type == "stdio" else self._http()
+
+    @property
+    def ended(self) -> bool:
+        return self._stream is not None and self._stream.ended
 
     @property
     def refusal(self) -> str:
@@ -52,33 +53,9 @@ class Transport:
     async def _stdio(self) -> AsyncIterator[tuple[Any, Any]]:
         entry = self.entry
         env = get_default_environment() | entry.variables
-        heard, incoming = anyio.create_memory_object_stream[SessionMessage](0)
-        outgoing, to_send = anyio.create_memory_object_stream[SessionMessage](0)
-
-        async def read(child: Child) -> None:
-            with heard, suppress(anyio.BrokenResourceError):
-                while message := await child.receive():
-                    with suppress(ValidationError):
-                        parsed = jsonrpc_message_adapter.validate_python(message, by_name=False)
-                        await heard.send(SessionMessage(parsed))
-                self.ended = True
-
-        async def write(child: Child) -> None:
-            async for each in to_send:
-                with suppress(ConnectionError):  # The reader meets the end, and reports it.
-                    await child.send(
-                        each.message.model_dump(mode="json", by_alias=True, exclude_unset=True)
-                    )
-
-        with heard, incoming, outgoing, to_send:
-            async with spawn(entry.argv, self._root / entry.cwd, env) as self.child:
-                pumps = [asyncio.create_task(pump(self.child)) for pump in (read, write)]
-                try:
-                    yield incoming, outgoing
-                finally:
-                    for pump in pumps:
-                        pump.cancel()
-                    await asyncio.gather(*pumps, return_exceptions=True)
+        async with spawn(entry.argv, self._root / entry.cwd, env) as self.child:
+            self._stream = Stream(self.child)
+            yield self._stream, self._stream
 
     @asynccontextmanager
     async def _http(self) -> AsyncIterator[Any]:
@@ -90,7 +67,7 @@ class Transport:
         headers = {name.strip(): value.strip() for name, value in entry.headers.items()}
         if entry.type == "sse":
             async with sse_client(
-                entry.url, headers, auth=auth, max_sse_event_size=MAX_LINE
+                entry.url, headers, auth=auth, max_sse_event_size=MAX_MESSAGE_BYTES
             ) as streams:
                 yield streams
             return
@@ -106,7 +83,7 @@ class Transport:
         transport = streamable_http_client(
             entry.url,
             http_client=http,
-            max_sse_event_size=MAX_LINE,
+            max_sse_event_size=MAX_MESSAGE_BYTES,
             keep_open_on_network_error=True,
         )
         async with http, transport as streams:

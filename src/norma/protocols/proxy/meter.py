@@ -11,7 +11,7 @@ from ...core.failures import ModelError, SetupError
 from ...core.messages import ToolCall
 from ...gateway.gateway import Gateway
 from ...journal.facts import Asked, Settled
-from ..child import log
+from .. import log
 from ..kept import Kept
 from .passage import BY
 from .pricing import Rates

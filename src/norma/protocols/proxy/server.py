@@ -17,7 +17,8 @@ from ...core.text import one_line, printable
 from ...gateway.gateway import Gateway
 from ...models.endpoint import Endpoint
 from ...models.settings import Settings
-from ..child import log
+from .. import log
+from ..messages import MAX_MESSAGE_BYTES
 from .contents import misshapen, unbounded
 from .passage import Passage, blank_draft
 from .pricing import Pricer, Rates
@@ -25,7 +26,6 @@ from .relay import Leg, end_to_end
 from .upstreams import Upstream, Upstreams
 from .wires import Chat, Gemini, Messages, Responses, Wire, parse
 
-MAX_REQUEST_BYTES = 64 * 1024 * 1024
 _MOST_REFUSALS = 20
 _LAST_ASKS = 0.5
 """Seconds that asks in flight get to bring their usage, once the program's work is done."""
@@ -82,7 +82,7 @@ class Proxy:
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator["Proxy"]:
-        app = web.Application(client_max_size=MAX_REQUEST_BYTES)
+        app = web.Application(client_max_size=MAX_MESSAGE_BYTES)
         app.router.add_route("*", "/{secret}/{provider}{path:.*}", self._handle)
         runner = web.AppRunner(
             app, handler_cancellation=True, shutdown_timeout=0.1, access_log=None, logger=log
@@ -214,7 +214,7 @@ async def _body(request: web.Request) -> bytes:
         try:
             return await request.read()
         except web.HTTPRequestEntityTooLarge:
-            raise misshapen(f"it is over {MAX_REQUEST_BYTES >> 20} MB") from None
+            raise misshapen(f"it is over {MAX_MESSAGE_BYTES >> 20} MB") from None
     raise misshapen("its body cannot be unpacked")
 
 

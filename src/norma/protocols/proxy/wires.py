@@ -1,6 +1,5 @@
 """A program's request in each of the four formats: what bears on its cost, and its output limit."""
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from typing import Any, ClassVar
@@ -9,11 +8,12 @@ import msgspec
 
 from ...core.failures import SetupError
 from ...core.messages import Json
-from ...core.text import clean_json, one_line
+from ...core.text import one_line
 from ...models import extras
-from ...models.codecs.base import Codec, objects
+from ...models.codecs.base import Codec
 from ...models.request import Request, Setup
 from ...models.settings import Settings
+from ..messages import read_object
 from .contents import Contents, camel, fields, gemini_fields, misshapen, unbounded
 
 BLANK = Request(Setup.of(""), ())
@@ -23,13 +23,9 @@ _MOST_CHOICES = 128
 def parse(data: bytes) -> Json:
     """What is forwarded is made from this, so the provider cannot read the request another way."""
     try:
-        return objects.decode(data)
-    except ValueError:
-        pass
-    try:  # JavaScript clients send half an emoji where they have cut a text.
-        return fields(clean_json(json.loads(data)), "its body")
-    except ValueError:
-        raise misshapen("its body is not a JSON object") from None
+        return read_object(data)
+    except ValueError as error:
+        raise misshapen(f"its body is {error}") from None
 
 
 def _words(text: str) -> frozenset[str]:
