@@ -25,7 +25,12 @@ async def page(n: int) -> str:
     return f"{n:8}" * 256
 
 
-def reader(file, turns, window=None, each_turn=lambda n: None):
+@tool(read_only=True, name="page")
+async def line(n: int) -> str:
+    return f"{n:8}" * 25
+
+
+def reader(file, turns, window=None, each_turn=lambda n: None, page=page):
     """An agent that reads a 2 KB page a turn. Its model keeps no requests."""
     count = itertools.count(1)
 
@@ -51,7 +56,7 @@ async def best(label, work, tries=5):
         await work()
         times.append((time.perf_counter() - start, time.process_time() - cpu))
     elapsed, cpu = (1000 * min(each) for each in zip(*times, strict=True))
-    print(f"{label:50}{elapsed:10,.1f} ms{cpu:10,.1f} ms of CPU")
+    print(f"{label:55}{elapsed:10,.1f} ms{cpu:10,.1f} ms of CPU")
 
 
 def size(file):
@@ -88,9 +93,10 @@ async def appending(folder):
     print(f"  they take {size(folder / 'short0.db'):,} bytes")
 
 
-async def a_long_session(folder, window):
-    file = folder / f"{window}.db"
-    session = reader(file, 10_000, window).session("long")
+async def a_long_session(folder, window, page):
+    size = "200 B" if page is line else "2 KB"
+    file = folder / f"{window} {size}.db"
+    session = reader(file, 10_000, window, page=page).session("long")
     await session.run(TASK)
 
     def opening():
@@ -98,7 +104,7 @@ async def a_long_session(folder, window):
         return session.messages()
 
     kind = f"a {window:,}-token window" if window else "never compacted"
-    await best(f"open 10,000 turns, {kind}", opening)
+    await best(f"open 10,000 turns of {size}, {kind}", opening)
     await best("  fork it at turn 5,000", lambda: session.fork(5000), 2)
 
 
@@ -130,8 +136,9 @@ async def main():
         await a_long_run(folder)  # First, since a peak of memory never falls.
         await appending(folder)
         await many_sessions(folder)
-        for window in (16_000, 200_000, None):
-            await a_long_session(folder, window)
+        for window in (16_000, 200_000, 1_000_000, None):
+            await a_long_session(folder, window, page)
+        await a_long_session(folder, None, line)
 
 
 if __name__ == "__main__":

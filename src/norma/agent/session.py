@@ -11,7 +11,6 @@ from ..core.text import clean
 from ..gateway.gateway import ignore
 from ..journal import approvals, branches
 from ..journal.facts import Cancel, Steer
-from ..journal.state import State
 from ..journal.store import check_id
 from ..tools.context import Context, Kit
 from . import between
@@ -61,7 +60,7 @@ class Session(Runs):
 
     async def messages(self) -> list[Message]:
         """The conversation as the model would next see it."""
-        return State(await self.agent.journal.read(self.id)).messages
+        return (await self.agent.journal.state(self.id)).messages
 
     async def pending(self) -> list[ToolCall]:
         """The calls that wait for approval, those of subagents included."""

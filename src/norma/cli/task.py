@@ -17,7 +17,6 @@ from ..core.messages import MAX_FILE_BYTES
 from ..core.text import clean, printable
 from ..gateway.screening import Approval
 from ..journal.facts import Terms
-from ..journal.state import State
 from ..permissions import Deny
 from . import printing
 from .assembly import Flags
@@ -76,14 +75,14 @@ async def find_session(agent: Agent, resume: str | None, latest: bool) -> Sessio
         return agent.session()
     for about in await agent.journal.sessions(root=clean(str(agent.root)), limit=_LOOKED_AT):
         # Not one of `norma cap`, say, in which no model of ours was asked.
-        if State(await agent.journal.read(about.id)).setup is not None:
+        if (await agent.journal.state(about.id)).setup is not None:
             return agent.session(about.id)
     raise SetupError(f"there is no earlier session in {agent.root}: leave out --continue")
 
 
 async def _carried_over(session: Session, resuming: bool) -> Terms:
     """A session keeps its `--deny` rules, and a run its `--verify` commands."""
-    run, given = State(await session.agent.journal.read(session.id)).run, session.agent.terms
+    run, given = (await session.agent.journal.state(session.id)).run, session.agent.terms
     if resuming and run.reason == "completed" and set(given.verify) - set(run.terms.verify):
         raise SetupError("that run is complete, so --verify would not be run: give a new prompt")
     deny = tuple(dict.fromkeys(run.terms.deny + given.deny))

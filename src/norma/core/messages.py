@@ -21,7 +21,7 @@ MAX_FILE_BYTES = 32 * 1024 * 1024
 MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 
 
-class Value(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+class Value(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
     def to_json(self) -> str:
         """This value as one line of JSON."""
         return msgspec.json.encode(self).decode()

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from ..core.failures import SetupError
 from ..core.messages import ToolCall
 from .facts import Answered
-from .state import State
 from .store import Journal, child_id
 
 
@@ -20,7 +19,7 @@ class Pending(NamedTuple):
 
 
 async def pending(journal: Journal, session: str, prefix: str = "") -> list[Pending]:
-    turn = State(await journal.read(session)).turn
+    turn = (await journal.state(session)).turn
     posted = [note.call for _, note in await journal.inbox(session) if isinstance(note, Answered)]
     found = [
         Pending(session, call, replace(call, id=prefix + call.id))

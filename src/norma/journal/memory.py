@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from ..core.failures import SetupError
 from .facts import Compacted, Entry, Note
+from .state import State
 from .store import LABELLING, About, Claim, Journal, Stored, busy, relabel, status, unknown
 
 KEPT = 1000
@@ -66,6 +67,9 @@ class MemoryJournal(Journal):
     async def read(self, session: str, *, whole: bool = False) -> Sequence[Entry]:
         found = self._find(session)
         return [each.entry for each in found.path[0 if whole else found.compacted :]]
+
+    async def keep(self, claim: Claim, state: State) -> None:
+        """The entries are at hand."""
 
     async def lineage(self, session: str) -> Sequence[Stored]:
         return list(self._find(session).path)

@@ -3,6 +3,8 @@
 A live run and a resumed one both get here by applying the same facts, so they cannot disagree.
 """
 
+import copy
+import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, assert_never
@@ -37,6 +39,9 @@ from .facts import (
 )
 from .run_state import RunState, Spend
 
+LAYOUT = 1
+"""Of a stored `State`. Raise it whenever the same entries come to another one."""
+
 _NO_MEDIA = "[An attachment was removed here, because the model's provider refused it.]"
 
 
@@ -49,14 +54,16 @@ class Anchor(NamedTuple):
     tokens: int
 
 
-class CallIds(set[str]):
+@dataclass
+class CallIds:
     """The ids that a new call must not have."""
 
-    partial = False
+    known: set[str] = field(default_factory=set)
+    partial: bool = False
     """Whether some were left behind by a compaction. Only a long, random id is then trusted."""
 
     def __contains__(self, id: object) -> bool:
-        return super().__contains__(id) or (self.partial and len(str(id)) < 12)
+        return id in self.known or (self.partial and len(str(id)) < 12)
 
 
 @dataclass
@@ -88,31 +95,48 @@ class Turn:
         return [call for id, call in self.paused.items() if id not in self.answers]
 
 
+@dataclass(init=False)
 class State:
+    messages: list[Message]
+    """The conversation as the model is to see it."""
+    originals: dict[int, Message]
+    """Those of the messages that have been shortened, as they were."""
+    summary: str
+    call_ids: CallIds
+    rules: list[str]
+    mode: str | None
+    setup: str | None
+    anchor: Anchor | None
+    run: RunState
+    asks: int
+    turn: Turn
+    at: float
+    applied: int
+    """Entries since the latest compaction or snapshot: those that opening the session reads."""
+    keep_calls: bool
+
     def __init__(self, entries: Iterable[Entry] = (), *, keep_calls: bool = False) -> None:
-        self._keep_calls = keep_calls
-        self.messages: list[Message] = []
-        """The conversation as the model is to see it."""
-        self.originals: dict[int, Message] = {}
-        """Those of the messages that have been shortened, as they were."""
-        self.summary = ""
-        self.call_ids = CallIds()
-        self.rules: list[str] = []
-        self.mode: str | None = None
-        self.setup: str | None = None
-        self.anchor: Anchor | None = None
-        self.run = RunState(reason="not_begun")
-        self.asks = 0
-        self.turn = Turn()
-        self._at = 0.0
+        self.messages, self.originals, self.summary = [], {}, ""
+        self.call_ids, self.rules = CallIds(), []
+        self.mode = self.setup = self.anchor = None
+        self.run, self.asks, self.turn = RunState(reason="not_begun"), 0, Turn()
+        self.at, self.applied, self.keep_calls = 0.0, 0, keep_calls
         for entry in entries:
             self.apply(entry)
+
+    def snapshot(self) -> "State":
+        """To store. As at a compaction, the run's calls are left to be read back if wanted."""
+        made = copy.copy(self)
+        made.run = dataclasses.replace(self.run, calls=[], all_calls=False)
+        made.applied = 0
+        return made
 
     def apply(self, entry: Entry) -> None:
         at, fact = entry
         if self.run.reason is None and type(fact) not in (Began, Branched) and fact != CRASHED:
-            self.run.seconds += max(0.0, at - self._at)
-        self._at = at
+            self.run.seconds += max(0.0, at - self.at)
+        self.at = at
+        self.applied += 1
         match fact:
             case Asked():
                 self.run.spend.open[fact.ask] = fact
@@ -154,7 +178,7 @@ class State:
                 self._start_over(fact)
             case Branched():
                 self.asks, self.rules = fact.asks, list(fact.rules)
-                self.call_ids.update(fact.call_ids)
+                self.call_ids.known.update(fact.call_ids)
                 self.run.spend.settled += fact.spent
                 self.run.reason = self.run.reason or "branched"
             case Switched(mode):
@@ -182,15 +206,14 @@ class State:
         self.run = RunState(
             began.limits, began.outer, began.output, list(was.prompts),
             Spend(was.settled, was.unconfirmed, was.overrun, was.unpriced, was.usage, open),
-            was.seconds, was.turns, was.turn_due, self.run.calls if self._keep_calls else [],
-            self._keep_calls, was.text, self.run.last_ending, was.reason,
+            was.seconds, was.turns, was.turn_due, self.run.calls if self.keep_calls else [],
+            self.keep_calls, was.text, self.run.last_ending, was.reason,
             began.terms or Terms(),
         )  # fmt: skip
         self.asks, self.rules, self.mode, self.setup = was.asks, [*was.rules], was.mode, was.setup
         self.messages, self.originals, self.summary = list(fact.messages), {}, fact.summary
-        self.call_ids = CallIds(call.id for each in fact.messages for call in each.calls)
-        self.call_ids.partial = True
-        self.anchor, self.turn = None, Turn()
+        self.call_ids = CallIds({call.id for each in fact.messages for call in each.calls}, True)
+        self.anchor, self.turn, self.applied = None, Turn(), 0
 
     def _rewrite(self, shorter: dict[int, Message]) -> None:
         """Signed thinking is tied to all before it, so it loses its claim to be replayed."""
@@ -211,7 +234,7 @@ class State:
     def _add(self, message: Message) -> None:
         self.messages.append(message)
         if message.role == "assistant":
-            self.call_ids.update([call.id for call in message.calls])
+            self.call_ids.known.update([call.id for call in message.calls])
         elif not message.synthetic:
             self.run.turn_due, self.run.last_ending = True, None
 

@@ -7,7 +7,7 @@ PATH_TO_LEAF = """
         UNION ALL
         SELECT e.id, e.parent, e.session, e.at, e.kind, e.fact
         FROM entries e JOIN path ON e.id = path.parent
-        WHERE e.id < path.id AND path.kind != ?
+        WHERE e.id < path.id AND path.kind != ? AND path.id != ?
     ) SELECT * FROM path
 """
 SCAN = """
@@ -42,6 +42,19 @@ APPEND = """
 MOVE_LEAF = "UPDATE sessions SET leaf = ?, updated = ? WHERE id = ?"
 LABELS = "SELECT title, reason FROM sessions WHERE id = ?"
 RELABEL = "UPDATE sessions SET title = ?, reason = ? WHERE id = ?"
+
+SNAPSHOT = """
+    SELECT entry, state FROM snapshots
+    WHERE session = (SELECT key FROM sessions WHERE id = ?) AND layout = ?
+"""
+KEEP_SNAPSHOT = """
+    INSERT INTO snapshots (session, entry, layout, state)
+    SELECT key, leaf, ?, ? FROM sessions s JOIN entries e ON e.id = leaf
+    WHERE s.id = ? AND epoch = ? AND e.at = ?
+    ON CONFLICT (session) DO UPDATE
+    SET entry = excluded.entry, layout = excluded.layout, state = excluded.state
+"""
+DROP_SNAPSHOT = "DELETE FROM snapshots WHERE session = (SELECT key FROM sessions WHERE id = ?)"
 
 STILL_THERE = "SELECT 1 FROM entries WHERE id = ? AND at = ?"
 GRAFT = """

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 from ..core.failures import SessionBusy, SetupError
 from ..core.text import one_line
 from .facts import Began, Branched, Ended, Entry, Fact, Note, Said
+from .state import State
 
 MAX_ID = 512
 _POSTGRES = re.compile(r"^\s*postgres(ql)?(\+\w+)?://", re.IGNORECASE)
@@ -56,6 +57,13 @@ class Journal(Protocol):
 
         They start at its latest compaction, or with `whole` at its root.
         """
+
+    async def state(self, session: str) -> State:
+        """What the session's entries come to."""
+        return State(await self.read(session))
+
+    async def keep(self, claim: Claim, state: State) -> None:
+        """Offer the state at the leaf. A database stores it, to answer `state` sooner."""
 
     async def lineage(self, session: str) -> Sequence[Stored]:
         """All entries from the session's root to its leaf, with where they are stored."""

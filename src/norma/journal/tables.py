@@ -18,6 +18,7 @@ from ..core.failures import JournalError
 from . import statements as sql
 from .database import Database, Transaction
 from .facts import Entry, Fact, Note
+from .state import LAYOUT, State
 from .store import LABELLING, About, Claim, Journal, Stored, busy, relabel, status, unknown
 
 T = TypeVar("T")
@@ -53,8 +54,25 @@ class SqlJournal(Journal, Database):
         return os.urandom(16).hex()
 
     async def read(self, session: str, *, whole: bool = False) -> Sequence[Entry]:
-        rows = await self._path(session, "" if whole else "compacted")
-        return [self._entry(id, at, fact) for id, _, _, at, _, fact in rows]
+        return self._entries(await self._path(session, "" if whole else "compacted"))
+
+    async def state(self, session: str) -> State:
+        last, stored = (await self._rows(sql.SNAPSHOT, session, LAYOUT) or [(0, b"")])[0]
+        rows = await self._path(session, "compacted", last)
+        if not rows or rows[0][0] != last:
+            return State(self._entries(rows))
+        try:
+            state = msgspec.json.decode(stored, type=State)
+        except (ValueError, TypeError):
+            return State(await self.read(session))
+        for entry in self._entries(rows[1:]):
+            state.apply(entry)
+        return state
+
+    async def keep(self, claim: Claim, state: State) -> None:
+        values = (LAYOUT, _encode(state.snapshot()), *claim, state.at)
+        with contextlib.suppress(JournalError):  # The entries are whole without it.
+            await self.transact(lambda db: db.execute(sql.KEEP_SNAPSHOT, values))
 
     async def lineage(self, session: str) -> Sequence[Stored]:
         rows, names = await self._path(session, ""), {}
@@ -64,12 +82,12 @@ class SqlJournal(Journal, Database):
             Stored(id, names[key], self._entry(id, at, fact)) for id, _, key, at, _, fact in rows
         ]
 
-    async def _path(self, session: str, first: str) -> list[Any]:
-        """Back from the leaf to an entry of the kind `first`, or to the root; oldest first."""
-        rows = await self._rows(sql.PATH_TO_LEAF, session, first)
+    async def _path(self, session: str, kind: str, id: int = 0) -> list[Any]:
+        """Back from the leaf to an entry of that kind or id, or to the root; oldest first."""
+        rows = await self._rows(sql.PATH_TO_LEAF, session, kind, id)
         if not rows and (await self._rows(sql.ABOUT, session)):
             raise self._damaged(f"the last entry of session {session!r} is missing")
-        if rows and rows[-1][1] is not None and rows[-1][4] != first:
+        if rows and rows[-1][1] is not None and rows[-1][4] != kind and rows[-1][0] != id:
             raise self._damaged(f"entry {rows[-1][1]} of session {session!r} is missing")
         return rows[::-1]
 
@@ -194,6 +212,7 @@ class SqlJournal(Journal, Database):
             self._hold_branches(db)
             for claim in claims:
                 db.execute(sql.EMPTY_INBOX, (claim.session,))
+                db.execute(sql.DROP_SNAPSHOT, (claim.session,))
                 if not db.execute(sql.BURY, claim).rowcount:
                     raise busy(claim.session)
             db.execute(sql.ERASE_ENTRIES, ())
@@ -216,6 +235,9 @@ class SqlJournal(Journal, Database):
     async def _rows(self, query: str, *values: object) -> list[Any]:
         rows: list[Any] = await self.look(lambda db: db.execute(query, values).fetchall())
         return rows
+
+    def _entries(self, path: list[Any]) -> list[Entry]:
+        return [self._entry(id, at, fact) for id, _, _, at, _, fact in path]
 
     def _entry(self, id: int, at: object, fact: bytes) -> Entry:
         if not isinstance(at, float):

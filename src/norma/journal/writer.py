@@ -14,6 +14,9 @@ from .facts import CRASHED, Asked, Began, Entry, Fact, Finished, Said, Settled, 
 from .state import State
 from .store import Claim, Journal
 
+_SNAPSHOT_AFTER = 2000
+"""Entries, which take about 20 ms to read."""
+
 watchers: list[Callable[[Writer, Fact | None], None]] = []
 """Each is told of every fact once it counts, and of None as a writer closes. None may raise."""
 
@@ -27,6 +30,8 @@ class Writer:
         self.state = state
         self._claim = claim
         self._turn = asyncio.Lock()
+        self._in_step = True
+        """False once an append has failed, since it may have been stored all the same."""
 
     @classmethod
     async def open(
@@ -34,7 +39,7 @@ class Writer:
     ) -> Writer:
         claim = await journal.claim(session, root=root, parent=parent)
         try:
-            return cls(journal, claim, State(await journal.read(session)))
+            return cls(journal, claim, await journal.state(session))
         except BaseException:
             await journal.release(claim, finished=False)
             raise
@@ -51,7 +56,11 @@ class Writer:
 
     async def _record(self, fact: Fact, note: int | None) -> None:
         entry = Entry(time.time(), fact)
-        await self._store(entry, note)
+        try:
+            await self._store(entry, note)
+        except BaseException:
+            self._in_step = False
+            raise
         self.state.apply(entry)
         for watch in watchers:
             watch(self, fact)
@@ -75,7 +84,11 @@ class Writer:
     async def close(self) -> None:
         for watch in watchers:
             watch(self, None)
-        await self.journal.release(self._claim, finished=self.state.run.reason == "completed")
+        try:
+            if self.state.applied >= _SNAPSHOT_AFTER and self._in_step:
+                await self.journal.keep(self._claim, self.state)
+        finally:
+            await self.journal.release(self._claim, finished=self.state.run.reason == "completed")
 
 
 class OneCallWriter(Writer):
