@@ -8,7 +8,7 @@ from .folding import Folding
 from .parts import LAST_TIER, is_marker
 
 # Shares of the free room.
-_GROWTH = 0.3
+_GROWTH = 0.55
 _BLOCKS = 0.2
 _HALF_FULL = 0.45
 _FULL = 0.75
