@@ -383,3 +383,21 @@ async def test_of_two_forks_to_one_name_one_is_refused(make):
     session = await three_turns(make)
     both = await asyncio.gather(*(session.fork(n, id="f") for n in (1, 2)), return_exceptions=True)
     assert sum(isinstance(each, SetupError | SessionBusy) for each in both) == 1
+
+
+async def test_tools_that_block_on_their_own_asks_all_count_in_the_run(make):
+    def inner():
+        return Agent(Scripted("done", price=CENT)).run_sync("Go.").text
+
+    @tool(read_only=True)
+    def in_a_thread(n: int) -> str:
+        return inner()
+
+    @tool(read_only=True)
+    async def on_the_loop(n: int) -> str:
+        return inner()
+
+    calls = [call(name, n=n) for n in range(4) for name in ("in_a_thread", "on_the_loop")]
+    agent = make(calls, "end", tools=[in_a_thread, on_the_loop], price=CENT)
+    result = await asyncio.wait_for(agent.run("Go."), 20)
+    assert ([each.text for each in result.calls], str(result.cost)) == (["done"] * 8, "$0.10")

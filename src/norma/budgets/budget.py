@@ -18,6 +18,7 @@ from ..core.durations import parse_duration
 from ..core.failures import SetupError
 from ..core.limits import PERIODS, Account, Limits
 from ..core.money import Money
+from ..system.inheritance import follow_threads, inherited
 from .ledger import Scope
 
 PLACES: dict[str, str] = {}
@@ -31,7 +32,7 @@ class _Open(NamedTuple):
     outer: _Open | None
 
 
-_open: ContextVar[_Open | None] = ContextVar("norma_scope", default=None)
+_open: ContextVar[_Open | None] = inherited("norma_scope")
 
 
 def current_scope() -> Scope | None:
@@ -39,7 +40,9 @@ def current_scope() -> Scope | None:
 
 
 def enter_scope(scope: Scope) -> Scope:
-    """Put what follows in this task, and all tasks started from it, under `scope`."""
+    """Put what follows in this task, and all tasks and threads that it starts, under `scope`."""
+    if scope.capped or scope.deadline < math.inf:
+        follow_threads()
     _open.set(_Open(scope, _open.get()))
     return scope
 

@@ -25,11 +25,12 @@ from ..journal.writer import Writer
 from ..models.model import Model
 from ..models.transcript import Transcript
 from ..permissions import Permissions
+from ..system.inheritance import inherited
 from ..tools.context import Context, Kit
 from ..tools.registry import Registry
 from .hooks import Hooks
 
-current: ContextVar[Gateway | None] = ContextVar("norma_gateway", default=None)
+current: ContextVar[Gateway | None] = inherited("norma_gateway")
 """The gateway of the run that this code is part of."""
 
 

@@ -19,8 +19,13 @@ class Spend:
     open: dict[str, Asked] = field(default_factory=dict)
 
     @property
+    def _asked(self) -> list[Asked]:
+        """A copy, since a tool's thread may be asking too."""
+        return list(self.open.values())
+
+    @property
     def _held(self) -> int:
-        return sum([asked.held or 0 for asked in self.open.values()])
+        return sum([asked.held or 0 for asked in self._asked])
 
     @property
     def counted(self) -> int:
@@ -29,7 +34,7 @@ class Spend:
 
     @property
     def cost(self) -> Money:
-        unknown = self.unpriced or any(asked.held is None for asked in self.open.values())
+        unknown = self.unpriced or any(asked.held is None for asked in self._asked)
         return Money(None if unknown else self.counted)
 
     @property

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from ..core.failures import JournalError
 from ..core.result import Call
+from ..system.threads import LockForEachLoop
 from .cancels import to_the_end
 from .facts import CRASHED, Asked, Began, Entry, Fact, Finished, Said, Settled, Started
 from .state import State
@@ -29,7 +30,8 @@ class Writer:
         self.session = claim.session
         self.state = state
         self._claim = claim
-        self._turn = asyncio.Lock()
+        self._turn = LockForEachLoop()
+        """From another loop comes only the money of a tool's own asks, in whatever order."""
         self._in_step = True
         """False once an append has failed, since it may have been stored all the same."""
 
@@ -51,7 +53,7 @@ class Writer:
             await self._record(fact, note)
 
     async def _record_in_turn(self, fact: Fact, note: int | None) -> None:
-        async with self._turn:
+        async with self._turn.here():
             await self._record(fact, note)
 
     async def _record(self, fact: Fact, note: int | None) -> None:

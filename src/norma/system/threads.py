@@ -12,6 +12,8 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
 
+from .inheritance import unattached
+
 T = TypeVar("T")
 
 _IDLE_SECONDS = 10
@@ -22,6 +24,12 @@ _idle: list[queue.SimpleQueue[_Job]] = []
 _loops: dict[asyncio.AbstractEventLoop | None, asyncio.AbstractEventLoop] = {}
 """The loop that serves `run_blocking`, under None; and one for each of these that blocks on it."""
 _lock = threading.Lock()
+
+
+def start_daemon(name: str, function: Callable[..., object], *args: Any) -> None:
+    """A thread that belongs to no run, and holds up no exit."""
+    with unattached():
+        threading.Thread(target=function, args=args, name=name, daemon=True).start()
 
 
 def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> asyncio.Future[T]:
@@ -54,7 +62,7 @@ def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> async
         jobs = _idle.pop()
     except IndexError:
         jobs = queue.SimpleQueue()
-        threading.Thread(target=_work, args=(jobs,), name="norma-worker", daemon=True).start()
+        start_daemon("norma-worker", _work, jobs)
     jobs.put(job)
     return future
 
@@ -81,6 +89,20 @@ def wake_from_anywhere(future: asyncio.Future[None]) -> None:
 def wake(future: asyncio.Future[None] | None) -> None:
     if future is not None and not future.done():
         future.set_result(None)
+
+
+class LockForEachLoop:
+    """Tasks of one event loop take turns. Another loop's do not wait for them.
+
+    A loop can be blocked on work in another, so waiting across loops could last for ever.
+    """
+
+    def __init__(self) -> None:
+        self._locks: dict[asyncio.AbstractEventLoop, asyncio.Lock] = {}
+
+    def here(self) -> asyncio.Lock:
+        loop = asyncio.get_running_loop()
+        return self._locks.get(loop) or self._locks.setdefault(loop, asyncio.Lock())
 
 
 async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -125,7 +147,7 @@ def _lasting_loop() -> asyncio.AbstractEventLoop:
         caller = current if current in _loops.values() else None
         if caller not in _loops:
             loop = _loops[caller] = asyncio.new_event_loop()
-            threading.Thread(target=loop.run_forever, name="norma-loop", daemon=True).start()
+            start_daemon("norma-loop", loop.run_forever)
         return _loops[caller]
 
 

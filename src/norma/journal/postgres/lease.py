@@ -11,6 +11,7 @@ import time
 
 import psycopg
 
+from ...system.threads import start_daemon
 from ..database import Transaction
 from ..statements import RELEASE
 from ..store import Claim
@@ -64,7 +65,7 @@ class Lease:
             self._renewed = now
             del self.unreleased[: len(over)]
             if first:
-                threading.Thread(target=self._go_on, name="norma-lease", daemon=True).start()
+                start_daemon("norma-lease", self._go_on)
 
     def _go_on(self) -> None:
         while not self._closed.wait(self._seconds / 5):
