@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from norma import (
@@ -5,6 +7,7 @@ from norma import (
     Budget,
     EffortFloor,
     Failure,
+    ModelError,
     OutOfTurns,
     Permissions,
     Price,
@@ -13,7 +16,7 @@ from norma import (
     Verify,
     tool,
 )
-from norma.hooks import Block, Note, Replace
+from norma.hooks import Block, End, Note, Replace
 from norma.testing import Ending, Scripted, call, think
 from norma.tools import coding_tools, todo_tool
 
@@ -154,3 +157,16 @@ async def test_a_stale_todo_list_is_shown_again_every_ten_turns():
     ]
     result = await Agent(Scripted(*steps), tools=[echo, todo_tool]).run("Go.")
     assert sum("1. [pending] Paint" in message.text for message in result.messages) == 2
+
+
+async def test_a_hook_ends_the_run_even_if_the_reply_that_made_the_call_comes_to_nothing():
+    seen = asyncio.Event()
+
+    async def hook(ctx, call, result):
+        asyncio.get_running_loop().call_later(0.01, seen.set)
+        return End("it saw too much")
+
+    cut = [call("echo", text="a"), "And", seen, ModelError("it was cut", "cut")]
+    agent = Agent(Scripted(cut, "Done."), tools=[echo], hooks={"PostToolUse": hook})
+    with pytest.raises(Stopped, match="it saw too much"):
+        await agent.run("Go.")

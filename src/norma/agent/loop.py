@@ -91,7 +91,7 @@ class Loop:
 
     async def _ask(self) -> None:
         schema, scheduler = self.answer.schema if self.answer else None, self._scheduler
-        what = Ask(self.setup, schema, not self._repairing, None, scheduler.offer, scheduler.stop)
+        what = Ask(self.setup, schema, not self._repairing, None, scheduler.offer, scheduler.void)
         self._repairing = False
         await self.make_room(None)
         while True:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from ..core.failures import Cancelled, JournalError, NeedsApproval
+from ..core.failures import Cancelled, JournalError, NeedsApproval, Stopped
 from ..core.messages import ToolCall
 from ..gateway.calling import NOT_RUN, UNKNOWN, execute, finish
 from ..gateway.gateway import Gateway
@@ -38,13 +38,18 @@ class Scheduler:
         else:
             self._may_start_early = False
 
-    async def stop(self) -> None:
-        """Cancel whatever runs, and wait until it has been recorded."""
+    async def void(self) -> None:
+        """The reply came to nothing, and so did its calls. A hook that ended the run still did."""
+        for outcome in await self.stop():
+            if isinstance(outcome, Stopped):
+                raise outcome
+
+    async def stop(self) -> Sequence[BaseException | None]:
+        """Cancel whatever runs, and wait until it has been recorded. Gives how each ended."""
         tasks, self._running, self._may_start_early = list(self._running.values()), {}, True
         for task in tasks:
             task.cancel()
-        if tasks:
-            await asyncio.gather(*tasks, return_exceptions=True)
+        return await asyncio.gather(*tasks, return_exceptions=True) if tasks else ()
 
     async def run(self) -> None:
         """Give each open call a result. Raises `NeedsApproval` if some have to wait."""
