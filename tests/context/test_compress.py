@@ -261,3 +261,18 @@ async def test_an_archive_is_never_written_over(agent, archives):
 def test_a_wrong_setting_is_named():
     with pytest.raises(SetupError, match=r"Compress\(archive_folder\)"):
         Agent(Scripted(), compaction="compress")
+
+
+async def test_deleting_a_session_erases_the_archives_that_no_fork_shares(agent, archives):
+    steps = [*pages(4), compress(("m2", "m3")), "Done."]
+    a = agent([*steps, *steps, *pages(4), compress(("m7", "m8")), "Done."])
+    alone, source = a.session("alone"), a.session("source")
+    await alone.run(TASK)
+    await source.run(TASK)
+    await source.fork()
+    await source.run("More.")
+    assert len(list(archives.rglob("*.md"))) == 3
+    await alone.delete()
+    await source.delete()
+    assert [each.name for each in archives.iterdir()] == ["source"]
+    assert [each.name for each in archives.rglob("*.md")] == ["b1_m00002-m00003.md"]

@@ -107,6 +107,8 @@ class Session(Runs):
         """Erase the conversation and its subagents', except for the turns that a fork shares."""
         await branches.delete(self.agent.journal, self.id)
         await self.close()
+        if not isinstance(self.agent.compaction, bool):
+            await self.agent.compaction.forget(self.agent.journal, self.id)
 
     async def close(self) -> None:
         """End the session's processes. Its conversation stays, and can go on."""

@@ -2,17 +2,21 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
 
+from ...core.failures import SetupError
 from ...core.messages import Media, Text, ToolCall, ToolResult
+from ...journal.facts import Compacted
+from ...journal.store import Journal
 from ...system.paths import private_dir
+from ...system.threads import in_thread
 from .. import documents
 from .folding import Fold
-from .parts import Part
+from .parts import Part, split
 
 
 def session_folder(folder: Path, session: str) -> Path:
@@ -43,6 +47,34 @@ def write(folds: Iterable[Fold], session: str) -> None:
         private_dir(path.parent.parent)
         private_dir(path.parent)
         documents.write(path, fields, "\n\n".join(body), 0o600)
+
+
+async def erase(journal: Journal, folder: Path, session: str) -> None:
+    """Remove a deleted session's archives, except those of the turns that a fork shares."""
+    if not (own := session_folder(folder, session)).is_dir() or own.is_symlink():
+        return
+    forks = {each.session async for each in journal.scan(["branched"])}
+    shared = {
+        Path(part.archive)
+        for fork in forks
+        for _, fact in await journal.read(fork, whole=True)
+        if isinstance(fact, Compacted)
+        for part in split(fact.messages)
+    }
+    try:
+        await in_thread(_remove, own, shared)
+    except OSError as error:
+        raise SetupError(f"it is deleted, but its archives in {own} are not: {error}") from None
+
+
+def _remove(folder: Path, spared: Collection[Path]) -> None:
+    for path in folder.iterdir():
+        if path.is_dir() and not path.is_symlink():
+            _remove(path, spared)
+        elif path not in spared:
+            path.unlink()
+    if not any(folder.iterdir()):
+        folder.rmdir()
 
 
 def _sections(part: Part) -> Iterator[str]:

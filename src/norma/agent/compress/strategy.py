@@ -20,6 +20,7 @@ from ...core.text import keep_ends, one_line
 from ...gateway.gateway import Gateway, current
 from ...journal.facts import Compacted, Said
 from ...journal.state import unsigned
+from ...journal.store import Journal
 from ...models.request import Setup
 from ...system.threads import in_thread
 from ...tools.context import Context
@@ -67,6 +68,9 @@ class Compress:
 
     def keeper(self, gateway: Gateway, setup: Setup) -> Keeper:
         return _Compressor(gateway, setup, self)
+
+    async def forget(self, journal: Journal, session: str) -> None:
+        await archive.erase(journal, self.folder, session)
 
 
 def _folding(gateway: Gateway, settings: Compress) -> Folding:
