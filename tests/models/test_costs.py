@@ -54,6 +54,7 @@ def counts(input, output, **more):
             Usage(10, 12),
         ),
         ([HI, counts(10, 12), counts(0, 0)], Usage(10, 12)),
+        ([{"x_groq": {"id": "req_1"}}, HI | {"x_groq": counts(10, 12)}], Usage(10, 12)),
         ([HI, counts(10, 5, total_tokens=55)], Usage(10, 45)),
         ([HI, counts(100, 5, prompt_tokens_details={"cached_tokens": 900})], Usage(1000, 5, 900)),
         ([HI, counts(1000, 5, prompt_cache_hit_tokens=900)], Usage(1000, 5, 900)),

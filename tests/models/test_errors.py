@@ -1,9 +1,11 @@
 """Refusals, retries, fallback, overflows and the state of the connection."""
 
 import asyncio
+import contextlib
 import ssl
 import time
 from email.utils import formatdate
+from typing import get_args
 
 import pytest
 import trustme
@@ -79,6 +81,20 @@ async def test_a_lasting_fault_fails_at_once_or_falls_back(desk, step, category,
     assert error.value.category == category and KEY not in error.value.body and not desk.retries
     result = await desk.run(step, "Spare.", fallback=desk.server.model("gemini", "spare"))
     assert (result.text, desk.retries[0].model) == ("Spare.", "gemini:spare")
+
+
+async def test_only_the_passing_codes_of_a_failed_response_are_tried_again(server):
+    from openai.types.responses import ResponseError
+
+    tried_again = []
+    for code in get_args(ResponseError.model_fields["code"].annotation):
+        failed = {"status": "failed", "error": {"code": code, "message": "No."}}
+        server.steps.clear()
+        server.script(Raw(named({"type": "response.failed", "response": failed})), "Hi.")
+        with contextlib.suppress(ModelError):
+            await ask(server.model("openai-responses"), "Go.")
+            tried_again.append(code)
+    assert tried_again == ["server_error", "rate_limit_exceeded", "vector_store_timeout"]
 
 
 async def test_a_wait_past_the_deadline_is_not_begun(server):

@@ -170,6 +170,13 @@ async def test_deepseek_gets_a_reasoning_field_with_another_models_call(desk):
     assert desk.server.requests[0]["messages"][1]["reasoning_content"] == ""
 
 
+@pytest.mark.parametrize("said", [{}, {"reasoning_content": ""}])
+async def test_an_empty_reasoning_field_goes_back_if_it_came(desk, said):
+    await desk.run(chat(delta(**said), fragment("save", "{}", id="x")), "Done.")
+    reply = desk.server.requests[1]["messages"][1]
+    assert {key: reply[key] for key in reply if "reasoning" in key} == said
+
+
 async def test_a_server_that_wants_thinking_in_every_reply_gets_it(desk):
     def answer(body):
         replies = [each for each in body["messages"] if each["role"] == "assistant"]

@@ -1,6 +1,7 @@
 """Streams as servers in the field send them. None may give a wrong answer, or run a call twice."""
 
 import json
+import re
 
 import pytest
 from models.wires import (
@@ -17,7 +18,7 @@ from models.wires import (
 )
 from provider import Raw, sse
 
-from norma import Guards, Invalid, ModelError, Refused, ask, events
+from norma import Guards, Invalid, ModelError, Refused, ask, events, tool
 
 formats = pytest.mark.parametrize("route", FORMATS)
 A, B = '{"path":"a"}', '{"path":"b"}'
@@ -117,6 +118,27 @@ async def test_calls_are_put_together_however_they_come(desk, case):
     ids = [call["id"] for call in reply["tool_calls"]]
     assert ids == [each["tool_call_id"] for each in results] and len(set(ids)) == len(ids)
     assert json.loads(reply["tool_calls"][0]["function"]["arguments"]) == {"path": "a"}
+
+
+@pytest.mark.parametrize(
+    ("chunks", "names"),
+    [
+        ([fragment("ping", "[]", id="x")], ["ping"]),
+        ([fragment("ping", [], id="x")], ["ping"]),
+        ([fragment("ping", " [ ] ", id="x")], ["ping"]),
+        ([whole([], id="x"), more(A)], ["save"]),
+        ([fragment("ping", "", index=0), whole(A, index=0)], ["ping", "save"]),
+        ([fragment("ping"), fragment("save"), more(A)], ["ping", "save"]),
+        ([fragment("ping", id="x"), whole(A, id="x")], ["ping", "save"]),
+        ([fragment("ping", index=0), fragment("_all", index=0)], ["ping_all"]),
+        ([fragment("ping", index=0), fragment("ping_all", index=0)], ["ping_all"]),
+    ],
+)
+async def test_a_call_without_arguments_runs_and_is_not_joined_to_the_next(desk, chunks, names):
+    desk.tools += [tool(lambda: "up", name=name, read_only=True) for name in ("ping", "ping_all")]
+    result = await desk.run(chat(*chunks), "Done.")
+    assert [(call.name, call.status) for call in result.calls] == [(name, "ok") for name in names]
+    assert desk.saved == ["a"] * names.count("save")
 
 
 @pytest.mark.parametrize("id", [{}, {"id": "call-1"}])
@@ -258,6 +280,7 @@ OVERLOADED = {"type": "error", "error": {"type": "overloaded_error", "message": 
         ("openai-chat", sse({"choices": [{"error": BUSY, "finish_reason": "error"}]}, "[DONE]")),
         ("openai-chat", sse(delta("stop"), {"error": "busy"}, "[DONE]")),
         ("openai-chat", sse({"object": "error", "message": "busy", "code": 500}, "[DONE]")),
+        ("openai-chat", sse(delta("stop") | {"x_groq": {"error": "busy"}}, "[DONE]")),
         ("openai-chat", [b"event: error\ndata: busy\n\n", *sse("[DONE]")]),
         ("openai-chat", [b'error: {"message":"busy"}\n\n', *sse("[DONE]")]),
         ("openai-chat", [b'{"error":{"message":"busy"}}']),
@@ -302,6 +325,35 @@ async def test_thinking_alone_is_tried_again_and_then_reported(desk, route):
     with pytest.raises(ModelError, match="no text and no call"):
         await desk.run(*[Turn(" \n", thinking="Hm.")] * 3, route=route)
     assert len(desk.retries) == 2 and b"was empty" in desk.server.bodies[2]
+
+
+@pytest.mark.parametrize("route", ["openai-chat", "ollama"])
+async def test_a_think_block_that_never_closes_is_not_an_answer(desk, route):
+    text = "<think>It may be 4, or"
+    assert (await desk.run(text, "42", route=route)).text == desk.shown == "42"
+    with pytest.raises(ModelError, match="never closes it.*leaked_calls=False"):
+        await desk.run(*[text] * 3, route=route)
+    assert (await desk.run(text, route=route, guards=Guards(leaked_calls=False))).text == text
+
+
+@pytest.mark.parametrize("route", ["anthropic", "openai-responses"])
+async def test_a_new_kind_of_event_is_skipped_whatever_its_fields(desk, route):
+    odd = {"delta": 5, "index": "a", "item": [1], "usage": 1}
+    first, *rest = Turn("Hi.").chunks(ROUTES[route])
+    known = "content_block_delta" if route == "anthropic" else "response.output_item.done"
+    steps = (Raw([first, *named({"type": kind} | odd), *rest]) for kind in (known, "novel"))
+    assert (await desk.run(*steps, route=route)).text == "Hi." and len(desk.retries) == 1
+
+
+async def test_messages_may_name_each_type_only_on_the_event_line(desk):
+    def untyped(turn):
+        return Raw(
+            [re.sub(rb'data: \{"type": "\w+",? ?', b"data: {", c) for c in turn.chunks("messages")]
+        )
+
+    steps = Turn("Saving.", [save("a")], "Hm."), Turn("Half", then=[]), Turn("Done.")
+    result = await desk.run(*map(untyped, steps), route="anthropic")
+    assert (result.text, desk.saved, result.usage.input) == ("Done.", ["a"], 200)
 
 
 @formats

@@ -4,7 +4,7 @@ import pytest
 from models.wires import Turn
 from provider import Raw, Status
 
-from norma import Agent, Model, ModelError, Overflow, ask
+from norma import Agent, Guards, Model, ModelError, Overflow, ask
 from norma.models.local import find_local
 
 LONG = "One more line of it. " * 2000
@@ -133,6 +133,16 @@ async def test_an_unknown_server_that_reports_too_little_is_warned_of_once(serve
     server.answer, model = Turn("Hi.", input=1000), server.model()
     assert [await ask(model, LONG) for _ in range(2)] == ["Hi.", "Hi."]
     assert len(caplog.records) == 1 and "read only 1,000 tokens" in caplog.text
+
+
+@pytest.mark.parametrize("count", [2048, 4096])
+async def test_a_constant_count_at_a_usual_window_fails_until_it_is_known_for_one(server, count):
+    server.answer = Turn("Hi.", input=count)
+    with pytest.raises(Overflow, match="truncation=False"):  # A cut prompt looks the same.
+        await ask(server.model(), LONG)
+    assert await ask(server.model(guards=Guards(truncation=False)), LONG) == "Hi."
+    model = server.model()
+    assert [await ask(model, prompt) for prompt in ("Go.", LONG)] == ["Hi.", "Hi."]
 
 
 async def test_an_empty_stream_for_a_long_prompt_is_an_overflow(server):

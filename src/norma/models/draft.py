@@ -17,6 +17,11 @@ MAX_BLOCKS = 2000
 _CHECK_EVERY = 2048
 
 CUT_CALL = "The reply hit its output limit, so this call did not run. Make it again, with less."
+_EMPTY = "the reply has no text and no call"
+_OPEN_THOUGHT = (
+    "the reply opens with <think> and never closes it, so all of it is thinking "
+    "(Guards(leaked_calls=False) takes it as text)"
+)
 
 
 class Part:
@@ -69,6 +74,7 @@ class Draft:
         """Dollars, where the provider states its own charge."""
         self.tier: str | None = None
         self.parts: list[Part] = []
+        self._tags: leaks.ThinkTags | None = None
         self._request, self._guards, self._emit = request, guards, emit
         self._taken, self._ids, self._on_call = taken, set[str](), on_call
         self._calls: dict[object, list[Json]] = {}
@@ -103,6 +109,11 @@ class Draft:
         if last.name:
             return in_calls and last.call is None
         return not last.pieces
+
+    @property
+    def tools(self) -> list[str]:
+        """The names that were offered."""
+        return self._request.tools
 
     @property
     def is_at_limit(self) -> bool:
@@ -146,7 +157,8 @@ class Draft:
 
     def think_tags(self) -> leaks.ThinkTags:
         """A way to write text that may open with a `<think>` block."""
-        return leaks.ThinkTags(self.text, self.thinking, self._guards.leaked_calls)
+        self._tags = leaks.ThinkTags(self.text, self.thinking, self._guards.leaked_calls)
+        return self._tags
 
     def resume(self, part: Part | None) -> None:
         """Make a block the one that further text or thinking of its kind goes into."""
@@ -198,7 +210,8 @@ class Draft:
         blocks = tuple(filter(None, [self._block(part, stop) for part in self.parts]))
         if stop == "end" and not any(isinstance(block, ToolCall) for block in blocks):
             if not any(isinstance(block, Text) and block.text.strip() for block in blocks):
-                raise ModelError("the reply has no text and no call", "empty")
+                is_open = self._tags is not None and self._tags.is_open
+                raise ModelError(_OPEN_THOUGHT if is_open else _EMPTY, "empty")
             if self.expects_call:
                 raise ModelError("the reply ends in a call that did not come", "malformed")
         return Reply(blocks, stop)
@@ -302,7 +315,10 @@ class Draft:
 
 
 def _said_once(pieces: list[str], text: str) -> str | None:
-    """Arguments that came more than once: whole each time, growing, or after an empty `{}`."""
+    """Arguments that came more than once: whole each time, growing, or after empty ones.
+
+    Empty ones may be `[]`, which is how PHP and Lua write an object with nothing in it.
+    """
     if len(pieces) > 2 and all(pieces[-1].startswith(piece) for piece in pieces):
         return clean(pieces[-1])
     decode, found, rest = json.JSONDecoder(strict=False).raw_decode, [], text.strip()
@@ -313,6 +329,6 @@ def _said_once(pieces: list[str], text: str) -> str | None:
             return None
         found.append((value, rest[:end]))
         if not (rest := rest[end:].lstrip()):
-            full = [each for each in found if each[0] != {}] or found
+            full = [each for each in found if each[0] not in ({}, [])] or [({}, "{}")]
             return full[0][1] if all(value == full[0][0] for value, _ in full) else None
     return None

@@ -59,6 +59,7 @@ _INPUT = (
 )
 _NAMED_STATUS = (
     (_words(r"authentication|permission|unauthenticated|invalid_api_key|access.?denied"), 401),
+    (_words(r'"code":"\w*image|data_residency'), 400),
     (_words(r"not_found"), 404),
     (_words(r"invalid_(request|argument|prompt|image)|validation|bad.?request|_policy"), 400),
 )

@@ -32,10 +32,14 @@ class ThinkTags:
         self.write: Callable[[str], None] = self._opening if on else text
         """Takes the next piece. Once past the block, it is `text` itself, at no extra cost."""
 
+    @property
+    def is_open(self) -> bool:
+        return self.write == self._inside
+
     def flush(self) -> None:
         held, self._held = self._held, ""
         if held:
-            (self._thinking if self.write == self._inside else self._text)(held)
+            (self._thinking if self.is_open else self._text)(held)
 
     def _opening(self, piece: str) -> None:
         text, self._held = self._held + piece, ""

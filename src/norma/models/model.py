@@ -71,6 +71,8 @@ class Model:
         self._asked_window = self._cannot_count = self._is_bound = False
         self.warned = False
         """Whether the user has been told that the server seems to drop input."""
+        self.made_up_count: int | None = None
+        """An input that the server has reported for a prompt too short to have it."""
         self._next_probe = 0.0
 
     @classmethod

@@ -60,27 +60,36 @@ async def check(model: Model, request: Request, size: int, draft: Draft) -> None
         window = await model.ask_window()
         if codec.hides_cuts and usage and window and usage.total >= window - 1:
             draft.stop = "length"
-        if window and not draft.parts and draft.usage is None and _fewest(request) > window // 2:
+        if window and not draft.parts and usage is None and fewest_tokens(request) > window // 2:
             raise Overflow("the server sent nothing for a prompt near its window", window=window)
-    if usage is None or usage.input < _SMALLEST or not model.settings.guards.truncation:
+    if usage is not None and usage.input >= _SMALLEST and model.settings.guards.truncation:
+        await _check_input(model, request, size + codec.framing_tokens, usage.input)
+
+
+async def _check_input(model: Model, request: Request, most: int, read: int) -> None:
+    """`most` is the most tokens that the prompt can have, and `read` what the server reports."""
+    preset = model.route.preset
+    if read > most:
+        model.made_up_count = read
+    full = model.served_window and model.served_window - 1 <= read <= model.served_window
+    if not full and read >= fewest_tokens(request, read):
         return
-    full = model.served_window and model.served_window - 1 <= usage.input <= model.served_window
-    if not full and usage.input >= _fewest(request, usage.input):
-        return
-    said = f"the server read only {usage.input:,} tokens of a longer prompt"
+    said = f"the server read only {read:,} tokens of a longer prompt"
     window = await model.ask_window()
-    # Gateways miscount too, so an unknown server is believed to cut only at a usual window.
-    usual = 1 << (usage.input - SLACK).bit_length()
-    if window and not full and size + codec.framing_tokens < window:
+    if window and not full and most < window:
         return  # All of it fits, so the server miscounts.
-    if window or is_local or (usual >= 2048 and usage.input > 0.99 * usual):
-        raise Overflow(said, window=window or usage.input)
+    if window or preset.listed_as is None:
+        raise Overflow(said, window=window or read)
+    # Gateways miscount too, so an unknown server is believed to cut only at a usual window.
+    usual = 1 << (read - SLACK).bit_length()
+    if usual >= 2048 and read > 0.99 * usual and read != model.made_up_count:
+        raise Overflow(f"{said} (if it only miscounts, set Guards(truncation=False))", window=read)
     if not model.warned:
         model.warned = True
         _log.warning("%s: %s, or miscounts; if it cuts, %s", model.name, said, preset.widen)
 
 
-def _fewest(request: Request, reported: int = 0) -> int:
+def fewest_tokens(request: Request, reported: int = 0) -> int:
     """A number of tokens that the prompt has for certain, whatever the tokenizer.
 
     What was counted before is all still there, except thinking, which templates drop.

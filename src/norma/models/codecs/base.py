@@ -170,6 +170,21 @@ def decode(decoder: msgspec.json.Decoder[T], data: bytes) -> T:
         raise malformed(data, error) from None
 
 
+def decode_event(decoder: msgspec.json.Decoder[T], data: bytes, known: tuple[str, ...]) -> T | None:
+    """None for an event to skip. `known` has the starts of the types that must be readable.
+
+    A type that is new may use the name of a field for something else.
+    """
+    try:
+        return decoder.decode(data)
+    except (ValueError, RecursionError):
+        if data == b"[DONE]":  # Gateways add it.
+            return None
+    kind = decode(objects, data).get("type")
+    is_new = isinstance(kind, str) and kind and not kind.startswith(known)
+    return None if is_new else decode(decoder, data)
+
+
 def malformed(data: bytes, error: Exception) -> ModelError:
     start = one_line(data[:400].decode(errors="replace"), 100)
     return ModelError(f"the reply cannot be read ({one_line(str(error))}): {start}", "malformed")

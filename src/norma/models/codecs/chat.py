@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from operator import attrgetter
 from typing import Any, ClassVar, Literal
 
 import msgspec
@@ -12,11 +11,12 @@ from ...core.failures import Refused
 from ...core.messages import Json, Message, Thinking, ToolCall, Usage
 from ...core.openai_format import openai_items
 from ...core.text import clean, one_line
-from ..draft import Draft, Part
+from ..draft import Draft
 from ..errors import stream_error
 from ..request import Request
 from ..settings import Settings
-from .base import Codec, Reader, decode, latest, objects, present, stop_for, to_text, tokens
+from .base import Codec, Reader, decode, latest, objects, present, stop_for, tokens
+from .fragments import Fragment, Fragments, Function
 
 _CALLING = ("tool_calls", "tool_call", "function_call", "tool_use")
 _STOPS = {
@@ -31,6 +31,8 @@ _STOPS = {
 _NINE_ALPHANUMERICS = re.compile(r"[A-Za-z0-9]{9}")
 _MISTRAL = re.compile(r"(mi[sx]|code|dev|magi|mini|pix)s?tral", re.IGNORECASE)
 _MISTRALS_RULES = re.compile(r"after role .{1,2}tool|with a length of 9")
+_BLANK_REASONING = "blank_reasoning"
+"""Marks a call that came with an empty `reasoning_content`, which its server may want back."""
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
@@ -97,7 +99,8 @@ class Chat(Codec):
                     item["reasoning_details"] = details
                 elif (field := block.replay.get("field")) and not self.official:
                     item[field] = item.get(field, "") + block.text
-        for index, call in enumerate(message.calls):
+        calls = message.calls
+        for index, call in enumerate(calls):
             if call.replay and "extra_content" in call.replay:
                 item["tool_calls"][index]["extra_content"] = call.replay["extra_content"]
             elif index == 0 and "gemini" in self.model:
@@ -106,7 +109,9 @@ class Chat(Codec):
             item.pop("reasoning_content", None)
         elif self._reasoning == "required":  # To Kimi, an empty one is missing too.
             item.setdefault("reasoning_content", " ")
-        elif "deepseek" in self.model and "tool_calls" in item:
+        elif any(
+            "deepseek" in self.model or _BLANK_REASONING in (call.replay or ()) for call in calls
+        ):
             item.setdefault("reasoning_content", "")
 
     def mark(self, items: list[Json]) -> list[Json]:
@@ -146,22 +151,10 @@ def function_tool(tool: Json) -> Json:
     return {"type": "function", "function": described | {"parameters": tool["schema"]}}
 
 
-class _Function(msgspec.Struct, gc=False):
-    name: str | None = None
-    arguments: Any = None
-
-
-class _Call(msgspec.Struct, gc=False):
-    index: int | str | None = None
-    id: str | int | None = None
-    function: _Function | None = None
-    extra_content: Any = None
-
-
 class _Delta(msgspec.Struct, gc=False):
     content: str | list[Json] | int | float | None = None
-    tool_calls: list[_Call] | None = None
-    function_call: _Function | None = None
+    tool_calls: list[Fragment] | None = None
+    function_call: Function | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
     reasoning_details: list[Json] | None = None
@@ -183,6 +176,7 @@ class _Chunk(msgspec.Struct, gc=False):
     error: Any = None
     message: Any = None
     service_tier: str | None = None
+    x_groq: Json | None = None
 
 
 _chunks = msgspec.json.Decoder(_Chunk)
@@ -193,9 +187,8 @@ class _ChatReader(Reader):
         super().__init__(draft)
         self._has_rivals = codec.choices > 1
         self._tags = draft.think_tags()
-        self._by_index: dict[int | str | None, Part] = {}
-        self._by_id: dict[str, Part] = {}
-        self._last: Part | None = None
+        self._calls = Fragments(draft, self._tags.flush)
+        self._has_blank_reasoning = False
         self._usage: Json = {}
         self._details: list[Json] = []
         self._refusal: list[str] = []
@@ -204,6 +197,11 @@ class _ChatReader(Reader):
         if data.startswith(b"[DONE]"):
             return self._end()
         chunk = decode(_chunks, data)
+        if groq := chunk.x_groq:
+            chunk.usage, chunk.error = (
+                chunk.usage or groq.get("usage"),
+                chunk.error or groq.get("error"),
+            )
         if chunk.error or (chunk.message and chunk.choices is None):
             raise stream_error(chunk.error or decode(objects, data))
         for choice in chunk.choices or ():
@@ -238,6 +236,8 @@ class _ChatReader(Reader):
             if part.replay is None:
                 field = "reasoning_content" if delta.reasoning_content else "reasoning"
                 part.replay = {"field": field}
+        elif delta.reasoning_content is not None:
+            self._has_blank_reasoning = True
         if delta.reasoning_details:
             self._reasoning_details(delta.reasoning_details)
         if isinstance(content := delta.content, str):
@@ -249,9 +249,9 @@ class _ChatReader(Reader):
             self._tags.write(str(content))
         if delta.tool_calls:
             for call in delta.tool_calls:
-                self._fragment(call)
+                self._calls.add(call)
         elif delta.function_call:
-            self._fragment(_Call(function=delta.function_call))
+            self._calls.add(Fragment(function=delta.function_call))
         if delta.refusal:
             self._refusal.append(delta.refusal)
             self.draft.count(len(delta.refusal))
@@ -262,58 +262,6 @@ class _ChatReader(Reader):
                 self.draft.text(part["text"])
             for thought in part.get("thinking") or ():
                 self.draft.thinking(thought["text"] if isinstance(thought, dict) else thought)
-
-    def _fragment(self, call: _Call) -> None:
-        function = call.function or _Function()
-        id, name, arguments = str(call.id or ""), function.name or "", function.arguments
-        if not isinstance(arguments, str):
-            arguments = to_text(arguments)
-        part = self._by_index.get(call.index)
-        if id or name or part is None:
-            part = self._part_for(call.index, id, name, arguments)
-            self._by_index[call.index] = self._by_id[id] = self._last = part
-            part.id = part.id or id
-            if name != part.name:
-                part.name = name if name.startswith(part.name) else part.name + name
-        if call.extra_content:
-            part.replay = {"extra_content": call.extra_content}
-        if arguments:
-            self.draft.add(part, arguments)
-
-    def _part_for(self, index: int | str | None, id: str, name: str, arguments: str) -> Part:
-        """Indexes and ids may each be missing, all the same, or new in each fragment."""
-        part = self._by_index.get(index)
-        if id and index in (None, 0) and id in self._by_id and (part is None or part.id != id):
-            part = self._by_id[id]
-        last = self._last if part is None and not (name or id) else None
-        if last and (index is None or (arguments and last.name and not self._is_whole(last))):
-            return last
-        key: object = index
-        if part is not None and name and part.name and self._starts_anew(part, id, name, arguments):
-            # Without an id of its own, it may be the same call once more.
-            key, part = (index if id else part.id or part.key), None
-        if part is None:
-            self._tags.flush()
-            if self._last is not None:
-                self.draft.close(self._last)
-            part = self.draft.open("call", id)
-            part.key = key
-        return part
-
-    def _starts_anew(self, part: Part, id: str, name: str, arguments: str) -> bool:
-        """For a fragment that has a name, in the place of a call that has one too."""
-        opens = arguments.lstrip().startswith("{")
-        if id and part.id and id != part.id:
-            goes_on = name == part.name and part.pieces and arguments and not opens
-            return not goes_on or self.draft.close(part)
-        if name != part.name:
-            return self.draft.close(part)
-        if not opens or (part.pieces == ["{}"] and id):  # A placeholder for what comes now.
-            return False
-        return self._is_whole(part)
-
-    def _is_whole(self, part: Part) -> bool:
-        return "}" in "".join(part.pieces[-2:]) and self.draft.close(part)
 
     def _reasoning_details(self, pieces: list[Json]) -> None:
         """One entry comes in pieces, and has to go back whole."""
@@ -338,10 +286,10 @@ class _ChatReader(Reader):
             draft.stop = Refused(f"the model would not answer: {said}")
         draft.stop = stop_for(reason, _STOPS)
         draft.expects_call |= reason in _CALLING
-        calls = [part for part in draft.parts if part.kind == "call"]
-        if len(calls) > 1 and len({p.key for p in calls if type(p.key) is int}) == len(calls):
-            ordered = iter(sorted(calls, key=attrgetter("key")))
-            draft.parts[:] = [next(ordered) if p.kind == "call" else p for p in draft.parts]
+        self._calls.put_in_order()
+        for part in draft.parts if self._has_blank_reasoning else ():
+            if part.kind == "call":
+                part.replay = (part.replay or {}) | {_BLANK_REASONING: True}
 
     def _end(self) -> None:
         self.done = True

@@ -13,7 +13,18 @@ from ..draft import Draft, Part
 from ..errors import stream_error
 from ..request import Request
 from ..settings import Settings
-from .base import Codec, Reader, decode, latest, objects, present, stop_for, to_text, tokens
+from .base import (
+    Codec,
+    Reader,
+    decode,
+    decode_event,
+    latest,
+    objects,
+    present,
+    stop_for,
+    to_text,
+    tokens,
+)
 
 _STOPS = {
     **dict.fromkeys(["end_turn", "tool_use", "stop_sequence"], "end"),
@@ -158,6 +169,18 @@ class _Event(msgspec.Struct, gc=False):
 
 
 _events = msgspec.json.Decoder(_Event)
+_KNOWN = ("message_", "content_block_", "error")
+
+
+def _type_of(event: _Event) -> str:
+    """For a server that names the type only on the `event:` line, which is not kept."""
+    if event.delta is not None:
+        return "message_delta" if event.delta.stop_reason or event.usage else "content_block_delta"
+    if event.content_block is not None:
+        return "content_block_start"
+    if isinstance(event.message, dict):
+        return "message_start"
+    return "" if event.index is None else "content_block_stop"
 
 
 class MessagesReader(Reader):
@@ -167,10 +190,9 @@ class MessagesReader(Reader):
         self._usage: Json = {}
 
     def event(self, data: bytes) -> None:
-        if data == b"[DONE]":  # Gateways add it.
+        if (event := decode_event(_events, data, _KNOWN)) is None:
             return
-        event = decode(_events, data)
-        kind, delta = event.type, event.delta
+        kind, delta = event.type or _type_of(event), event.delta
         if event.guardrail == "INTERVENED":
             self.draft.stop = Refused("the guardrail stepped in: reword the task")
         if kind == "content_block_delta" and delta is not None:

@@ -13,7 +13,7 @@ from ..draft import Draft, Part
 from ..errors import stream_error
 from ..media import is_image
 from ..request import Request
-from .base import Codec, Reader, decode, objects, present, stop_for, to_text, tokens
+from .base import Codec, Reader, decode, decode_event, objects, present, stop_for, to_text, tokens
 from .chat import answer_shape
 
 _STOPS = {
@@ -128,6 +128,10 @@ class _End(msgspec.Struct, gc=False):
 
 
 _events = msgspec.json.Decoder(_Event)
+_KNOWN = (
+    "response.output_item.", "response.output_text.delta", "response.function_call_arguments.",
+    "response.refusal.", "response.created", "error", *_THOUGHTS, *_ENDS,
+)  # fmt: skip
 _ends = msgspec.json.Decoder(_End)
 
 
@@ -142,9 +146,8 @@ class _ResponsesReader(Reader):
         self._refusal = ""
 
     def event(self, data: bytes) -> None:
-        if data == b"[DONE]":  # Gateways add it.
+        if (event := decode_event(_events, data, _KNOWN)) is None:
             return
-        event = decode(_events, data)
         kind, delta = event.type, event.delta
         if kind == "response.output_text.delta":
             if delta:
