@@ -238,7 +238,12 @@ KERNEL = """(grant py (kernel)) (grant h (human))
     (par (run py "x.append(2); x") (run twin "x.append(3); x"))))
 (define cut ()
   (list (run py "x = 5") (budget ([time 100ms]) (run py "while True: pass")) (run py "x")))
-(define paused () (list (run py "x = 1") (consult h Text "?") (run py "2") (run py "3")))"""
+(define seen (k) (retry 1 (lambda () (call k exec "globals().get('x')"))))
+(define paused () (begin (run py "x = 1") (consult h Text "?") (seen py)))
+(define twinned (first)
+  (let* ([_ (if first (run py "x = 1") "")] [twin (call py fork)])
+    (begin (consult h Text "?") (seen twin))))
+(define crashed () (begin (run py "x = 1") (call py exec "import os; os._exit(1)")))"""
 
 
 @pytest.fixture
@@ -266,10 +271,34 @@ async def test_a_kernel_takes_long_code_in_a_project_that_shadows_the_standard_l
 async def test_a_program_is_told_when_its_kernel_has_lost_its_variables(kernel):
     _, died, fresh = (await kernel.call("each", ["x = 1", "import os; os._exit(1)", "2"])).output
     assert ("variables are lost" in died, fresh) == (True, "2\n")
+
+
+async def answered(program, *call, session):
     with pytest.raises(NeedsApproval) as paused:
-        await kernel.call("paused", session="s")
-    *_, told, fresh = (await kernel.resume("s", {paused.value.calls[0].id: "ok"})).output
-    assert ("did not run" in told, fresh) == (True, "3\n")
+        await program.call(*call, session=session)
+    return await program.resume(session, {paused.value.calls[0].id: "ok"})
+
+
+async def test_no_resumed_run_goes_on_without_its_kernels_variables(kernel):
+    for call in (["paused"], ["twinned", True]):
+        with pytest.raises(SetupError, match="py lost its variables"):
+            await answered(kernel, *call, session=call[0])
+    await ending(kernel.call("crashed", session="crashed"))
+    for _ in range(2):
+        with pytest.raises(SetupError, match="py lost its variables"):
+            await kernel.resume("paused")
+        assert (await ending(kernel.resume("crashed"))).value["tag"] == "ToolError"
+    assert (await answered(kernel, "twinned", False, session="had none")).output == ""
+
+
+def test_the_operator_may_let_a_run_go_on_with_empty_kernels(norma):
+    run = "run", "p.nrm", "--function", "paused", "--grant", "py", "--human", "h=pause", "--json"
+    run += () if SANDBOXED else ("--no-sandbox",)
+    paused = json.loads(norma(*run, source=KERNEL).out)
+    run += "--resume", paused["session"]
+    stopped = norma(*run, "--answer", f'{paused["pending"][0]["id"]}="ok"')
+    assert stopped.code == 2 and "--empty-kernels" in stopped.err
+    assert json.loads(norma(*run, "--empty-kernels").out)["output"] == ""
 
 
 @pytest.mark.skipif(not SANDBOXED, reason="this machine has no sandbox")

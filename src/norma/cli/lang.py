@@ -146,6 +146,7 @@ def repl(files: tuple[str, ...], trace: bool, no_check: bool, **flags: Any) -> N
 @click.option("--function", default="main", metavar="NAME", help="Call this in place of main.")
 @click.option("--record", metavar="FILE", help="Write the run as a script, with a test.")
 @click.option("--resume", metavar="ID", help="Go on with a run that paused, crashed or failed.")
+@click.option("--empty-kernels", is_flag=True, help="Go on without the kernels' variables.")
 @click.option("--answer", multiple=True, metavar="ID=JSON", help="Answer a paused question.")
 @click.option("--approve", multiple=True, metavar="ID", help="Accept what it proposed.")
 @click.option("--decline", multiple=True, metavar="ID[=REASON]", help="Say no to it.")
@@ -313,7 +314,7 @@ class _Operator:
         if to is None:
             return None
         if kind == "kernel":
-            return Kernel(to or sys.executable)
+            return Kernel(to or sys.executable, resume_empty=bool(self._given.get("empty_kernels")))
         if kind == "http":
             return Http(*filter(None, to.split(",")))
         if kind == "filesystem":

@@ -37,8 +37,11 @@ class Kernel(Host):
 
     kind = "kernel"
 
-    def __init__(self, python: str | os.PathLike[str] = sys.executable) -> None:
-        self._python = os.fspath(python)
+    def __init__(
+        self, python: str | os.PathLike[str] = sys.executable, *, resume_empty: bool = False
+    ) -> None:
+        """`resume_empty` lets a resumed run go on without the variables that it had made."""
+        self._python, self.resume_empty = os.fspath(python), resume_empty
         self.operations = {
             "exec": tool(self._exec, name="Kernel", approval=False, interruptible=True),
             "fork": tool(self._fork, name="Kernel", approval=False, interruptible=True),

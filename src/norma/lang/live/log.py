@@ -62,7 +62,6 @@ class Log:
         self.landed: dict[str, tuple[int, Landed]] = {}
         """Each with its place in the order of landing."""
         self.observed: dict[str, Observed] = {}
-        self.reopened: set[str] = set()
         self.spent: Counter[str] = Counter()
         """By request, before this resume. A hold that was never settled counts in full."""
         self.asks = 0
@@ -92,7 +91,6 @@ class Log:
             self.observed[found.key] = found
         else:
             self.landed.pop(found.key, None)
-            self.reopened.add(found.key)
 
     def add(self, fact: Note) -> None:
         self._unwritten.append(fact)

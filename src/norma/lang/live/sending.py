@@ -13,7 +13,7 @@ from typing import Any
 
 from ...budgets.budget import enter_scope
 from ...budgets.ledger import Hold, Scope, out_of_turns
-from ...core.failures import OverBudget, PastDeadline
+from ...core.failures import OverBudget, PastDeadline, SetupError
 from ...core.limits import Limits
 from ...core.messages import Json, ToolCall, Usage
 from ...core.money import Money
@@ -35,11 +35,6 @@ from .kernel import Kernel
 from .log import Landed
 from .people import Approve, Decline, Question, entry_of
 
-_RESTARTED = (
-    "this call did not run: the run was resumed, so the kernel's variables are lost. "
-    "The next call starts an empty kernel"
-)
-
 
 class Impatient(Scope):
     """One request's scope. Where the SDK would wait for siblings' money, it refuses."""
@@ -56,8 +51,8 @@ class Sender:
         self, gateway: Gateway, bound: Bound, answers: Mapping[str, Any], turns: int | None
     ) -> None:
         self.bound = bound
-        self.interrupted: set[tuple[str, str]] = set()
-        """The kernels that were in use before a resume, until the program has been told."""
+        self._lost: set[tuple[str, str]] = set()
+        """The kernels that ran code in an earlier process, by grant and fork."""
         self._gateway, self._answers = gateway, answers
         self._turns, self._asks = turns, 0
 
@@ -157,10 +152,13 @@ class Sender:
         if key in turn.started and turn.started[key].mutating:
             self.note_replayed(request, key)
             return _entry(gateway, key, [])
-        if (which := (grant.name, grant.fork)) in self.interrupted:
-            self.interrupted.remove(which)
-            landed.sent = False
-            return Entry("error", _RESTARTED)
+        if (which := (grant.name, grant.fork)) in self._lost:
+            # Not a failure, which a `retry` would catch, and then go on without the variables.
+            raise SetupError(
+                f"{request.at}: the kernel {grant.name} lost its variables when the run stopped, "
+                "so this call was not made. Run the program anew; or, if it can do without them, "
+                "resume it with --empty-kernels, or Kernel(resume_empty=True) from Python"
+            )
         tool, raw = _exact(tool)
         gateway.tools = Registry([tool])
         gateway.permissions, gateway.root = host.confined(gateway.permissions, gateway.root)
@@ -181,9 +179,13 @@ class Sender:
 
     def note_replayed(self, request: Calling, key: str) -> None:
         """A call that ran in an earlier process."""
-        grant = request.tool
-        if isinstance(self.bound.hosts[grant.name], Kernel):
-            self.interrupted.add((grant.name, key if request.operation == "fork" else grant.fork))
+        grant, host = request.tool, self.bound.hosts[request.tool.name]
+        if not isinstance(host, Kernel) or host.resume_empty:
+            return
+        if request.operation != "fork":
+            self._lost.add((grant.name, grant.fork))
+        elif (grant.name, grant.fork) in self._lost:
+            self._lost.add((grant.name, key))
 
 
 def _input(request: Calling, tool: Tool) -> Json:

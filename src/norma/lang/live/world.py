@@ -151,8 +151,6 @@ class Live:
 
     def _start(self, flight: _Flight) -> None:
         request, budget, landed = flight.request, flight.task.budget, flight.landed
-        if isinstance(request, Calling) and landed.key in self._log.reopened:
-            self._sender.interrupted.discard((request.tool.name, request.tool.fork))
         landed.start = landed.end = self.now()
         seconds = (budget.deadline - landed.start) / 1000
         flight.work = asyncio.create_task(self._sender.send(request, budget, seconds, landed))
