@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -113,11 +114,27 @@ def test_recursion_goes_a_million_deep_and_a_runaway_stops(norma):
         "(budget ([cost 1]) 1)", "(ask 1 Num '())", "(ask m Num (list 1))", "(ask m Money '())",
         "(call m op)", "(show m)", '(string-join (list 1) "")', "(Invalid 1)", '(< 1 "a")',
         "(sort (list 1 'a))", "(remaining 1)", "(substring 1 2 3)", "(concat (list 1))",
+        "(and #t (+ 1 1))", "(or #f (abs 2))", "(not (or #f (abs 2)))", "(and #t (if #t 2 3))",
+        "(list (or #f (map abs '())))", "(and #t (or #f (abs 2)))", "(case 1 [None 1] [_ 2])",
+        "(case None ['() 1] [_ 2])", "(= None System)", "(= (list 1) (list #t))",
+        "(lookup 1 (list (par 'a 1)))",
     ],
 )  # fmt: skip
 def test_with_the_checker_off_an_ill_typed_expression_is_a_checked_error(norma, expression):
     source = f"{ASKING}(check-error {expression}) (check-type-error {expression})"
     assert norma("test", "--no-check", "p.nrm", source=source).out == "p.nrm: 2 of 2 tests passed\n"
+
+
+def test_with_the_checker_off_and_and_or_still_make_tail_calls(norma):
+    source = """(define down (n) (or (= n 0) (and #t (down (- n 1)))))
+    (down 20000)"""
+    norma("repl")  # What it imports is not to count.
+    tracemalloc.start()
+    try:
+        assert norma("repl", "--no-check", stdin=source).out == "#t\n"
+        assert tracemalloc.get_traced_memory()[1] < 2_000_000
+    finally:
+        tracemalloc.stop()
 
 
 def test_with_the_checker_off_ownership_is_kept_at_run_time(norma):

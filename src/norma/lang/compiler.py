@@ -275,8 +275,8 @@ class _Body:
         then, otherwise = (decided, node.right) if node.deciding else (node.right, decided)
         self._block(node, f"if {self._atom(node.left, 'Bool')}:", then, to)
         self._block(node, "else:", otherwise, to)
-        if isinstance(node.right, s.Constant | s.Variable):  # Anything else may be a tail call.
-            self._guard(node.right, to.removesuffix("="), "Bool")
+        if not self._code.checked:
+            self._line(node, f"{to}boolean({to[:-1]},{self._code.constant(node.right.at)})")
 
     def _construct(self, node: s.Construct, to: str) -> None:
         if not node.fields:
@@ -291,6 +291,8 @@ class _Body:
     def _case(self, node: s.Case, to: str) -> None:
         subject, taken = self._atom(node.subject), f"t{next_id()}"
         table: dict[object, int] = {}
+        for pattern in {pattern.kind: pattern for pattern, _ in node.branches}.values():
+            self._guard(pattern, subject, pattern.kind)
         self._line(node, f"{taken}=branch({subject},{self._code.constant(table)})")
         for position, (pattern, body) in enumerate(node.branches):
             if "_" in table or table.setdefault(pattern.head, position) != position:

@@ -30,6 +30,10 @@ class Observe:
     pass
 
 
+class Caller:
+    """Asks for the code of the frame that waits for this one, if any does."""
+
+
 class Print(NamedTuple):
     text: str
 
@@ -145,6 +149,8 @@ class Machine:
         if type(action) is Enter:
             budget = task.budget.within(action.cost, action.time, self._world.now())
             return _within(task, budget, action.body)
+        if type(action) is Caller:
+            return task.stack[-2].gi_code if len(task.stack) > 1 else None  # type: ignore[attr-defined]
         if type(action) is Print:
             self._world.print(action.text)
             return None

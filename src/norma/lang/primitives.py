@@ -15,7 +15,19 @@ from .notation import MAX_TEXT, Misfit, brief, notate, parse_json, show
 from .problems import Problem, checked_error
 from .reader import whole_number
 from .shapes import PAIR, optional
-from .values import MAX_INT, MIN_INT, Amount, Data, Frame, Sym, Value, each, equal, linked, size
+from .values import (
+    MAX_INT,
+    MIN_INT,
+    Amount,
+    Data,
+    Frame,
+    Sym,
+    Value,
+    difference,
+    each,
+    linked,
+    size,
+)
 
 MAX_ITEMS = 10_000_000
 
@@ -137,9 +149,15 @@ def _divisor(number: int) -> int:
 
 @basis("=", "(a a -> Bool)")
 def same(a: Value, b: Value) -> bool:
-    if type(a) is not type(b):
-        raise _cannot("compare", a, b)
-    return a == b if type(a) is int else equal(a, b)
+    if type(a) is int is type(b):
+        return a == b
+    if (unlike := difference(a, b)) and _type_of(unlike[0]) is not _type_of(unlike[1]):
+        raise _cannot("compare", *unlike)
+    return unlike is None
+
+
+def _type_of(value: Value) -> object:
+    return value.constructor.of if type(value) is Data else type(value)
 
 
 basis("not", "(Bool -> Bool)")(lambda truth: not truth)
@@ -219,7 +237,7 @@ def paired(left: Value, right: Value) -> Value:
 
 @library("lookup", "(a (List (Pair a b)) -> (Option b))")
 def lookup(key: Value, pairs: Value) -> Data:
-    return optional(next((p.fields[1] for p in each(pairs) if equal(p.fields[0], key)), None))
+    return optional(next((p.fields[1] for p in each(pairs) if same(p.fields[0], key)), None))
 
 
 @library("%sort-by-keys", "((List a) (List b) -> (List b)) (ordered a)")

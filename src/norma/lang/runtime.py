@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from types import GeneratorType
 from typing import Any
 
 from . import syntax as s
-from .machine import Enter
+from .machine import Caller, Enter
 from .notation import brief, to_json, validate
 from .primitives import Primitive
-from .problems import checked_error, counted
+from .problems import Place, checked_error, counted
 from .requests import Asking, Calling, Consulting
 from .shapes import failed
 from .tasks import Flow
@@ -35,12 +36,25 @@ _KINDS = {
 }  # fmt: skip
 
 
-def guard(value: Value, kind: str) -> Value:
+def guard(value: Value, kind: str, at: Place | None = None) -> Value:
     if type(value) is not _KINDS.get(kind) and not (
         type(value) is Data and value.constructor.of.name == kind
     ):
-        raise checked_error(f"expected a {kind}, found {brief(value)}")
+        raise checked_error(f"expected a {kind}, found {brief(value)}", at)
     return value
+
+
+def boolean(result: Value, at: Place) -> Value:
+    """Guards what `and` or `or` gives, which is a value or a tail call."""
+    return _boolean_call(result, at) if type(result) is GeneratorType else guard(result, "Bool", at)
+
+
+def _boolean_call(call: Frame, at: Place) -> Frame:
+    """Where the same guard already waits, the call stays a tail call, and takes no space."""
+    if (yield Caller()) is _boolean_call.__code__:
+        yield [call]
+    else:
+        yield [guard((yield call), "Bool", at)]
 
 
 def guarded(primitive: Primitive) -> Callable[..., Value]:
@@ -154,7 +168,7 @@ def check_ownership(flow: Flow, namespace: dict[str, Any]) -> Flow:
 HELPERS: dict[str, Any] = {
     helper.__name__: helper
     for helper in (
-        guard, enter, ill_typed, select, branch, ask, call, consult, check_ownership, validate,
-        Data, Enter, Failed, Flow, Function,
+        guard, boolean, enter, ill_typed, select, branch, ask, call, consult, check_ownership,
+        validate, Data, Enter, Failed, Flow, Function,
     )
 }  # fmt: skip

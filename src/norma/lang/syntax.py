@@ -96,6 +96,13 @@ class Pattern(Node, eq=False):
     head: Constructor | Literal["_", "'()", "cons"]
     binders: list[Local] = field(default_factory=list)
 
+    @property
+    def kind(self) -> str:
+        """The name of the type that it is for. Empty for `_`."""
+        if isinstance(self.head, Constructor):
+            return self.head.of.name
+        return "" if self.head == "_" else "List"
+
 
 class Case(Node, eq=False):
     subject: Expression

@@ -122,19 +122,24 @@ def size(text: str) -> int:
 
 
 def equal(left: Value, right: Value) -> bool:
+    return difference(left, right) is None
+
+
+def difference(left: Value, right: Value) -> tuple[Value, Value] | None:
+    """The first parts found in which two values differ."""
     pending = [(left, right)]
     while pending:
         left, right = pending.pop()
         if left is right:
             continue
         if type(left) is not type(right):
-            return False
+            return left, right
         if type(left) is Data:
             if left.constructor is not right.constructor:
-                return False
+                return left, right
             pending += zip(left.fields, right.fields, strict=True)
         elif type(left) is tuple and left and right:
             pending += ((left[1], right[1]), (left[0], right[0]))
         elif left != right:
-            return False
-    return True
+            return left, right
+    return None
