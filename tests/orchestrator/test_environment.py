@@ -2,7 +2,7 @@ import os
 import venv
 
 import pytest
-from orchestrator.yard import calls, write
+from orchestrator.yard import ACTOR, calls, write
 
 from norma.permissions import Sandbox
 
@@ -34,3 +34,25 @@ def test_the_environment_that_set_up_makes_is_activated(yard):
     yard.team.on["do"] = lambda _: [calls(("Bash", {"command": "tester -c 'touch a.txt'"}))]
     yard.ok("run", yard.add(verify="tester -c 'test -f a.txt'"))
     assert yard.landed() == ["feat: Add a.txt"]
+
+
+@pytest.mark.skipif(bool(Sandbox.problem()), reason="it needs the sandbox")
+@pytest.mark.parametrize(
+    ("kind", "block", "active"),
+    [
+        ("opencode_acp", {}, True),
+        ("generic_acp", {}, False),
+        ("generic_acp", {"activate": 1}, True),
+    ],
+)
+def test_an_acp_agent_that_edits_gets_the_worktrees_python(yard, monkeypatch, kind, block, active):
+    yard.commit({"src/lib.py": ""})
+    monkeypatch.setenv("PYTHONPATH", str(yard.root / "src"))
+    make = "mkdir -p .venv/bin; touch .venv/pyvenv.cfg; cd .venv/bin; ln -s /bin/sh tester"
+    make += "; ln -s /bin/false bash"  # Norma itself starts nothing from there.
+    look = "do={ command -v tester; printenv PYTHONPATH; } > a.txt"
+    agent = {"type": kind, kind: {"cmd": [*ACTOR, look], **block}}
+    yard.configure({}, {"do": "it"}, {"it": agent}, workspace={"setup": [make]})
+    yard.norma("run", id := yard.add(verify="true"))
+    seen = yard.git("show", f"norma/task/{id}:a.txt")
+    assert ("/workspace/.venv/bin/tester" in seen, "/workspace/src" in seen) == (active, active)

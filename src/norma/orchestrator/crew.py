@@ -45,7 +45,7 @@ _KEYS = {
 }
 """A child gets no secret unless it is named, here or in its `env`."""
 _WILD = re.compile(r"[*?\[\]{}\\]")
-_COPYING_ERRORS = ("bash", "-c", 'exec "$@" 2> >(exec tee -a -- "$0" >&2)')
+_COPYING_ERRORS = 'exec "${@:2}" 2> >(exec "$0" -a -- "$1" >&2)'
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,13 @@ def command_of(provider: Provider) -> list[str]:
     if provider.type == "gemini_acp" and block.model and not block.cmd:
         words[2:2] = ["--model", block.model]
     return [word.replace("{{.Model}}", block.model or "") for word in words]
+
+
+def _installed(program: str, path: str | None = None) -> str:
+    """Found here, since the PATH that it starts with may begin in the worktree."""
+    if (found := shutil.which(program, path=path)) is None:
+        raise SetupError(f"{program} is not installed: install it, or give its path as cmd")
+    return str(Path(found).absolute())
 
 
 def _escaped(found: re.Match[str]) -> str:
@@ -196,13 +203,17 @@ class Crew:
             server = TaskServer(seat.tools, self.journal)
             servers["norma_tasks"] = await stack.enter_async_context(server.listening())
         keys = [key for key in _KEYS.get(provider.type, "").split() if key in os.environ]
+        env, deny = {key: os.environ[key] for key in keys}, [*self.permissions.deny]
+        if seat.rights == "write" and provider.activates:
+            env |= await blocking(environment.variables, self.repo.folder, root, python_only=True)
+            deny.append(f"Edit({environment.VENV}/**)")  # Else an `ls` could be one that it wrote.
         agent = AcpAgent(
             self._command(name),
             root=root,
-            permissions=self.rights(seat.rights).replace(deny=self.permissions.deny),
+            permissions=self.rights(seat.rights).replace(deny=deny),
             budget=self.budget,
             journal=self.journal,
-            env={key: os.environ[key] for key in keys} | provider.acp.env,
+            env=env | provider.acp.env,
             system=system,
             model=provider.acp.model,
             mode=provider.acp.mode,
@@ -210,7 +221,8 @@ class Crew:
             price=Price(**asdict(provider.acp.price)) if provider.acp.price else None,
         )
         if errors:
-            agent.argv = [*_COPYING_ERRORS, str(errors), *agent.argv]
+            copier = _installed("bash"), "-c", _COPYING_ERRORS, _installed("tee"), str(errors)
+            agent.argv = [*copier, *agent.argv]
         return agent
 
     def _model(self, name: str) -> Model:
@@ -225,9 +237,7 @@ class Crew:
         provider = self.settings.runtime.providers[name]
         program, *rest = command_of(provider)
         program = str(self.repo.folder / program) if "/" in program else program
-        if shutil.which(program, path=provider.acp.env.get("PATH")) is None:
-            raise SetupError(f"{program} is not installed: install it, or give its path as cmd")
-        return [program, *rest]
+        return [_installed(program, provider.acp.env.get("PATH")), *rest]
 
     def _servers(self, name: str, seat: Seat) -> dict[str, Json]:
         runtime, servers = self.settings.runtime, {}

@@ -6,25 +6,25 @@ import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-_VENV = ".venv"
+VENV = ".venv"
 _MAPPED = re.compile(r"""['"]: ['"](/.*?)['"][,}]""")
 """Where a package is, in the finder that setuptools writes for an editable install."""
 
 
-def variables(checkout: Path, worktree: Path) -> dict[str, str]:
-    """It blocks."""
+def variables(checkout: Path, worktree: Path, *, python_only: bool = False) -> dict[str, str]:
+    """With `python_only`, PATH gains no folder of the project's own programs. It blocks."""
 
     def twins(paths: Iterable[str | Path]) -> list[str]:
         found = (Path(path).resolve() for path in paths if Path(path).is_absolute())
         inside = (path.relative_to(checkout) for path in found if path.is_relative_to(checkout))
         return [str(worktree / path) for path in inside if (worktree / path).is_dir()]
 
-    programs, modules = _listed("PATH"), _listed("PYTHONPATH")
+    programs, modules = [] if python_only else _listed("PATH"), _listed("PYTHONPATH")
     first = {"PATH": twins(programs), "PYTHONPATH": twins([*modules, *_editable(checkout)])}
     own = {}
-    if (worktree / _VENV / "pyvenv.cfg").is_file():
-        own["VIRTUAL_ENV"] = str(worktree / _VENV)
-        first["PATH"].insert(0, str(worktree / _VENV / "bin"))
+    if (worktree / VENV / "pyvenv.cfg").is_file():
+        own["VIRTUAL_ENV"] = str(worktree / VENV)
+        first["PATH"].insert(0, str(worktree / VENV / "bin"))
     return own | {
         name: os.pathsep.join(dict.fromkeys([*folders, *_listed(name)]))
         for name, folders in first.items()
@@ -38,7 +38,7 @@ def _listed(name: str) -> list[str]:
 
 def _editable(checkout: Path) -> Iterator[Path]:
     """The folders from which the user's Pythons import what `pip install -e` installed."""
-    prefixes = [checkout / _VENV, Path.home() / ".local"]
+    prefixes = [checkout / VENV, Path.home() / ".local"]
     prefixes += [Path(p).parent.parent for p in map(shutil.which, ("python", "python3")) if p]
     for prefix in dict.fromkeys(prefixes):
         for site in prefix.glob("lib/python*/site-packages"):

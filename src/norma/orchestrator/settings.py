@@ -48,6 +48,8 @@ class Acp(Struct, frozen=True):
     cmd: tuple[str, ...] = ()
     extra_args: tuple[str, ...] = ()
     env: dict[str, str] = {}
+    activate: bool | None = None
+    """Whether a writer gets the worktree's Python. Left out: all but `generic_acp` do."""
     price: PriceSettings | None = None
     """For a cost limit, if the price table does not know the model."""
 
@@ -84,6 +86,11 @@ class Provider(Struct, frozen=True):
     def acp(self) -> Acp:
         block: Acp = getattr(self, self.type) or Acp()
         return block
+
+    @property
+    def activates(self) -> bool:
+        """An unknown agent may itself be in Python, and would then run the worktree's code."""
+        return self.type != "generic_acp" if self.acp.activate is None else self.acp.activate
 
 
 class McpServer(Struct, frozen=True):
