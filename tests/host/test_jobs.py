@@ -5,9 +5,20 @@ import asyncio
 import pytest
 from provider import Reply
 
-from norma import Budget, ModelError, Permissions, Price, SetupError, tool
+from norma import (
+    Agent,
+    Budget,
+    ModelError,
+    Permissions,
+    Price,
+    SetupError,
+    Subagent,
+    Subagents,
+    tool,
+)
 from norma.host import Goal
 from norma.host.jobs import MAX_DEPTH, MAX_OFFSPRING, UNFINISHED
+from norma.journal import approvals
 from norma.testing import Scripted, call, say
 
 
@@ -94,6 +105,33 @@ async def test_a_job_waits_for_approval_with_its_session_and_without_its_place(h
         assert (await host.jobs.get(job.id)).text == "Written." and (root / "a").exists()
 
 
+async def test_an_answer_in_the_journal_reaches_a_job_whose_subagent_waits(hosting, root):
+    writer = Subagent("Writes.", model=Scripted([write("a"), write("b")], "Written."))
+    steps = call("Agent", agent_type="w", prompt="Write."), "Done."
+    options = {"guest_tools": [Subagents({"w": writer})], "permissions": Permissions()}
+    async with hosting(*steps, **options) as host:
+        job, done = await finish(host, "Go."), asyncio.Event()
+        host.watch(lambda news: getattr(news, "status", "") == "done" and done.set())
+        session = Agent(Scripted(), journal=host.journal.name).session(host.session_id(job))
+        first, second = await session.pending()
+        await session.approve(first.id)
+        assert (await host.jobs.wait(job.id)).starts == 1
+        await session.deny(second.id, "No.")
+        await done.wait()
+    assert [path.name for path in root.iterdir()] == ["a"]
+
+
+async def test_a_validators_call_can_be_approved_while_no_host_runs(hosting, root):
+    (root / "a").touch()
+    rules = Permissions(ask=["Read(a)"])
+    async with hosting("Done.", call("Read", file_path="a"), permissions=rules) as host:
+        job = await finish(host, "Do it.", goal=Goal())
+        [waiting] = await host.pending(job)
+    await approvals.answer(host.journal, job.waits_in, waiting.id, True)
+    async with hosting(say({"met": True, "why": "Fine."}), permissions=rules) as host:
+        assert (await host.jobs.wait(job.id)).status == "done"
+
+
 async def test_steering_arrives_once_or_is_reported_and_never_reaches_the_next_job(hosting):
     model = Scripted(hold := Hold(), "Next.", "Resumed.")
     async with hosting(model) as host:
@@ -155,6 +193,10 @@ async def test_a_job_waits_for_the_chat_in_its_session(hosting):
         (" \n", {}, "is empty"), ([], {}, "steps"), ("Go.", {"sesion": "a"}, "sesion"),
         ("Go.", {"session": "a\nb"}, "one line"), ("Go.", {"deny": ["Bash("]}, "Bash"),
         ("Go.", {"goal": Goal([""])}, "is empty"), (["a", "b"], {"goal": Goal()}, "one objective"),
+        ("Go.", {"paths": range(1001)}, "1,000 steps"), ([None], {}, "is text"),
+        (["x" * 5000], {"paths": range(1000)}, "4 MiB"), (["é" * 2**21], {}, "4 MiB"),
+        (["{path}" * 10**5], {"paths": ["x" * 10**5]}, "4 MiB"),
+        ("Go.", {"feedforward": "x" * 2**22}, "4 MiB"),
     ],
 )  # fmt: skip
 async def test_a_job_that_cannot_work_is_refused_at_once(hosting, prompt, options, words):

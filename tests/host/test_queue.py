@@ -1,13 +1,14 @@
 """The embedded queue, with plain functions for workers."""
 
 import asyncio
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 
 import pytest
 
 from norma import Failure, SetupError
-from norma.host.jobs import Progress, Step, Work
-from norma.host.queue import MailboxFull, Queue
+from norma.host.jobs import MailboxFull, Progress, Step, Work
+from norma.host.queue import Queue
+from norma.host.table import Table
 
 
 def work(prompt, **options):
@@ -116,6 +117,39 @@ async def test_a_full_mailbox_refuses_drops_or_waits(opened):
         await queue.wait((await patient).id)
         assert crew.began == ["new", "patient"]
         assert [job.title for job in await queue.list(["failed"])] == ["old", "dropped"]
+
+
+async def test_ids_steering_and_lists_have_their_bounds(opened):
+    async with opened() as (queue, _):
+        await queue.pause(why="\0\ud800" * 10**5)
+        first, last = await queue.submit(work("a")), await queue.submit(work("b"))
+        for wrong in ("", "a\0", "\ud800", "%", "x" * 10**6):
+            with pytest.raises(SetupError, match="^there is no job .{,120}$"):
+                await queue.find(wrong)
+        assert await queue.find(first.id[:9]) == first and await queue.list(last=1) == [last]
+        await queue.steer(first.id, "x" * 2**19)
+        with pytest.raises(SetupError, match="1 MiB of steering"):
+            await queue.steer(first.id, "x" * 2**19)
+        assert len((await queue.paused()).why) < 2000 and await queue.count(["queued"]) == 2
+
+
+async def test_a_full_queue_refuses(opened, monkeypatch):
+    monkeypatch.setattr("norma.host.rows.MAX_QUEUED", 3)
+    async with opened() as (queue, _):
+        await queue.pause()
+        jobs = [await queue.submit(work(name)) for name in "abc"]
+        with pytest.raises(MailboxFull, match="3 jobs are queued"):
+            await queue.submit(work("d"))
+        await queue.cancel(jobs[0].id)
+        await queue.submit(work("d"))
+
+
+async def test_a_host_without_a_guest_cancels_the_job_of_one_that_died(tmp_path):
+    with closing(Table(tmp_path / "jobs.db")) as table:
+        table.owner = "dead"
+        job, _ = table.change(lambda rows: rows.start(rows.add(work("x"), 1)))
+    async with Queue(tmp_path / "jobs.db", None) as queue:
+        assert (await queue.cancel(job.id)).status == "cancelled"
 
 
 async def test_a_delayed_job_lets_later_ones_pass(opened):

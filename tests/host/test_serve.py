@@ -18,7 +18,6 @@ from norma.hooks import Block
 from norma.host import Job
 from norma.host.control import ask_host
 from norma.host.places import Places
-from norma.journal import approvals
 from norma.protocols.mcp import Servers
 from norma.protocols.mcp.serving import MAX_REQUEST_BYTES
 from norma.testing import Scripted, call
@@ -149,9 +148,7 @@ async def test_commands_as_they_are_typed_in_a_folder_of_the_project(hosting, ro
         job = await host.jobs.wait(id)
         assert [step.prompt for step in job.work.steps] == ["Tidy src/a.py.", "Tidy b.py."]
         assert f"norma jobs show {id}" in str(await command(root, "jobs", "wait", id[:4]))
-        [waiting] = await host.pending(job.session)
-        await approvals.answer(host.journal, host.session_id(job.session), waiting.id, True)
-        assert "answered already" in await command(root, "jobs", "approve", id[:4])
+        assert "Approved" in await command(root, "sessions", "approve", f"job-{id}")
         assert await command(root, "jobs", "wait", id[:4]) == "Two." and (root / "flag").exists()
 
 

@@ -16,12 +16,14 @@ from pathlib import Path
 
 import pytest
 from host import test_queue as embedded
+from host.test_workspaces import clones, git, repository
 from provider import Reply
 
 from norma import Permissions, SessionBusy, SetupError, tool
 from norma.host.cluster import Cluster, local
 from norma.host.cluster.queue import ClusterQueue
-from norma.host.cluster.rows import Rows
+from norma.host.cluster.rows import SharedRows
+from norma.host.jobs import cancelled
 from norma.journal.store import open_journal
 from norma.testing import Scripted, call
 
@@ -103,11 +105,6 @@ def norma(root, *arguments):
     return done.stdout.strip()
 
 
-def git(folder, *arguments):
-    command = ["git", "-C", folder, "-c", "user.name=A", "-c", "user.email=a@b", *arguments]
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
-
-
 async def until(condition):
     async with asyncio.timeout(30):
         while not condition():
@@ -125,6 +122,7 @@ def results(body):
         embedded.test_only_a_person_lifts_their_own_pause,
         embedded.test_restarts_keep_their_place_and_then_the_rest_become_dead_letters,
         embedded.test_a_full_mailbox_refuses_drops_or_waits,
+        embedded.test_ids_steering_and_lists_have_their_bounds,
     ],
 )
 async def test_it_keeps_the_embedded_queues_rules(opened, rule):
@@ -148,8 +146,13 @@ async def test_a_sessions_jobs_are_moved_delayed_deleted_and_paused_by_a_failure
 
 
 async def test_a_job_whose_submitter_died_before_telling_temporal_still_runs(opened):
+    def add(db):
+        job = (rows := SharedRows(db, "w")).add(embedded.work("x"), 9)
+        rows.stir()
+        return job
+
     async with opened() as (queue, _):
-        job = await queue.journal.transact(lambda db: Rows(db, "w").add(embedded.work("x"), 9))
+        job = await queue.journal.transact(add)
         assert (await queue.wait(job.id)).text == "X"
 
 
@@ -165,13 +168,82 @@ async def test_a_job_that_waits_for_another_lends_its_slot(postgres, temporal):
 async def test_a_worker_that_was_replaced_cannot_even_claim_a_free_session(postgres, temporal):
     async def worker(ticket):
         if ticket.job.starts == 1:
-            await journal.transact(lambda db: Rows(db, "w").take_up(ticket.job.session))
+            await journal.transact(lambda db: SharedRows(db, "w").take_up(ticket.job.session))
             claims.extend(await asyncio.gather(journal.claim("free"), return_exceptions=True))
 
     journal, claims = open_journal(postgres), []
     async with ClusterQueue(journal, temporal, "w", worker) as queue:
         assert (await queue.wait((await queue.submit(embedded.work("x"))).id)).status == "done"
     assert [type(each) for each in claims] == [SessionBusy]
+
+
+async def test_a_silent_worker_whose_job_was_cancelled_meanwhile_stops(postgres, temporal):
+    async def worker(ticket):
+        def give_up(db):
+            (rows := SharedRows(db, "w")).put(cancelled(ticket.job, 0))
+            rows.take_up(ticket.job.mailbox)
+
+        try:
+            await journal.transact(give_up)
+            claims.extend(await asyncio.gather(journal.claim("free"), return_exceptions=True))
+            await asyncio.Future()
+        finally:
+            stopped.set()
+
+    journal, claims, stopped = open_journal(postgres), [], asyncio.Event()
+    async with ClusterQueue(journal, temporal, "w", worker) as queue:
+        job = await queue.submit(embedded.work("x"))
+        await until(stopped.is_set)
+        assert (await queue.get(job.id)).status == "cancelled"
+    assert [type(each) for each in claims] == [SessionBusy]
+
+
+async def test_the_next_worker_starts_a_job_that_temporal_lost(opened):
+    async with opened(concurrency=0) as (queue, _):
+        job = await queue.submit(embedded.work("x", session="\U0001f600" * 200))
+        await queue.journal.transact(
+            lambda db: db.execute("UPDATE task_queues SET name = 'lost' || name", ())
+        )
+    async with opened() as (queue, _):
+        assert (await queue.wait(job.id)).text == "X"
+
+
+async def test_jobs_wait_while_temporal_is_down(postgres, tmp_path):
+    crew, port, server = embedded.Crew(), free_port(), ExitStack()
+
+    def start():
+        return server.enter_context(local.temporal(tmp_path / "temporal", port))
+
+    with server:
+        async with ClusterQueue(open_journal(postgres), start(), "w", crew) as queue:
+            held = await queue.submit(embedded.work("hold"))
+            await crew.holding.wait()
+            await asyncio.to_thread(server.close)
+            late = await queue.submit(embedded.work("late"))
+            await asyncio.to_thread(start)
+            crew.go.set()
+            assert [(await queue.wait(job.id)).text for job in (held, late)] == ["HOLD", "LATE"]
+    assert crew.began.count("late") == 1
+
+
+async def test_jobs_name_their_workspaces_and_are_approved_in_the_journal(
+    workers, provider, root, tmp_path
+):
+    write = Reply(calls=[("Write", {"file_path": "a", "content": "x"})])
+    provider.answer = lambda body: "Done." if results(body) else write
+    origin = repository(tmp_path / "origin", README="")
+    (shared := tmp_path / "shared").mkdir()
+    workers(2, "--mode", "default")
+    for workspace in (origin.as_uri(), "../shared"):
+        id = norma(root, "jobs", "add", "Write.", "--workspace", workspace)
+        while "Waits" not in norma(root, "jobs", "show", id):
+            pass
+        norma(root, "sessions", "approve", f"job-{id}")
+        while (job := json.loads(norma(root, "jobs", "show", id, "--json")))["text"] != "Done.":
+            assert job["status"] != "failed", job
+        norma(root, "jobs", "wait", id)
+    assert git(origin, "show", git(origin, "branch", "--list", "norma/*").strip() + ":a") == "x"
+    assert (shared / "a").exists() and not (root / "a").exists() and not clones()
 
 
 async def test_steering_approval_and_cancel_reach_a_job_on_another_worker(
@@ -217,20 +289,29 @@ async def test_a_worker_that_closes_hands_its_job_on(cluster):
     assert (job.status, job.text, job.crashes) == ("done", "Two.", 0)
 
 
-async def test_a_job_goes_on_when_the_database_is_back(cluster, postgres_server):
+async def test_nothing_is_sent_or_run_until_the_database_is_back(cluster, postgres_server):
     @tool(approval=False)
     def pay() -> str:
-        paid.append(postgres_server.close())
+        if not paid:
+            postgres_server.close()
+        paid.append(1)
         return "paid"
 
-    paid = []
-    async with cluster(call("pay"), "Checked.", tools=[pay], permissions=Permissions()) as host:
+    def ask(request):
+        asked.append(request)
+        return [call("pay"), call("pay")] if len(asked) == 1 else "Checked."
+
+    paid, asked = [], []
+    async with cluster(ask, ask, tools=[pay], permissions=Permissions()) as host:
         job = await host.submit("Pay.")
         await until(lambda: paid)
         await asyncio.sleep(4)
+        assert (len(paid), len(asked)) == (1, 1)
         await asyncio.to_thread(postgres_server.start)
         job = await host.jobs.wait(job.id)
-    assert (job.status, job.text, len(paid), job.starts > 1) == ("done", "Checked.", 1, True)
+    assert (job.status, job.text, job.starts > 1) == ("done", "Checked.", True)
+    assert [each.status for each in asked[1].messages[-1].results] == ["unknown", "ok"]
+    assert len(paid) == 2
 
 
 async def test_a_git_workspaces_files_follow_the_job_to_the_next_worker(
@@ -244,10 +325,7 @@ async def test_a_git_workspaces_files_follow_the_job_to_the_next_worker(
         return Reply(calls=[("Bash", {"command": "cat README a.txt > b.txt"})] * (len(done) == 1),
                      text="Done.")  # fmt: skip
 
-    (origin := tmp_path / "origin").mkdir()
-    (origin / "README").write_text("read me\n")
-    for step in (("init", "-b", "main"), ("add", "."), ("commit", "-m", "Start")):
-        git(origin, *step)
+    origin = repository(tmp_path / "origin", README="read me\n")
     provider.answer, flags = answer, ("--yes", "--workspace", origin.as_uri())
     (first,) = workers(1, *flags)
     async with cluster(workspace=origin.as_uri(), root=tmp_path, concurrency=0) as client:

@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import Any, get_args
 
 import click
-import msgspec
 
 from ..core.failures import Failure, SetupError
 from ..core.limits import Limits
 from ..core.messages import ToolCall
-from ..core.text import one_line, printable
+from ..core.text import clean, clean_json, one_line, printable
 from ..host.jobs import Job, Pause, Status
-from ..host.places import Places
-from .sessions import as_json_option, print_json, print_table
+from ..host.places import Places, is_url, workspace_name
+from .sessions import as_json_option, print_json, print_table, spelt_out
 
 Command = Callable[..., None]
 Ask = Callable[..., Any]
@@ -75,14 +74,16 @@ def job_options(work: Command) -> Command:
         click.option("--deny", multiple=True, metavar="RULE", help="On top of the host's rules."),
         click.option("-m", "--model", default="", metavar="NAME", help="In place of the host's."),
         click.option("--title", default="", help="What lists call it."),
+        click.option("--workspace", metavar="URL|PATH", help="A git URL or another folder."),
         click.option("--session", default="", metavar="NAME", help="Run in this conversation."),
     ):
         work = option(work)
     return with_limits(work)
 
 
-def submit(ask: Ask, wait: bool, **work: Any) -> None:
-    job = ask("submit", Job, **work)
+def submit(ask: Ask, wait: bool, workspace: str | None, **work: Any) -> None:
+    named = None if workspace is None else workspace_name(workspace)
+    job = ask("submit", Job, **clean_json(work | {"workspace": named}))
     click.echo(job.id, err=wait)
     _mention_pause(ask)
     if wait:
@@ -91,12 +92,21 @@ def submit(ask: Ask, wait: bool, **work: Any) -> None:
 
 def _conclude(job: Job) -> None:
     _say(job.text)
+    _say(_whereabouts(job), err=True)
     if job.unheard:
         _say(f"It ended before it heard: {'; '.join(job.unheard)}", err=True)
     if job.status != "done":
         reason = "aborted_streaming" if job.status == "cancelled" else job.reason
         advice = f": see `norma jobs show {job.id}`, and approve it" * (job.status == "waiting")
         raise Failure(f"job {job.id} is {job.status}: {job.error}{advice}", reason=reason)
+
+
+def _whereabouts(job: Job) -> str:
+    if not is_url(workspace := job.work.workspace):
+        return workspace and f"Its workspace: {workspace}"
+    from ..host.checkout import branch
+
+    return f"Its workspace: {workspace}, where any changes go to {branch(job.session)}"
 
 
 def _mention_pause(ask: Ask) -> None:
@@ -136,7 +146,8 @@ def add(
     ask: Ask, prompt: tuple[str, ...], steps: tuple[str, ...], paths: tuple[str, ...], **more: Any
 ) -> None:
     """Queue a job, and print its id."""
-    submit(ask, prompt=[" ".join(prompt), *steps], paths=_from_the_root(paths), **more)
+    named = list(paths) if more["workspace"] else _from_the_root(paths)
+    submit(ask, prompt=[" ".join(prompt), *steps], paths=named, **more)
 
 
 @jobs.command("list")
@@ -165,7 +176,8 @@ def list_(ask: Ask, statuses: tuple[str, ...], as_json: bool) -> None:
 def _plain(job: Job) -> dict[str, Any]:
     names = ("id", "status", "title", "session", "reason", "error", "text", "retries", "unheard")
     cost = float(job.cost) if job.cost.known else None
-    return {name: getattr(job, name) for name in names} | {"cost": cost, "done": job.progress.steps}
+    more = {"workspace": job.work.workspace or None, "cost": cost, "done": job.progress.steps}
+    return {name: getattr(job, name) for name in names} | more
 
 
 @jobs.command()
@@ -175,15 +187,16 @@ def _plain(job: Job) -> dict[str, Any]:
 def show(ask: Ask, id: str, as_json: bool) -> None:
     """A job, its answer, and the calls that wait for approval."""
     job = ask("get", Job, id=id)
-    calls = ask("pending", list[ToolCall], session=job.session) if job.status == "waiting" else []
+    calls = ask("pending", list[ToolCall], id=job.id) if job.status == "waiting" else []
     if as_json:
         return print_json(_plain(job) | {"pending": calls})
     _say(f"{job.id}  {job.status}  {_progress(job)}  {job.cost}  {job.title}")
     if job.starts:
-        _say(f"Its session: {ask('session_id', name=job.session)}")
+        _say(f"Its session: {ask('session_id', id=job.id)}")
+    _say(_whereabouts(job))
     _say(job.error)
     for call in calls:
-        _say(f"Waits: {call.id}  {call.name} {msgspec.json.encode(call.input).decode()}")
+        _say(f"Waits: {one_line(call.id)}  {spelt_out(call)}")
     for text in job.unheard:
         _say(f"Not heard: {one_line(text)}")
     return _say(job.text)
@@ -204,7 +217,7 @@ def wait(ask: Ask, id: str) -> None:
 @with_host
 def steer(ask: Ask, id: str, text: tuple[str, ...]) -> None:
     """Tell a job something, without stopping it."""
-    ask("steer", id=id, text=" ".join(text))
+    ask("steer", id=id, text=clean(" ".join(text)))
 
 
 @jobs.command()
@@ -278,12 +291,10 @@ def approve(ask: Ask, id: str, call: str | None, deny: bool, why: str) -> None:
     if job.status != "waiting":
         raise SetupError(f"job {id} is {job.status}, and waits for no approval")
     if call is None:
-        calls = ask("pending", list[ToolCall], session=job.session)
-        if not calls:  # They were answered in the journal, where the queue does not look.
-            ask("retry", id=id)
-            return _say("Its calls were answered already, so it goes on with those answers.")
-        if len(calls) > 1:
-            raise SetupError(f"{len(calls)} calls wait: see `norma jobs show {id}`, and name one")
+        calls = ask("pending", list[ToolCall], id=job.id)
+        if len(calls) != 1:
+            advice = "name one" if calls else "retry it if it does not go on"
+            raise SetupError(f"{len(calls)} calls wait: see `norma jobs show {id}`, and {advice}")
         call = calls[0].id
-    ask("answer", session=job.session, call_id=call, allow=not deny, why=why)
-    return None
+    ask("answer", id=job.id, call_id=call, allow=not deny, why=clean(why))
+    _mention_pause(ask)

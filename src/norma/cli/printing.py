@@ -15,8 +15,7 @@ from ..core import events
 from ..core.messages import Text, ToolCall, ToolResult
 from ..core.result import Result
 from ..core.text import one_line, printable
-
-_TELLING = ("command", "file_path", "pattern", "path", "url", "query", "prompt")
+from ..web.gist import gist
 
 
 async def follow(run: Run[Any], show: Callable[[events.Event], object]) -> Result[Any]:
@@ -47,9 +46,7 @@ def as_json(event: events.Event) -> None:
 
 def describe(call: ToolCall) -> str:
     """A call in a few words."""
-    told = next((call.input[key] for key in _TELLING if call.input.get(key)), None)
-    rest = ", ".join(f"{key}={value!r}" for key, value in call.input.items())
-    return printable(f"{call.name}({one_line(str(told or rest), 160)})")
+    return printable(f"{one_line(call.name)}({gist(call.input)})")
 
 
 def closing_line(done: events.Done) -> str:

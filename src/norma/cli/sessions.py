@@ -72,8 +72,9 @@ def _say(text: str) -> None:
     click.echo(printable(text))
 
 
-def _call(call: ToolCall | timeline.Call) -> str:
-    return f"{call.name} {msgspec.json.encode(call.input).decode()}"
+def spelt_out(call: ToolCall | timeline.Call) -> str:
+    """On one line, with all of its arguments."""
+    return f"{one_line(call.name)} {msgspec.json.encode(call.input).decode()}"
 
 
 def _when(at: float) -> str:
@@ -144,7 +145,7 @@ async def show(journal: Journal, root: str, id: str, full: bool, as_json: bool) 
         return print_json(line)
     _say("\n".join(_timeline(line, full)))
     for _, _, call in await pending(journal, id):
-        _say(f"Waiting for approval: {call.id}  {_call(call)}")
+        _say(f"Waiting for approval: {one_line(call.id)}  {spelt_out(call)}")
     return None
 
 
@@ -173,7 +174,7 @@ def _step(step: timeline.Step, full: bool) -> Iterator[str]:
         thinking = f"(thinking) {step.thinking}" * bool(full and step.thinking)
         yield from _indented([thinking, step.text * (full or not step.purpose), step.error or ""])
     elif isinstance(step, Call):
-        yield f"  {_call(step) if full else one_line(_call(step), 160)}: {step.status}"
+        yield f"  {spelt_out(step) if full else one_line(spelt_out(step), 160)}: {step.status}"
         below = _timeline(step.subagent, full) if step.subagent else ()
         text = step.text if full else keep_ends(step.text, 300)
         yield from _indented(_indented([*below, text]))
@@ -293,7 +294,7 @@ async def rewind(journal: Journal, root: str, id: str, turn: int) -> None:
     for path in done.restored:
         _say(f"Restored: {path}")
     for call in done.not_undone:
-        _say(f"Not undone: {_call(call)}")
+        _say(f"Not undone: {spelt_out(call)}")
 
 
 @sessions.command()
@@ -341,4 +342,4 @@ async def _decide(journal: Journal, id: str, call_id: str | None, allow: bool, w
             raise SetupError(f"{len(waiting)} calls wait in session {id!r}: {which}")
         (call_id,) = waiting
     await answer(journal, id, call_id, allow, clean(why))
-    _say(f"{'Approved' if allow else 'Denied'}, for the next resume: {_call(waiting[call_id])}")
+    _say(f"{'Approved' if allow else 'Denied'}, for the next resume: {spelt_out(waiting[call_id])}")

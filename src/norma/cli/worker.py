@@ -59,11 +59,11 @@ def _make_cluster(flags: Flags, workspace: str | None, **options: Any) -> Host:
     from ..protocols.mcp import mcp_toolsets
     from ..tools import todo_tool
 
-    config, rules, prompt = flags.config, flags.make_permissions(), flags.system_prompt()
+    config, rules = flags.config, flags.make_permissions()
     chosen = flags.mode or flags.yes or config.permissions.mode
     return Cluster(
         flags.make_model(), journal=flags.journal_place(), workspace=workspace, root=config.root,
-        system=lambda context: prompt.replace(str(config.root), str(context.root)),
+        system=flags.system_prompt(),
         guest_tools=[todo_tool, Subagents({"explore": EXPLORER}), *mcp_toolsets(config)],
         permissions=rules if chosen else rules.replace(mode="acceptEdits"),
         budget=flags.make_budget(), commands=True, **options,

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .host import Host
-    from .jobs import Goal, Job, Jobs
+    from .interface import Jobs
+    from .jobs import Goal, Job
     from .lifecycle import RunState
-    from .workspace import FilesChanged
+    from .notices import FilesChanged
 else:
     _HOMES = {
-        "Host": "host", "Goal": "jobs", "Job": "jobs", "Jobs": "jobs", "RunState": "lifecycle",
-        "FilesChanged": "workspace",
+        "Host": "host", "Goal": "jobs", "Job": "jobs", "Jobs": "interface",
+        "RunState": "lifecycle", "FilesChanged": "notices",
     }  # fmt: skip
 
     def __getattr__(name):

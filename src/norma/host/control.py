@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -16,13 +16,18 @@ from ..core.failures import Failure, SetupError
 from ..core.limits import Limits
 from ..core.text import one_line
 from ..system import ipc
-from .jobs import Job, Jobs, Step
+from ..system.threads import invoke
+from .jobs import Job, Step
 
 if TYPE_CHECKING:
     from .host import Host
 
-_OF_THE_QUEUE = ("get", "wait", "steer", "cancel", "move", "delete", "pause", "unpause", "paused")
-_OF_THE_HOST = ("submit", "pending", "answer")
+_OF_THE_QUEUE = (
+    "count", "wait", "steer", "cancel", "retry", "move", "delete", "pause", "unpause", "paused",
+)  # fmt: skip
+_OF_A_JOB = ("session_id", "pending", "answer")
+"""The host's methods that take a job, which is sent as its id."""
+_PART_BYTES = 256 << 10
 
 
 async def ask_host(socket: Path, what: str, into: Any = Any, /, **arguments: Any) -> Any:
@@ -36,7 +41,7 @@ async def ask_host(socket: Path, what: str, into: Any = Any, /, **arguments: Any
                     raise Failure(frame.body["message"], reason=frame.body["reason"])
                 if frame.kind == "result":
                     return msgspec.convert(parts if what == "list" else frame.body, into)
-                parts.append(frame.body)
+                parts += frame.body
     except (FileNotFoundError, ConnectionRefusedError):
         raise SetupError(
             "no host is running for this project: start one with `norma serve`"
@@ -74,44 +79,44 @@ async def taking_commands(host: Host, socket: Path) -> AsyncIterator[None]:
 
 async def _attend(host: Host, channel: ipc.Channel) -> None:
     with suppress(ConnectionError):  # It did not wait for the answer.
-        async for frame in channel:
-            try:
-                await channel.send("result", await _do(host, channel, frame.kind, frame.body or {}))
-            except (Failure, TypeError, ValueError) as error:
-                reason = getattr(error, "reason", SetupError.reason)
-                await channel.send("failure", {"message": str(error), "reason": reason})
+        try:
+            if frame := await channel.receive():
+                arguments = msgspec.convert(frame.body or {}, dict[str, Any])
+                await channel.send("result", await _do(host, channel, frame.kind, arguments))
+        except (Failure, AttributeError, TypeError, ValueError) as error:
+            reason = getattr(error, "reason", SetupError.reason)
+            await channel.send("failure", {"message": one_line(str(error), 2000), "reason": reason})
 
 
 async def _do(host: Host, channel: ipc.Channel, what: str, arguments: dict[str, Any]) -> Any:
-    if what == "list":  # A frame for each, as all together may not fit in one.
-        for job in await host.jobs.list(**arguments):
-            await channel.send("part", _abridged(job))
-        return None
+    if what == "list":
+        return await _send_in_parts(channel, await host.jobs.list(**arguments))
+    if what == "submit":
+        return await host.submit(**arguments)
+    if what in ("get", *_OF_A_JOB):
+        job = await host.jobs.find(arguments.pop("id", ""))
+        return job if what == "get" else await invoke(getattr(host, what), job, **arguments)
+    if what not in _OF_THE_QUEUE:
+        raise SetupError(f"this host cannot {what!r}: restart it, as it may be an older one")
     for name in ("id", "before"):
         if start := arguments.get(name):
-            arguments[name] = await _whole_id(host.jobs, start)
-    if what == "retry":
-        limits = msgspec.convert(arguments.pop("limits", {}), Limits)
-        return await host.jobs.retry(limits=limits, **arguments)
-    if what == "session_id":
-        return host.session_id(**arguments)
-    if what not in (*_OF_THE_QUEUE, *_OF_THE_HOST):
-        raise SetupError(f"this host cannot {what!r}: restart it, as it may be an older one")
-    return await getattr(host if what in _OF_THE_HOST else host.jobs, what)(**arguments)
+            arguments[name] = (await host.jobs.find(start)).id
+    if "limits" in arguments:
+        arguments["limits"] = msgspec.convert(arguments["limits"], Limits)
+    return await getattr(host.jobs, what)(**arguments)
 
 
-async def _whole_id(jobs: Jobs, start: str) -> str:
-    """As with a session, the start of an id is enough."""
-    try:
-        return (await jobs.get(start)).id
-    except SetupError:
-        if not (ids := [job.id for job in await jobs.list() if job.id.startswith(start)]):
-            raise
-    if len(ids) > 1:
-        raise SetupError(f"{len(ids)} jobs have an id that starts with {start!r}: give more of it")
-    return ids[0]
+async def _send_in_parts(channel: ipc.Channel, jobs: Sequence[Job]) -> None:
+    """All together may not fit in one frame."""
+    part, size = [], 0
+    for job in jobs:
+        part.append(data := msgspec.Raw(msgspec.json.encode(_abridged(job))))
+        if (size := size + len(data)) > _PART_BYTES:
+            await channel.send("part", part)
+            part, size = [], 0
+    await channel.send("part", part)
 
 
 def _abridged(job: Job) -> Job:
-    steps = tuple(Step(one_line(step.prompt, 200), step.path) for step in job.work.steps)
+    steps = tuple(Step(one_line(step.prompt, 200) or "…", step.path) for step in job.work.steps)
     return replace(job, work=replace(job.work, steps=steps, feedforward=""))

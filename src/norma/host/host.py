@@ -8,34 +8,34 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
-
-import msgspec
 
 from ..budgets.budget import Budget
 from ..core.failures import SessionBusy, SetupError
 from ..core.messages import Json, Message, ToolCall, ToolResult
-from ..core.text import choices, clean_json
+from ..core.text import choices
 from ..journal import approvals, writer
 from ..journal.state import State
-from ..journal.store import check_id
-from ..protocols.calls import Desk
+from ..journal.store import Journal, check_id
 from ..protocols.mcp import ToolServer
 from ..system.threads import in_thread
 from . import feedforward, http
+from .checkout import Checkout, checked_out
 from .control import taking_commands
 from .goals import pursue
-from .jobs import Job, Jobs, Ticket, Work, Worker
+from .interface import Jobs
+from .jobs import Job, Ticket, Worker, make_work
 from .lifecycle import Lifecycle, RunState, running
-from .places import Places
+from .notices import FilesChanged, Workspace
+from .places import Places, is_url, workspace_name
 from .project import PHASES, Guest, Project, Settings
 from .queue import Queue
 from .tools import HostTools
 from .working import Shift, take_steps
-from .workspace import FilesChanged, Workspace
 
 OpenQueue = Callable[
-    [Places, Worker | None, Callable[[Job], None]], AbstractAsyncContextManager[Jobs]
+    [Places, Journal, Worker | None, Callable[[Job], None]], AbstractAsyncContextManager[Jobs]
 ]
 """It gets no worker from a host without a guest. It calls the last with each job that changed."""
 
@@ -43,7 +43,14 @@ _log = logging.getLogger("norma")
 
 
 class Host:
-    """Open it with `async with`. `settings` are the fields of `Settings`, which `set` changes."""
+    """Open it with `async with`. `settings` are the fields of `Settings`, which `set` changes.
+
+    To code that runs as part of a job, its root, sessions and tools are those of the job's
+    workspace, and so is what that code queues.
+    """
+
+    _url = ""
+    """The repository in which its jobs work, in place of its folder."""
 
     def __init__(
         self,
@@ -87,21 +94,19 @@ class Host:
 
     async def use(self, root: str | os.PathLike[str]) -> None:
         """Move tools, sessions and jobs to another project, all together."""
-        places = Places(root, self._places.data)
-        project = Project(places, self._journal, [self._tools])
+        places = Places(root, self._places.data, self._url)
+        project = Project(places, self._journal, [self._tools], self._settings)
         project.mcp_servers = self._mcp_servers
-        desk = Desk(project.equip(self._settings))
         await self._stack.aclose()
-        self._places, self._opened, self._desk = places, project, desk
-        self.root, self.journal = project.root, project.journal
+        self._places, self._opened, self.journal = places, project, project.journal
         self.workspace = Workspace(project.root, project.journal, self._tell)
         if self._server:
-            self._server.desk = desk
+            self._server.desk = project.desk
         async with AsyncExitStack() as stack:
             stack.callback(setattr, self, "_opened", None)
             writer.watchers.append(self.workspace.recorded)
             stack.callback(writer.watchers.remove, self.workspace.recorded)
-            for close in (project.close, desk.close, self._queue.aclose):
+            for close in (project.close, self._queue.aclose):
                 stack.push_async_callback(close)
             await self._start_queue()
             if self._commands:
@@ -111,8 +116,9 @@ class Host:
     async def set(self, **changes: Any) -> None:
         """Swap the `guest`, `memory`, `skills`, `tools` or another setting, for later runs."""
         before, after = self._settings, dataclasses.replace(self._settings, **changes)
-        self._desk.agent, self._settings = self._project().equip(after), after
-        await self._desk.tools()
+        project = self._project()
+        project.desk.agent, self._settings = project.equip(after), after
+        await project.desk.tools()
         if (before.guest is None) != (after.guest is None):
             await self._queue.aclose()
             await self._start_queue()
@@ -122,6 +128,15 @@ class Host:
             raise SetupError("the host is not open: write `async with Host(...) as host:`")
         return self._opened
 
+    def _here(self) -> Project:
+        """The workspace of the job that this code is part of, or else the host's own project."""
+        project, state = self._project(), running.get()
+        return state.project if state and state.project.home is project else project
+
+    @property
+    def root(self) -> Path:
+        return self._here().root if self._opened else self._places.root
+
     @property
     def jobs(self) -> Jobs:
         self._project()
@@ -130,12 +145,22 @@ class Host:
     async def _start_queue(self) -> None:
         project = self._project()
         worker = None if project.settings.guest is None else partial(self._work, project)
-        queue = self._open_queue(project.places, worker, self._tell)
+        queue = self._open_queue(project.places, project.journal, worker, self._tell)
         self._jobs = await self._queue.enter_async_context(queue)
 
     async def _work(self, project: Project, ticket: Ticket) -> None:
-        shift = Shift(project, ticket, partial(self._play, project))
-        await shift.work(pursue if ticket.job.work.goal else take_steps)
+        async with AsyncExitStack() as stack:
+            if workspace := ticket.job.work.workspace or self._url:
+                root: str | Path = workspace
+                if is_url(workspace):
+                    root = (await stack.enter_async_context(self._cloned(workspace, ticket))).root
+                project = await project.abroad(root, workspace)
+                stack.push_async_callback(project.close)
+            shift = Shift(project, ticket, partial(self._play, project))
+            await shift.work(pursue if ticket.job.work.goal else take_steps)
+
+    def _cloned(self, url: str, ticket: Ticket) -> AbstractAsyncContextManager[Checkout]:
+        return checked_out(url, ticket.job, shared=False)
 
     async def _play(self, project: Project, state: RunState) -> None:
         state.project = project
@@ -147,14 +172,14 @@ class Host:
 
     async def resume(self, session: str = "main", budget: Budget | None = None) -> RunState:
         """Carry on a `run` that paused, failed or ran out, with the options that it was given."""
-        if (state := self._project().stopped.get(session)) is None:
+        if (state := self._here().stopped.get(session)) is None:
             raise SetupError(f"no run of this host stopped short in {session!r}: give a prompt")
         return await self._run(
             dataclasses.replace(state, resumed=True, budget=budget or state.budget)
         )
 
     async def _run(self, state: RunState) -> RunState:
-        project = self._project()
+        project = self._here()
         if (outer := running.get()) and (outer.project, outer.session) == (project, state.session):
             raise SessionBusy(f"this is part of a run in {state.session!r}: name another session=")
         async with project.lock(state.session):
@@ -167,31 +192,34 @@ class Host:
 
     async def call(self, tool: str, /, **input: Any) -> ToolResult:
         """Use a tool as a client over MCP would: through the hooks and rules, into the journal."""
-        self._project()
-        return await self._desk.call(tool, input)
+        return await self._here().desk.call(tool, input)
 
-    def session_id(self, name: str = "main") -> str:
-        """What the journal calls one of this project's sessions."""
-        return self._places.session_id(name)
+    def session_id(self, session: str | Job = "main") -> str:
+        """What the journal calls one of this project's sessions, or that of a job."""
+        if isinstance(session, Job):
+            return self._places.session_id(session.session, session.work.workspace)
+        return (self._here().places if self._opened else self._places).session_id(session)
 
-    async def history(self, session: str = "main") -> list[Message]:
+    async def history(self, session: str | Job = "main") -> list[Message]:
         """What a person would want to see: prompts and replies, without feedforward."""
         messages = State(await self._project().journal.read(self.session_id(session))).messages
         return [feedforward.without(m) for m in messages if m.text and not m.synthetic]
 
-    async def pending(self, session: str = "main") -> list[ToolCall]:
-        found = await approvals.pending(self._project().journal, self.session_id(session))
+    async def pending(self, session: str | Job = "main") -> list[ToolCall]:
+        found = await approvals.pending(self._project().journal, self._waiting(session))
         return [each.call for each in found]
 
-    async def answer(self, session: str, call_id: str, allow: bool, why: str = "") -> None:
+    async def answer(self, session: str | Job, call_id: str, allow: bool, why: str = "") -> None:
         """Approve or deny a call. A job that waited goes on once all of its calls are answered."""
-        await approvals.answer(
-            self._project().journal, self.session_id(session), call_id, allow, why
-        )
-        if not await self.pending(session):
-            for job in await self.jobs.list(["waiting"]):
-                if job.session == session:
-                    await self.jobs.retry(job.id)
+        id = self._waiting(session)
+        await approvals.answer(self._project().journal, id, call_id, allow, why)
+        for job in [session] if isinstance(session, Job) else await self.jobs.list(["waiting"]):
+            if job.waits_in == id:
+                await self.jobs.carry_on(job)
+
+    def _waiting(self, session: str | Job) -> str:
+        waits = isinstance(session, Job) and session.status == "waiting" and session.waits_in
+        return waits or self.session_id(session)
 
     async def submit(
         self,
@@ -199,28 +227,16 @@ class Host:
         *,
         paths: Sequence[str] = (),
         budget: Budget | None = None,
+        workspace: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> Job:
         """Queue a job, with a step for each prompt and path. `options` are the fields of `Work`."""
-        prompts = [prompt] if isinstance(prompt, str) else prompt
-        steps = [
-            {"prompt": each.replace("{path}", path) if path else each, "path": path}
-            for path in dict.fromkeys(map(str, [paths] if isinstance(paths, str) else paths))
-            or [""]
-            for each in prompts
-        ]
         if budget is not None:
             options["limits"] = budget.limits
-        try:
-            work = msgspec.convert(
-                msgspec.to_builtins(clean_json(options | {"steps": steps})), Work
-            )
-        except (msgspec.ValidationError, TypeError) as error:
-            blank = "matching regex" in str(error)
-            why = "a prompt or a verify command is empty" if blank else error
-            raise SetupError(f"this job cannot be queued: {why}") from None
-        if work.goal and len(work.steps) > 1:
-            raise SetupError("a goal has one objective: give one prompt, and at most one path")
+        named = self._here().places.workspace if workspace is None else workspace_name(workspace)
+        options["workspace"] = "" if named == self._places.workspace else named
+        prompts = [prompt] if isinstance(prompt, str) else prompt
+        work = make_work(prompts, [paths] if isinstance(paths, str) else paths, options)
         check_id(self.session_id(work.session))
         self._project().guest(work.model, work.read_only, work.deny)
         return await self.jobs.submit(work)
@@ -254,9 +270,8 @@ class Host:
     def mcp(self) -> ToolServer:
         """The host's tools as an MCP server. It follows the host from project to project."""
         if self._server is None:
-            self._project()
-            self._server = ToolServer(())
-            self._server.desk = self._desk
+            desk, self._server = self._project().desk, ToolServer(())
+            self._server.desk = desk
         return self._server
 
     async def endpoint(self, token: str | bool = True, hosts: Sequence[str] = ()) -> http.Endpoint:
@@ -277,6 +292,10 @@ class Host:
 
 
 def _embedded(
-    concurrency: int, places: Places, worker: Worker | None, changed: Callable[[Job], None]
+    concurrency: int,
+    places: Places,
+    journal: Journal,
+    worker: Worker | None,
+    changed: Callable[[Job], None],
 ) -> Queue:
-    return Queue(places.queue, worker, changed, concurrency=concurrency)
+    return Queue(places.queue, worker, changed, journal=journal, concurrency=concurrency)

@@ -1,21 +1,27 @@
-"""What a job is, how it moves from one status to the next, and what every queue of them does."""
+"""What a job is, and how it moves from one status to the next."""
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
-from typing import Annotated, Literal, Protocol
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Annotated, Any, Literal, Protocol
 
+import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from ..core.failures import Cancelled, Failure, NeedsApproval, SessionBusy, SetupError
 from ..core.limits import Limits
 from ..core.money import Money
-from ..core.text import clean, one_line
+from ..core.text import clean, clean_json, one_line
+from .places import digest
 
 Status = Literal["queued", "running", "waiting", "done", "blocked", "failed", "cancelled"]
 UNFINISHED: tuple[Status, ...] = ("queued", "running", "waiting")
 Who = Literal["person", "agent", "failure"]
 
 MAX_STEPS = 1000
+MAX_WORK_BYTES = 4 << 20
+MAX_STEERING_BYTES = 1 << 20
+"""Both as JSON. With them, a job and its answer fit in one frame on the host's socket."""
+MAX_CRASHES = 5
 MAX_DEPTH = 8
 """How long a chain of jobs that queued one another may be."""
 MAX_OFFSPRING = 50
@@ -26,7 +32,7 @@ _LONGEST_BACKOFF = 60
 _HOPELESS = ("over_budget", "timeout", "max_turns", "bad_setup")
 """A restart would meet the same limit."""
 
-Text = Annotated[str, Meta(pattern=r"\S", max_length=1_000_000)]
+Text = Annotated[str, Meta(pattern=r"\S")]
 
 
 class Step(Struct, frozen=True, omit_defaults=True):
@@ -49,6 +55,8 @@ class Work(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     steps: Annotated[tuple[Step, ...], Meta(min_length=1, max_length=MAX_STEPS)]
     session: Annotated[str, Meta(max_length=200)] = ""
     """Jobs that name the same one run in order. Without it, the job has a session to itself."""
+    workspace: str = ""
+    """A folder or a git URL, if not the host's own. Each has its own sessions."""
     title: str = ""
     goal: Goal | None = None
     feedforward: str = ""
@@ -112,10 +120,17 @@ class Job(Struct, frozen=True, omit_defaults=True):
     retries: int = 0
     crashes: int = 0
     stopping: bool = False
+    waits_in: str = ""
+    """The journal's id of the session whose calls it waits on: its own, or its validator's."""
 
     @property
     def session(self) -> str:
         return self.work.session or f"job-{self.id}"
+
+    @property
+    def mailbox(self) -> str:
+        """Jobs with the same one run in order."""
+        return self.session + (self.work.workspace and f"@{digest(self.work.workspace)}")
 
     @property
     def title(self) -> str:
@@ -146,6 +161,12 @@ class Blocked(Failure):
     reason = "blocked"
 
 
+class MailboxFull(Failure):
+    """A session's mailbox, or the whole queue, has no room."""
+
+    reason = "mailbox_full"
+
+
 class Ticket(Protocol):
     """A worker's hold on the job that it was given."""
 
@@ -164,40 +185,63 @@ Worker = Callable[[Ticket], Awaitable[None]]
 """Works a job to its end, or raises. It may be cancelled, and given the same job again."""
 
 
-class Jobs(Protocol):
-    """A durable queue. It gives each job to a `Worker`, one at a time for each session."""
+def make_work(prompts: Sequence[str], paths: Sequence[str], options: dict[str, Any]) -> Work:
+    """A step for each prompt and path. Sizes are checked first, as the two multiply."""
+    paths = list(dict.fromkeys(map(str, paths))) or [""]
+    if (count := len(prompts) * len(paths)) > MAX_STEPS:
+        raise SetupError(f"a job has at most {MAX_STEPS:,} steps, not {count:,}: split it")
+    if not all(isinstance(each, str) for each in prompts):
+        raise SetupError("a job's prompt is text, or a list of texts")
+    pairs = [(each, path) for path in paths for each in prompts]
+    _check_size(len(paths) * sum(map(len, prompts)))
+    _check_size(sum(each.count("{path}") * len(path) for each, path in pairs))
+    steps = [
+        {"prompt": each.replace("{path}", path) if path else each, "path": path}
+        for each, path in pairs
+    ]
+    try:
+        work = msgspec.convert(clean_json(msgspec.to_builtins(options | {"steps": steps})), Work)
+    except (msgspec.ValidationError, TypeError) as error:
+        why = "a prompt or a verify command is empty" if "matching regex" in str(error) else error
+        raise SetupError(f"this job cannot be queued: {why}") from None
+    if work.goal and len(work.steps) > 1:
+        raise SetupError("a goal has one objective: give one prompt, and at most one path")
+    _check_size(len(msgspec.json.encode(work)))
+    return work
 
-    async def submit(self, work: Work) -> Job: ...
 
-    async def get(self, id: str) -> Job: ...
+def _check_size(size: int) -> None:
+    if size > MAX_WORK_BYTES:
+        most = f"{MAX_WORK_BYTES >> 20} MiB"
+        raise SetupError(f"a job has at most {most} of text: put the rest in a file, and name that")
 
-    async def list(self, statuses: Collection[Status] = ()) -> Sequence[Job]:
-        """In the queue's order. The failed ones are the dead letters."""
 
-    async def wait(self, id: str) -> Job:
-        """The job, once it has ended or waits for an approval."""
+def steered(job: Job, text: str) -> Job:
+    if not text.strip():
+        raise SetupError("the steering is empty: say what the job should do otherwise")
+    if job.status == "done":
+        raise SetupError(f"job {job.id} is done: queue another in session {job.session!r}")
+    steering = (*job.steering, clean(text[:MAX_STEERING_BYTES]))
+    if len(msgspec.json.encode(steering)) > MAX_STEERING_BYTES:
+        most = f"{MAX_STEERING_BYTES >> 20} MiB"
+        raise SetupError(f"a job takes at most {most} of steering in all: name a file instead")
+    return replace(job, steering=steering)
 
-    async def steer(self, id: str, text: str) -> None: ...
 
-    async def cancel(self, id: str) -> Job:
-        """It has stopped when this returns."""
+def cancelled(job: Job, now: float) -> Job:
+    """One that runs is only marked, for its worker to stop."""
+    if job.status == "running":
+        return replace(job, stopping=True)
+    return ended(job, Cancelled(""), now) if job.status in UNFINISHED else job
 
-    async def retry(self, id: str, limits: Limits | None = None) -> Job:
-        """Carry on a job that stopped short, from where it was. `limits` go over its own."""
 
-    async def move(self, id: str, before: str | None = None) -> None:
-        """Put a queued job before another, or first."""
-
-    async def delete(self, id: str) -> None:
-        """Cancel and forget it. Its session stays."""
-
-    async def pause(self, by: Who = "person", why: str = "") -> None:
-        """Start no more jobs. Those that run go on."""
-
-    async def unpause(self, by: Who = "person") -> None:
-        """A person lifts any pause, and an agent only an agent's."""
-
-    async def paused(self) -> Pause | None: ...
+def crashed(job: Job, now: float) -> Job:
+    """The job after its worker was lost."""
+    job = replace(job, status="queued", crashes=job.crashes + 1)
+    if job.stopping:
+        return cancelled(job, now)
+    why = f"its host died {job.crashes} times while it ran: see whether it is the cause"
+    return job if job.crashes < MAX_CRASHES else stopped(job, "failed", "crashed", why, now)
 
 
 def ended(job: Job, error: BaseException | None, now: float) -> Job:
@@ -213,7 +257,8 @@ def ended(job: Job, error: BaseException | None, now: float) -> Job:
     if isinstance(error, NeedsApproval):
         calls = ", ".join(call.name for call in error.calls)
         said = f"it waits for approval of {calls}" if calls else str(error)
-        return replace(job, status="waiting", reason=error.reason, error=said)
+        session = error.result.session_id if hasattr(error, "result") else ""
+        return replace(job, status="waiting", reason=error.reason, error=said, waits_in=session)
     if isinstance(error, Blocked):
         return stopped(job, "blocked", error.reason, str(error), now)
     failure = error if isinstance(error, Failure) else Failure(f"{type(error).__name__}: {error}")

@@ -1,26 +1,56 @@
-"""Where a project's host keeps its things. None of them is in the project."""
+"""What names a workspace, and where its host keeps things. None of them is in the project."""
 
 import hashlib
 import os
+import re
 from pathlib import Path
 
 from ..core.failures import SetupError
+from ..core.text import one_line
 from ..system.paths import Paths
 
 
+def digest(name: str) -> str:
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:10]
+
+
+def is_url(workspace: str) -> bool:
+    return bool(re.match(r"[a-z][a-z+]*://|\w[\w.-]*@[\w.-]+:", workspace, re.I))
+
+
+def workspace_name(given: str | os.PathLike[str]) -> str:
+    """The one spelling of a git URL or a folder."""
+    if not (isinstance(given, str) and is_url(url := given.strip())):
+        return str(_folder(given, "give a folder or a git URL"))
+    if re.match(r"https?://[^/]*@|[^/]*//[^/]*:[^/]*@", url, re.I):
+        raise SetupError("an agent could read the workspace's URL: use a git credential helper")
+    if not url.isprintable() or len(url) > 2000:
+        raise SetupError("a workspace's URL is one line of at most 2,000 characters")
+    return url.rstrip("/")
+
+
+def _folder(given: str | os.PathLike[str], advice: str) -> Path:
+    if not (os.fspath(given) and os.path.isdir(path := os.path.expanduser(given))):  # noqa: PTH111, PTH112
+        raise SetupError(f"{one_line(repr(os.fspath(given)))} is not a folder: {advice}")
+    return Path(path).resolve()
+
+
 class Places:
+    """`workspace` is what `root` stands for, if that is more than a folder of this machine."""
+
     def __init__(
-        self, root: str | os.PathLike[str], data: str | os.PathLike[str] | None = None
+        self,
+        root: str | os.PathLike[str],
+        data: str | os.PathLike[str] | None = None,
+        workspace: str = "",
     ) -> None:
-        self.root = Path(root).expanduser().resolve()
-        if not (os.fspath(root) and self.root.is_dir()):
-            raise SetupError(f"{os.fspath(root)!r} is not a folder: give the project's root")
-        self.key = hashlib.sha256(os.fsencode(self.root)).hexdigest()[:10]
+        self.root = _folder(root, "give the project's root")
+        self.workspace, self.key = workspace or str(self.root), digest(str(self.root))
         self.data = Path(data or Paths("norma").data).expanduser().resolve()
         self.queue = self.data / "hosts" / f"{self.key}.db"
         self.token = self.queue.with_suffix(".token")
         self.socket = Paths("norma").runtime / "hosts" / f"{self.key}.sock"
 
-    def session_id(self, name: str) -> str:
-        """Projects share a journal, and each has a session called main."""
-        return f"{name}@{self.key}"
+    def session_id(self, name: str, workspace: str = "") -> str:
+        """Workspaces share a journal, and each has a session called main."""
+        return f"{name}@{digest(workspace or self.workspace)}"

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
+import logging
 import os
+import re
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +20,7 @@ from ..agent.session import Session
 from ..agent.skills import Skills
 from ..budgets.budget import Budget
 from ..budgets.ledger import Scope
+from ..config import load_config
 from ..core.failures import SetupError
 from ..core.limits import OWN, Account, Limits
 from ..core.messages import Json
@@ -24,6 +28,7 @@ from ..journal.store import open_journal
 from ..models.model import Model
 from ..permissions import Permissions
 from ..permissions.paths import literal
+from ..protocols.calls import Desk
 from ..protocols.modelless import NoModel
 from ..system.paths import Paths
 from ..system.threads import in_thread, invoke
@@ -32,6 +37,8 @@ from ..tools.registry import Toolset
 from . import feedforward
 from .lifecycle import RunState
 from .places import Places
+
+_log = logging.getLogger("norma")
 
 
 @dataclass(frozen=True)
@@ -76,7 +83,11 @@ class Settings:
 
 class Project:
     def __init__(
-        self, places: Places, journal: str | os.PathLike[str] | None, own_tools: Sequence[Any]
+        self,
+        places: Places,
+        journal: str | os.PathLike[str] | None,
+        own_tools: Sequence[Any],
+        settings: Settings,
     ) -> None:
         self.places, self.root, self._own_tools = places, places.root, own_tools
         if journal == ":memory:":
@@ -88,6 +99,28 @@ class Project:
         """By session, its last run, if that stopped short and was no job's."""
         self._sessions: dict[str, Session] = {}
         self._locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
+        self.home: Project | None = None
+        """While it is open as a job's workspace, the host's own project."""
+        self.desk = Desk(self.equip(settings))
+
+    async def abroad(self, root: str | Path, workspace: str) -> Project:
+        """A job's workspace, with this project's guest and rules. Its own can only add to those."""
+        places = Places(root, self.places.data, workspace)
+        config = await in_thread(load_config, places.root)
+        if config.ignored or config.trusted:
+            _log.warning("Of the settings in %s, a job uses only the deny and ask rules", workspace)
+        usual, added = self.settings.permissions or Permissions(), config.permissions
+        rules = usual.replace(
+            deny=[*usual.deny, *added.deny],
+            ask=[*usual.ask, *added.ask],
+            roots=usual.roots if workspace == self.places.workspace else (),
+        )
+        if isinstance(system := self.settings.system, str):
+            system = re.sub(rf"{re.escape(str(self.root))}(?![\w-])", lambda _: str(root), system)
+        settings = dataclasses.replace(self.settings, permissions=rules, system=system)
+        project = Project(places, self._journal_place, self._own_tools, settings)
+        project.home = self
+        return project
 
     def equip(self, settings: Settings) -> Agent:
         """Runs under way keep what they have. It returns the agent for calls from outside."""
@@ -166,8 +199,12 @@ class Project:
             await kept.close()
 
     async def close(self) -> None:
-        for name in list(self._sessions):
-            await self.release(name)
+        self.home = None
+        try:
+            await self.desk.close()
+        finally:
+            for name in list(self._sessions):
+                await self.release(name)
 
     async def assemble_context(self, state: RunState) -> None:
         if state.resumed:

@@ -7,19 +7,13 @@ from typing import Any
 from ..core.changes import Change, Content
 from ..core.failures import ToolError
 from ..core.messages import Json
-from ..core.text import keep_ends, one_line
+from ..core.text import keep_ends
 from ..tools.files import diff
 from ..tools.files.document import Document, is_binary, readable
 from ..tools.files.undo import digest
 from .markup import Html, h, markdown
 
 _KINDS = {"+": "new", "-": "gone", " ": "same", "⋮": "gap"}
-_TELLING = ("command", "file_path", "pattern", "url", "query", "task", "prompt", "path", "plan")
-
-
-def gist(input: Json) -> str:
-    value = next((input[key] for key in _TELLING if isinstance(input.get(key), str)), None)
-    return one_line(value or ", ".join(f"{key}: {_text(input[key])}" for key in input), 160)
 
 
 def arguments(name: str, input: Json, changes: Sequence[Change], most: int) -> Html:

@@ -3,11 +3,10 @@
 from contextlib import closing
 from pathlib import Path
 
-from ..host.jobs import UNFINISHED, Job
+from ..host.jobs import UNFINISHED, Job, Status
 from ..host.places import Places
-from ..host.queue import Queue
+from ..host.rows import Rows
 from ..host.table import Table
-from ..journal.approvals import pending
 from ..journal.store import Journal
 from ..lang.problems import counted
 from .frame import View
@@ -15,41 +14,35 @@ from .markup import Child, h, url
 from .parts import empty, heading, money, pill, table, when
 
 _LISTED = 100
+_GROUPS: dict[str, tuple[Status, ...]] = {
+    "Under way": ("running", "waiting"), "Queued": ("queued",),
+    "Stopped short": ("failed", "blocked"), "Ended": ("done", "cancelled"),
+}  # fmt: skip
 
 
 async def jobs(journal: Journal, root: Path) -> View:
     body: list[Child] = []
     if places := _hosted(root):
         with closing(Table(places.queue)) as queue:
-            pause, listed = queue.pause(), queue.having(())
+            pause, groups = queue.look(Rows.paused), queue.look(_groups)
         if pause:
             body.append(h("p.banner.wait", h("b", "The queue is paused. "), pause.why))
-        ended = sorted(
-            (job for job in listed if job.status not in UNFINISHED), key=lambda job: -job.ended
-        )
-        groups = {
-            "In the queue": [job for job in listed if job.status in UNFINISHED],
-            "Ended": ended,
-        }
-        for title, group in groups.items():
-            if rows := [
-                await _row(journal, places.session_id(job.session), job) for job in group[:_LISTED]
-            ]:
-                titles = [f"{title}: {len(group):,}", "Status", "Progress", "Queued", "Cost"]
+        for title, listed in groups.items():
+            if rows := [await _row(journal, places, job) for job in listed]:
+                titles = [title, "Status", "Progress", "Queued", "Cost"]
                 body.append(h("div.work", table(titles, rows, numbers=3)))
     nothing = empty("No jobs yet", "Work that is queued on this project's host appears here.")
     return View("Jobs", [heading("Jobs"), body or nothing], "jobs")
 
 
-async def carry_on(journal: Journal, session: str) -> None:
-    """Put a job that waited back in its queue, once all of its session's calls are answered."""
-    about = await journal.about(session)
-    places = about and about.root and Path(about.root).is_dir() and _hosted(Path(about.root))
-    if places and not await pending(journal, session):
-        async with Queue(places.queue, None) as queue:
-            for job in await queue.list(["waiting"]):
-                if places.session_id(job.session) == session:
-                    await queue.retry(job.id)
+def _groups(rows: Rows) -> dict[str, list[Job]]:
+    """The first of those to come, and the last of those that are over."""
+    groups = {}
+    for title, statuses in _GROUPS.items():
+        over = statuses[0] not in UNFINISHED
+        listed = rows.having(statuses, _LISTED, last=over)
+        groups[f"{title}: {rows.count(statuses):,}"] = listed[::-1] if over else listed
+    return groups
 
 
 def _hosted(root: Path) -> Places | None:
@@ -57,10 +50,12 @@ def _hosted(root: Path) -> Places | None:
     return next((p for p in map(Places, (root, *root.parents)) if p.queue.is_file()), None)
 
 
-async def _row(journal: Journal, session: str, job: Job) -> list[Child]:
+async def _row(journal: Journal, places: Places, job: Job) -> list[Child]:
+    session = places.session_id(job.session, job.work.workspace)
     begun, done = await journal.about(session), job.progress.steps
     title = h("a", h("b", job.title), href=begun and url("session", id=session))
-    why = job.error or job.progress.lacking
+    stopped = job.status not in ("queued", "running")
+    notes = (job.work.workspace, (stopped and job.error) or job.progress.lacking[:300])
     progress = counted(done, "round") if job.work.goal else f"{done} of {len(job.work.steps)}"
-    named = [title, why and h("div.note.plain", why[:300])]
+    named = [title, [h("div.note.plain", each) for each in notes if each]]
     return [named, pill(job.status), progress, when(job.created), money(job.cost.micros)]

@@ -151,7 +151,6 @@ class Site:
             raise SetupError("an answer says allow=yes or allow=no")
         id, seal, why = query.get("id", ""), query.get("call", ""), str(form.get("why", ""))
         await approvals.decide(self._journal, id, seal, allow == "yes", why)
-        await jobs.carry_on(self._journal, id)
         return web.Response(status=204)
 
     async def _evaluate(self, request: web.Request) -> web.Response:

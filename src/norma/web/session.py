@@ -11,7 +11,8 @@ from ..journal.timeline import Ask, Call, Timeline
 from ..lang.problems import counted
 from . import approvals
 from .frame import View, standalone
-from .inputs import arguments, gist
+from .gist import gist
+from .inputs import arguments
 from .markup import Child, Html, h, join, url
 from .parts import count, heading, money, pill, project, span, stat, tabs, token_stats, when
 from .reading import Clock, Reading

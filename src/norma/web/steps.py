@@ -10,7 +10,8 @@ from ..core.money import Money
 from ..core.text import keep_ends
 from ..journal.facts import Prepared
 from ..journal.timeline import Ask, Call, Event, Run, Said
-from .inputs import arguments, gist
+from .gist import gist
+from .inputs import arguments
 from .markup import Child, Html, h, join, markdown, url
 from .parts import bar, cached, count, money, pill, span, tone, when
 from .reading import Clock, Reading, cost_of

@@ -1,19 +1,18 @@
 """`Cluster`: a host that shares its jobs with hosts on other machines."""
 
-import copy
 import os
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from typing import Any
 
 from ...core.failures import SetupError
 from ...journal.postgres.journal import PostgresJournal
-from ...journal.store import open_journal
+from ...journal.store import Journal, open_journal
+from ..checkout import Checkout, checked_out
 from ..host import Host
 from ..jobs import Job, Ticket, Worker
-from ..places import Places
-from ..project import Guest, Project
-from ..tools import HostTools
-from .checkout import checked_out, digest, git_url
+from ..places import Places, is_url, workspace_name
+from ..project import Guest
 from .queue import ClusterQueue, ClusterTicket
 
 
@@ -34,29 +33,23 @@ class Cluster(Host):
             raise SetupError(
                 "a cluster's journal is a postgresql:// URL: `norma cluster up` starts a server"
             )
-        self._url = git_url(workspace) if isinstance(workspace, str) else None
-        if workspace is not None and self._url is None:
-            options["root"] = workspace
+        if workspace is not None:
+            if is_url(name := workspace_name(workspace)):
+                self._url = name
+            else:
+                options["root"] = name
 
         def queue(
-            places: Places, worker: Worker | None, changed: Callable[[Job], None]
+            places: Places, journal: Journal, worker: Worker | None, changed: Callable[[Job], None]
         ) -> ClusterQueue:
-            name = self._url or str(places.root)
-            if self._url:  # Sessions go by the repository, wherever it is cloned.
-                places.key = digest(self._url)
+            name = places.workspace
             return ClusterQueue(shared, temporal, name, worker, changed, concurrency=concurrency)
 
         super().__init__(guest, journal=journal, queue=queue, **options)
 
-    async def _work(self, project: Project, ticket: Ticket) -> None:
-        if self._url is None:
-            return await super()._work(project, ticket)
+    @asynccontextmanager
+    async def _cloned(self, url: str, ticket: Ticket) -> AsyncIterator[Checkout]:
         assert isinstance(ticket, ClusterTicket)
-        data, key = project.places.data, project.places.key
-        async with checked_out(self._url, data / "checkouts" / key, ticket.job) as checkout:
+        async with checked_out(url, ticket.job, shared=True) as checkout:
             ticket.keeper = checkout.keep
-            places, there = Places(checkout.root, data), copy.copy(self)
-            places.key, there.root = key, places.root
-            cloned = Project(places, self._journal, [HostTools(there)])
-            cloned.equip(project.settings)
-            return await super()._work(cloned, ticket)
+            yield checkout

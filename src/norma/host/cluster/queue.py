@@ -1,30 +1,30 @@
 """The cluster's queue. PostgreSQL has the jobs; Temporal says when and where each one runs."""
 
 import asyncio
+import contextvars
 import logging
-import time
-from collections.abc import Awaitable, Callable, Collection, Sequence
-from contextlib import AsyncExitStack, nullcontext, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, AsyncExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
 from msgspec.structs import replace
 from temporalio.service import RPCError
 
-from ...core.failures import Failure, JournalError, SessionBusy, SetupError
-from ...core.limits import Limits
-from ...core.text import clean
+from ...core.failures import JournalError, SessionBusy, SetupError
 from ...journal.cancels import to_the_end
 from ...journal.database import Transaction
 from ...journal.facts import Fact
 from ...journal.postgres.journal import PostgresJournal, fence
-from .. import jobs
-from ..jobs import UNFINISHED, Job, Jobs, Pause, Progress, Status, Who, Work, Worker
-from ..queue import KEPT_SECONDS, MAILBOX, MAX_CRASHES, TICK_SECONDS, MailboxFull
+from ..interface import MAILBOX, TICK_SECONDS, Jobs, check_count
+from ..jobs import MAX_CRASHES, Job, Progress, Worker
+from ..rows import MIGRATIONS
 from . import temporal
-from .rows import Rows
+from .rows import SharedRows, Signals
 
 T = TypeVar("T")
+
+_SIGNALS_AT_ONCE = 20
 
 _log = logging.getLogger("norma")
 
@@ -43,27 +43,32 @@ class ClusterQueue(Jobs):
         concurrency: int = 2,
         mailbox: int = MAILBOX,
     ) -> None:
-        if type(concurrency) is not int or concurrency < 0:
-            raise SetupError(f"concurrency={concurrency!r} is not a count: give 0 or more")
+        super().__init__(journal, mailbox)
+        check_count("concurrency", concurrency, 0)
         self.journal, self.workspace, self._address = journal, workspace, address
-        self._worker = worker if concurrency else None
-        self._changed, self._mailbox = changed, mailbox
+        self._worker, self._changed = worker if concurrency else None, changed
         self._slots = temporal.Slots(concurrency)
-        self._open = False
+        self._unpaused = asyncio.Event()
 
     async def __aenter__(self) -> Self:
         self._client = await temporal.connect(self._address)
-        await self.journal.migrate(Path(__file__).with_name("migrations"))
-        self._name = await self.change(Rows.task_queue)
-        await self.change(lambda rows: rows.prune(time.time() - KEPT_SECONDS))
+        for folder in (MIGRATIONS, Path(__file__).with_name("migrations")):
+            await self.journal.migrate(folder)
+        self._name = await self.change(SharedRows.task_queue)
+        await self.change(SharedRows.prune)
         async with AsyncExitStack() as stack:
-            stack.callback(asyncio.create_task(self._signal_leftovers()).cancel)
             if self._worker:
+                await self.change(SharedRows.stir_all)
                 await stack.enter_async_context(
                     temporal.make_worker(
                         self._client, self._name, self._work, self._slots, self.journal.lease
                     )
                 )
+            chores = (self._signal_leftovers(), self._hear_answers())
+            tasks = [asyncio.create_task(each, context=contextvars.Context()) for each in chores]
+            stack.push_async_callback(asyncio.wait, tasks)
+            for task in tasks:
+                stack.callback(task.cancel)
             self._stack, self._open = stack.pop_all(), True
         return self
 
@@ -72,126 +77,78 @@ class ClusterQueue(Jobs):
         self._open = False
         await self._stack.aclose()
 
-    async def submit(self, work: Work) -> Job:
-        while True:
-            with suppress(*[MailboxFull] * (work.when_full == "wait")):
-                return await self.change(lambda rows: rows.add(work, self._mailbox))
+    async def look(self, read: Callable[[SharedRows], T]) -> T:
+        return await self.journal.look(lambda db: read(SharedRows(db, self.workspace)))
+
+    async def change(self, write: Callable[[SharedRows], T]) -> T:
+        def locked(db: Transaction) -> tuple[T, SharedRows, Signals]:
+            (rows := SharedRows(db, self.workspace)).lock()
+            return write(rows), rows, rows.stir()
+
+        outcome, rows, signals = await self.journal.transact(locked)
+        for job in rows.changed.values():
+            self._changed(job)
+        if rows.unpaused:
+            self._unpaused.set()
+        await self._signal(signals)
+        return outcome
+
+    def _lending(self) -> AbstractContextManager[None]:
+        return self._slots.lent() if fence.get() else nullcontext()
+
+    async def _news_of(self, job: Job) -> None:
+        version, now = -1, None
+        while self._open and (now is None or now.status == job.status):
             await asyncio.sleep(TICK_SECONDS)
-
-    async def get(self, id: str) -> Job:
-        return await self.look(lambda rows: rows.get(id))
-
-    async def list(self, statuses: Collection[Status] = ()) -> Sequence[Job]:
-        return await self.look(lambda rows: rows.having(statuses))
-
-    async def wait(self, id: str) -> Job:
-        version, job = -1, None
-        with self._slots.lent() if fence.get() else nullcontext():
-            while self._open:
-                job, version = await self.newer(id, version)
-                if job and job.status not in ("queued", "running"):
-                    return job
-                await asyncio.sleep(TICK_SECONDS)
-        raise SetupError(f"the host closed before job {id} ended: the cluster goes on with it")
-
-    async def steer(self, id: str, text: str) -> None:
-        def steer(rows: Rows) -> None:
-            if (job := rows.get(id)).status == "done":
-                raise SetupError(f"job {id} is done: queue another in session {job.session!r}")
-            rows.put(replace(job, steering=(*job.steering, clean(text))))
-
-        if not text.strip():
-            raise SetupError("the steering is empty: say what the job should do otherwise")
-        await self.change(steer)
-
-    async def cancel(self, id: str) -> Job:
-        def cancel(rows: Rows) -> None:
-            job = replace(rows.get(id), stopping=True)
-            if job.status == "running":
-                rows.put(job)
-            elif job.status in UNFINISHED:
-                rows.stir(rows.put(jobs.ended(job, Failure(""), time.time())).session)
-
-        await self.change(cancel)
-        return await self.wait(id)
-
-    async def retry(self, id: str, limits: Limits | None = None) -> Job:
-        def retry(rows: Rows) -> Job:
-            rows.stir((job := rows.put(jobs.retried(rows.get(id), limits))).session)
-            rows.lift("failure")
-            return job
-
-        return await self.change(retry)
-
-    async def move(self, id: str, before: str | None = None) -> None:
-        await self.change(lambda rows: rows.move(id, before))
-
-    async def delete(self, id: str) -> None:
-        await self.cancel(id)
-        await self.change(lambda rows: rows.delete(id))
-
-    async def pause(self, by: Who = "person", why: str = "") -> None:
-        def pause(rows: Rows) -> None:
-            if by == "person" or not rows.pause():
-                rows.set_pause(by, clean(why))
-
-        await self.change(pause)
-
-    async def unpause(self, by: Who = "person") -> None:
-        def unpause(rows: Rows) -> None:
-            if by != "person" and (pause := rows.pause()) and pause.by != by:
-                raise SetupError(f"a {pause.by} paused the queue, so only a person can unpause it")
-            rows.set_pause(None)
-
-        await self.change(unpause)
-
-    async def paused(self) -> Pause | None:
-        return await self.look(Rows.pause)
+            now, version = await self.newer(job.id, version)
 
     async def newer(self, id: str, version: int) -> tuple[Job | None, int]:
         return await self.look(lambda rows: rows.newer(id, version))
 
-    async def look(self, read: Callable[[Rows], T]) -> T:
-        return await self.journal.look(lambda db: read(Rows(db, self.workspace)))
+    async def _signal(self, signals: Signals) -> None:
+        """What fails is left for later, and holds up no other mailbox."""
 
-    async def change(self, write: Callable[[Rows], T]) -> T:
-        """One transaction. Temporal and the watchers hear of it once it has committed."""
+        async def tell(id: int, mailbox: str) -> None:
+            try:
+                await temporal.stir(self._client, self._name, mailbox, self.journal.lease)
+                told.append(id)
+            except RPCError as error:
+                errors.append(error)
 
-        def locked(db: Transaction) -> tuple[T, Rows]:
-            (rows := Rows(db, self.workspace)).lock()
-            return write(rows), rows
-
-        outcome, rows = await self.journal.transact(locked)
-        for job in rows.changed.values():
-            self._changed(job)
-        await self._signal(rows.stirred)
-        return outcome
-
-    async def _signal(self, stirred: Sequence[tuple[int, str]]) -> None:
-        try:
-            for session in dict.fromkeys(session for _, session in sorted(stirred)):
-                await temporal.stir(self._client, self._name, session, self.journal.lease)
-            if ids := [id for id, _ in stirred]:
-                await self.journal.transact(lambda db: Rows(db, self.workspace).signalled(ids))
-        except (RPCError, JournalError) as error:
-            _log.warning("Jobs are kept, and start once Temporal can be told: %s", error)
+        told: list[int] = []
+        errors: list[RPCError] = []
+        await asyncio.gather(*(tell(*each) for each in signals))
+        if errors:
+            _log.warning("Jobs are kept, and start once Temporal can be told: %s", errors[0])
+        if told:
+            with suppress(JournalError):
+                await self._aside(lambda rows: rows.signalled(told))
 
     async def _signal_leftovers(self) -> None:
-        """Those of a process that died, or that could not reach Temporal."""
+        """Those of a whole queue, and of a process that died or could not reach Temporal."""
         seconds = self.journal.lease / 3
         while True:
+            self._unpaused.clear()
             with suppress(JournalError):
-                await self._signal(await self.look(lambda rows: rows.unsignalled(seconds)))
-            await asyncio.sleep(seconds)
+                while signals := await self._aside(
+                    lambda rows: rows.take_unsignalled(seconds, _SIGNALS_AT_ONCE)
+                ):
+                    await self._signal(signals)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self._unpaused.wait()
 
-    async def _work(self, session: str) -> float | None:
+    async def _aside(self, write: Callable[[SharedRows], T]) -> T:
+        """A transaction that changes no job, and so need not wait for its turn."""
+        return await self.journal.transact(lambda db: write(SharedRows(db, self.workspace)))
+
+    async def _work(self, mailbox: str) -> float | None:
         """Temporal's activity. If it raises, or falls silent, Temporal hands it out again."""
         assert self._worker
-        if job := await self.change(lambda rows: rows.take_up(session)):
+        if job := await self.change(lambda rows: rows.take_up(mailbox)):
             with suppress(SessionBusy):  # It has passed to another worker.
                 await ClusterTicket(self, job).work(self._worker)
-        head = await self.look(lambda rows: rows.next_up(session))
-        return head[1] if head else None
+        return await self.look(lambda rows: rows.seconds_to_next(mailbox))
 
 
 class ClusterTicket:
@@ -211,7 +168,7 @@ class ClusterTicket:
         self._steered.clear()
 
     def check(self, db: Transaction) -> None:
-        Rows(db, self._queue.workspace).check(self.job)
+        SharedRows(db, self._queue.workspace).check(self.job)
 
     async def before(self, session: str, fact: Fact) -> None:
         if self.keeper:
@@ -236,7 +193,7 @@ class ClusterTicket:
         error = asyncio.CancelledError() if task.cancelled() else task.exception()
         if isinstance(error, JournalError) and self.job.crashes + 1 < MAX_CRASHES:
             raise error  # An outage is no failure of the job's: Temporal tries it again.
-        await self._queue.change(lambda rows: rows.finish(self.job, error))
+        await self._queue.change(lambda rows: rows.finish(rows.still(self.job), error))
 
     async def _listen(self, task: asyncio.Task[None]) -> None:
         """For steering and cancels, and for the news that another worker has the job."""
@@ -249,7 +206,7 @@ class ClusterTicket:
                 continue
             except SetupError:  # It was deleted.
                 break
-            if job and (job.stopping or job.starts != self.job.starts):
+            if job and (job.stopping or (job.status, job.starts) != ("running", self.job.starts)):
                 break
             if job and job.steering != self.job.steering:
                 self.job = replace(self.job, steering=job.steering)

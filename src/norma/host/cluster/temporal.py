@@ -1,10 +1,11 @@
 """All that Temporal is asked to do: one workflow for each session that has jobs to run.
 
-It is told only the session's name. Prompts, answers and keys never reach it.
+It is told only the name of the session's mailbox. Prompts, answers and keys never reach it.
 """
 
 import asyncio
 import contextlib
+import hashlib
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from datetime import timedelta
@@ -31,12 +32,12 @@ class _Mailbox:
         self._stirred = True
 
     @workflow.run
-    async def run(self, session: str, lease: float) -> None:
+    async def run(self, mailbox: str, lease: float) -> None:
         for _ in range(_TURNS):
             self._stirred = False
             wait: float | None = await workflow.execute_activity(
                 "norma.work",
-                session,
+                mailbox,
                 start_to_close_timeout=_LONGEST_JOB,
                 heartbeat_timeout=timedelta(seconds=lease),
                 retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=lease)),
@@ -46,7 +47,7 @@ class _Mailbox:
             if wait:
                 with contextlib.suppress(TimeoutError):
                     await workflow.wait_condition(lambda: self._stirred, timeout=wait)
-        workflow.continue_as_new(args=[session, lease])
+        workflow.continue_as_new(args=[mailbox, lease])
 
 
 async def connect(address: str | None) -> Client:
@@ -63,12 +64,13 @@ async def connect(address: str | None) -> Client:
         raise SetupError(f"cannot reach Temporal at {address}: {error}") from None
 
 
-async def stir(client: Client, task_queue: str, session: str, lease: float) -> None:
+async def stir(client: Client, task_queue: str, mailbox: str, lease: float) -> None:
     """Have the session's workflow, started if need be, look for a job to run."""
     await client.start_workflow(
         _Mailbox.run,
-        args=[session, lease],
-        id=f"{task_queue}/{session}",
+        args=[mailbox, lease],
+        # A server may take ids of only 255 bytes.
+        id=f"{task_queue}/{hashlib.sha256(mailbox.encode()).hexdigest()}",
         task_queue=task_queue,
         task_timeout=timedelta(seconds=min(lease, 10)),
         start_signal="stir",
@@ -91,10 +93,10 @@ def make_worker(
             await asyncio.sleep(lease / 5)
 
     @activity.defn(name="norma.work")
-    async def beating(session: str) -> float | None:
+    async def beating(mailbox: str) -> float | None:
         heart = asyncio.create_task(beat())
         try:
-            return await work(session)
+            return await work(mailbox)
         finally:
             heart.cancel()
 

@@ -1,0 +1,208 @@
+"""A session's clone of a git workspace, and pushing its files to the session's branch."""
+
+import asyncio
+import itertools
+import logging
+import os
+import re
+import shutil
+import signal
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from subprocess import DEVNULL, PIPE
+
+from filelock import FileLock, Timeout
+
+from ..core.failures import Failure, JournalError
+from ..core.text import one_line
+from ..journal.cancels import to_the_end
+from ..journal.facts import Fact, Finished, Started
+from ..system.paths import Paths, private_dir
+from ..system.threads import in_thread
+from .jobs import Job
+from .places import digest
+
+_GIT_SECONDS = 600
+_SETTINGS = (
+    "core.hooksPath=/dev/null", "core.fsmonitor=false", "commit.gpgSign=false",
+    "push.recurseSubmodules=no", "user.name=Norma", "user.email=norma@localhost",
+)  # fmt: skip
+_ELSEWHERE = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+_LAST = "refs/norma/last"
+
+_log = logging.getLogger("norma")
+
+
+def branch(session: str) -> str:
+    plain = re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,80}", session)
+    return f"norma/{session if plain else digest(session)}"
+
+
+class Checkout:
+    def __init__(self, url: str, root: Path, job: Job) -> None:
+        self.root, self._url, self._job = root, url, job
+        self._branch = branch(job.session)
+        self._index = root.with_suffix(".index")
+        """Its own, out of the agent's reach. It exists only while the clone is whole."""
+        self._unpushed = False
+        self._mutating: set[tuple[str, str]] = set()
+        self._turn = asyncio.Lock()
+
+    async def open(self, shared: bool) -> None:
+        if shared or not (self._index.exists() and self.root.exists()):
+            await self._clone()
+        else:
+            self._unpushed = True
+        self._last = await self._git("rev-parse", _LAST)
+        self._tree = await self._git("rev-parse", f"{_LAST}^{{tree}}")
+        if shared and self._job.crashes:  # The lost worker's pushes are then not fast-forwards.
+            await to_the_end(self._save("Take up", always=True))
+
+    async def _clone(self) -> None:
+        await in_thread(_remove, self.root)
+        self.root.mkdir()
+        await self._git("clone", "--origin=origin", "--", self._url, ".")
+        if not (branches := (await self._git("branch", "--remotes", "--no-color")).split()):
+            raise Failure(f"the repository {self._url} is empty: push a first commit to it")
+        if f"origin/{self._branch}" in branches:
+            await self._git("checkout", "-B", self._branch, f"origin/{self._branch}", "--")
+        await self._git("update-ref", _LAST, "HEAD")
+        await self._git("read-tree", f"--index-output={self._index}", "--reset", "HEAD")
+
+    async def keep(self, session: str, fact: Fact) -> None:
+        """Push a call's files before the journal says that it has finished."""
+        if isinstance(fact, Started) and fact.mutating:
+            self._mutating.add((session, fact.call_id))
+        elif isinstance(fact, Finished) and (session, fact.result.call_id) in self._mutating:
+            await self.save()
+
+    async def save(self) -> None:
+        async with self._turn:
+            await to_the_end(self._save("Work on"))
+
+    async def _save(self, verb: str, always: bool = False) -> None:
+        if self._job.work.read_only:
+            return
+        if (tree := await self._stage()) != self._tree or always:
+            message = f"{verb} job {self._job.id}, start {self._job.starts}"
+            self._last = await self._git("commit-tree", tree, "-p", self._last, "-m", message)
+            self._tree, self._unpushed = tree, True
+            await self._git("update-ref", _LAST, self._last)
+        if self._unpushed:
+            await self._git("push", "--", self._url, f"{self._last}:refs/heads/{self._branch}")
+            self._unpushed = False
+
+    async def _stage(self) -> str:
+        """Git runs outside the sandbox, so it must not enter a repository that the agent made."""
+        index = {"GIT_INDEX_FILE": str(self._index)}
+        listed = await self._git("ls-files", "-z", "-so", "--exclude-standard", **index)
+        inner = [
+            entry.partition("\t")[2] or entry
+            for entry in listed.split("\0")
+            if entry.endswith("/") or entry.startswith("160000 ")
+        ]
+        await self._git("add", "--all", "--", *(f":(exclude,literal){n}" for n in inner), **index)
+        return await self._git("write-tree", **index)
+
+    async def _git(self, *arguments: str, **variables: str) -> str:
+        settings = [word for each in _SETTINGS for word in ("-c", each)]
+        env = {name: value for name, value in os.environ.items() if name not in _ELSEWHERE}
+        try:
+            git = await asyncio.create_subprocess_exec(
+                "git", *settings, *arguments, cwd=self.root, start_new_session=True,
+                env=env | {"GIT_TERMINAL_PROMPT": "0"} | variables,
+                stdin=DEVNULL, stdout=PIPE, stderr=PIPE,
+            )  # fmt: skip
+            try:
+                output, errors = await asyncio.wait_for(git.communicate(), _GIT_SECONDS)
+            except BaseException:
+                with suppress(ProcessLookupError):
+                    os.killpg(git.pid, signal.SIGKILL)
+                await git.wait()
+                raise
+            if not git.returncode:
+                return os.fsdecode(output).removesuffix("\n")
+            said = errors.decode(errors="replace")
+        except OSError as error:
+            said = str(error) or f"it took over {_GIT_SECONDS} seconds"
+        # What cannot be pushed cannot be recorded, and a cluster tries again as in an outage.
+        kind = JournalError if arguments[0] == "push" else Failure
+        raise kind(f"git {arguments[0]} failed for {self._url}: {one_line(said)}")
+
+
+@asynccontextmanager
+async def checked_out(url: str, job: Job, *, shared: bool) -> AsyncIterator[Checkout]:
+    """A job that is `shared` may go on elsewhere, so its worker must have `keep` called.
+
+    Any other is pushed when it stops. Until then its clone is kept, for the next host to go on in.
+    """
+    # Not in the data folder, which the sandbox can hide only from a job that is outside it.
+    folder = private_dir(Paths("norma").cache / "checkouts") / ("shared" if shared else "own")
+    folder.mkdir(exist_ok=True)
+    if shared:
+        await in_thread(_sweep, folder)
+    # The same path on every worker, unless a paused one on this machine still has that.
+    for number in itertools.count():
+        root = folder / f"{digest(url)}-{digest(job.session)}-{number}"
+        if lock := _locked(root):
+            break
+    checkout, disposable = Checkout(url, root, job), shared
+    try:
+        await checkout.open(shared)
+        try:
+            yield checkout
+        except BaseException:
+            disposable = shared or await _rescued(checkout)
+            raise
+        try:
+            await checkout.save()
+        except Failure as error:
+            raise error if shared else Failure(_kept(checkout, error)) from None
+        disposable = True
+    finally:
+        whole = root.with_suffix(".index").exists()
+        await to_the_end(in_thread(_release, root, lock, disposable or not whole))
+
+
+async def _rescued(checkout: Checkout) -> bool:
+    try:
+        await checkout.save()
+    except Failure as error:
+        _log.warning("%s", _kept(checkout, error))
+        return False
+    return True
+
+
+def _kept(checkout: Checkout, error: Failure) -> str:
+    return f"its files are kept in {checkout.root} until a retry can push them: {error}"
+
+
+def _locked(root: Path) -> FileLock | None:
+    lock = FileLock(root.with_suffix(".lock"), thread_local=False)
+    with suppress(Timeout):
+        lock.acquire(blocking=False)
+        return lock
+    return None
+
+
+def _release(root: Path, lock: FileLock, remove: bool) -> None:
+    try:
+        if remove:
+            _remove(root)
+        root.with_suffix(".lock").unlink(missing_ok=True)
+    finally:
+        lock.release()
+
+
+def _remove(root: Path) -> None:
+    for ending in (".index", ".index.lock"):
+        root.with_suffix(ending).unlink(missing_ok=True)
+    shutil.rmtree(root, ignore_errors=True)
+
+
+def _sweep(folder: Path) -> None:
+    """Remove the clones of workers that died."""
+    for root in folder.iterdir():
+        if not root.suffix and (lock := _locked(root)):
+            _release(root, lock, remove=True)

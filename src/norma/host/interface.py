@@ -1,0 +1,160 @@
+"""What can be asked of a queue, wherever it keeps its jobs and whoever starts them."""
+
+import asyncio
+import logging
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
+from typing import TypeVar
+
+from ..core.failures import JournalError, SetupError
+from ..core.limits import Limits
+from ..journal.approvals import Pending, pending
+from ..journal.facts import Answered
+from ..journal.store import Journal
+from . import jobs
+from .jobs import Job, MailboxFull, Pause, Status, Who, Work
+from .rows import Rows
+
+T = TypeVar("T")
+
+TICK_SECONDS = 0.25
+MAILBOX = 100
+
+_log = logging.getLogger("norma")
+
+
+class Jobs(ABC):
+    """A durable queue. It gives each job to a `Worker`, one at a time for each session."""
+
+    def __init__(self, journal: Journal | None, mailbox: int) -> None:
+        check_count("mailbox", mailbox, 1)
+        self._journal, self._mailbox, self._open = journal, mailbox, False
+        self._unanswered: dict[str, tuple[float, list[Pending]]] = {}
+        """By session: when it last changed, and the calls that waited in it then."""
+
+    @abstractmethod
+    async def look(self, read: Callable[[Rows], T]) -> T: ...
+
+    @abstractmethod
+    async def change(self, write: Callable[[Rows], T]) -> T:
+        """One transaction. Workers and watchers hear of it once it has committed."""
+
+    @abstractmethod
+    async def _news_of(self, job: Job) -> None:
+        """Wait until the job may have another status, or the queue closes."""
+
+    @abstractmethod
+    def _lending(self) -> AbstractContextManager[None]:
+        """A job that waits for another lends its place, or all places could fill with waiters."""
+
+    async def submit(self, work: Work) -> Job:
+        while True:
+            try:
+                return await self.change(lambda rows: rows.add(work, self._mailbox))
+            except MailboxFull:
+                if work.when_full != "wait":
+                    raise
+            await asyncio.sleep(TICK_SECONDS)
+
+    async def get(self, id: str) -> Job:
+        return await self.look(lambda rows: rows.get(id))
+
+    async def find(self, start: str) -> Job:
+        """`get`, by the start of an id."""
+        return await self.look(lambda rows: rows.find(start))
+
+    async def list(
+        self, statuses: Collection[Status] = (), last: int | None = None
+    ) -> Sequence[Job]:
+        """In the queue's order: all, or the `last` few. The failed ones are the dead letters."""
+        return await self.look(lambda rows: rows.having(statuses, last, last=True))
+
+    async def count(self, statuses: Collection[Status] = ()) -> int:
+        return await self.look(lambda rows: rows.count(statuses))
+
+    async def wait(self, id: str) -> Job:
+        """The job, once it has ended or waits for an approval."""
+        with self._lending():
+            while self._open:
+                if (job := await self.get(id)).status in ("queued", "running"):
+                    await self._news_of(job)
+                elif not await self.carry_on(job):
+                    return job
+        raise SetupError(f"the host closed before job {id} ended: the next one resumes it")
+
+    async def steer(self, id: str, text: str) -> None:
+        await self.change(lambda rows: rows.put(jobs.steered(rows.get(id), text)))
+
+    async def cancel(self, id: str) -> Job:
+        """It has stopped when this returns."""
+        await self.change(lambda rows: rows.put(jobs.cancelled(rows.get(id), time.time())))
+        return await self.wait(id)
+
+    async def retry(self, id: str, limits: Limits | None = None) -> Job:
+        """Carry on a job that stopped short, from where it was. `limits` go over its own."""
+        return await self.change(lambda rows: rows.retry(id, limits))
+
+    async def move(self, id: str, before: str | None = None) -> None:
+        """Put a queued job before another, or first."""
+        await self.change(lambda rows: rows.move(id, before))
+
+    async def delete(self, id: str) -> None:
+        """Cancel and forget it. Its session stays."""
+        await self.cancel(id)
+        await self.change(lambda rows: rows.delete(id))
+
+    async def pause(self, by: Who = "person", why: str = "") -> None:
+        """Start no more jobs. Those that run go on."""
+        await self.change(lambda rows: rows.pause(by, why))
+
+    async def unpause(self, by: Who = "person") -> None:
+        """A person lifts any pause, and an agent only an agent's."""
+        await self.change(lambda rows: rows.unpause(by))
+
+    async def paused(self) -> Pause | None:
+        return await self.look(Rows.paused)
+
+    async def carry_on(self, job: Job) -> bool:
+        """Queue a waiting job again if the journal has answers to all of its calls."""
+        if job.status != "waiting" or not await self._is_answered(job.waits_in):
+            return False
+        await self.change(lambda rows: rows.carry_on(job))
+        return True
+
+    async def _is_answered(self, session: str) -> bool:
+        """The session is read again only if it has changed, or one of its calls has an answer."""
+        if (journal := self._journal) is None or (about := await journal.about(session)) is None:
+            return False
+        updated, calls = self._unanswered.get(session, (None, []))
+        if updated == about.updated and calls:
+            notes = [note for _, note in await journal.inbox(calls[0].session)]
+            if not any(isinstance(each, Answered) and each.call == calls[0].own for each in notes):
+                return False
+        calls = await pending(journal, session)
+        self._unanswered[session] = about.updated, calls
+        return not calls
+
+    async def _hear_answers(self) -> None:
+        """Any program may answer in the journal. Looking takes at most a tenth of the time."""
+        while True:
+            began = time.monotonic()
+            try:
+                waiting = await self.list(["waiting"])
+            except JournalError:
+                waiting = []
+            for gone in self._unanswered.keys() - {job.waits_in for job in waiting}:
+                del self._unanswered[gone]
+            for job in waiting:
+                try:
+                    await self.carry_on(job)
+                except JournalError as error:
+                    _log.debug("job %s goes on waiting: %s", job.id, error)
+                await asyncio.sleep(0)
+            await asyncio.sleep(max(2 * TICK_SECONDS, 9 * (time.monotonic() - began)))
+
+
+def check_count(name: str, value: object, least: int) -> None:
+    if type(value) is not int or value < least:
+        raise SetupError(f"{name}={value!r} is not a count: give {least} or more")

@@ -1,0 +1,224 @@
+"""A queue's rules, on its rows as one transaction has them, in SQLite or in PostgreSQL."""
+
+import os
+import time
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from ..core.failures import JournalError, SetupError
+from ..core.limits import Limits
+from ..core.text import clean, one_line
+from ..journal.database import Transaction
+from . import jobs
+from .jobs import Job, MailboxFull, Pause, Status, Who, Work
+
+MIGRATIONS = Path(__file__).with_name("migrations")
+MAX_QUEUED = 100_000
+KEPT_SECONDS = 30 * 24 * 3600
+
+_READY = """
+    SELECT job FROM jobs AS this WHERE queue = ? AND status = 'queued' AND {} = ? AND due <= ?
+    AND NOT EXISTS (
+        SELECT 1 FROM jobs
+        WHERE queue = this.queue AND mailbox = this.mailbox AND status IN ('running', 'waiting')
+    ) AND NOT EXISTS (
+        SELECT 1 FROM jobs
+        WHERE queue = this.queue AND mailbox = this.mailbox AND status = 'queued'
+        AND place < this.place AND (due <= ? OR starts > 0)
+    ) ORDER BY place LIMIT ?
+"""
+"""A delayed job takes its place once it is due. One that has begun keeps its place meanwhile."""
+_ADD = """
+    INSERT INTO jobs (id, queue, place, owner, mailbox, origin, status, due, ended, starts, job,
+        version) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)
+"""
+_PUT = """
+    UPDATE jobs SET status = ?, due = ?, ended = ?, starts = ?, job = ?, version = version + 1
+    WHERE id = ?
+"""
+_PAUSE = """
+    INSERT INTO pauses VALUES (?, ?, ?)
+    ON CONFLICT (queue) DO UPDATE SET who = excluded.who, why = excluded.why
+"""
+
+_decoder = msgspec.json.Decoder(Job)
+
+
+class Rows:
+    """Changes to one queue must take turns. `owner` is for the jobs that are added."""
+
+    def __init__(self, db: Transaction, queue: str = "", owner: str = "") -> None:
+        self._db, self._queue, self._owner = db, queue, owner
+        self.changed: dict[str, Job] = {}
+        self.unpaused = False
+
+    def get(self, id: str) -> Job:
+        query = "SELECT job FROM jobs WHERE queue = ? AND id = ?"
+        if not (_is_id(id) and (found := self._jobs(query, id))):
+            raise SetupError(f"there is no job {one_line(repr(id), 80)} here: list the jobs")
+        return found[0]
+
+    def find(self, start: str) -> Job:
+        """The job whose id starts so. The `||` keeps SQLite to the index of ids."""
+        query = "SELECT id FROM jobs WHERE queue || '' = ? AND id >= ? AND id < ? LIMIT 2"
+        ids = self._column(query, start, f"{start}~") if _is_id(start) else []
+        if len(ids) > 1:
+            raise SetupError(f"several jobs have an id that starts with {start!r}: give more of it")
+        return self.get(ids[0] if ids else start)
+
+    def having(
+        self, statuses: Collection[Status], most: int | None = None, *, last: bool = False
+    ) -> list[Job]:
+        """In the queue's order: all, or the first or `last` few."""
+        ids = f"SELECT id FROM jobs WHERE queue = ?{_among(statuses)}"
+        ids += "" if most is None else f" ORDER BY place {'DESC' * last} LIMIT {most:d}"
+        return self._jobs(f"SELECT job FROM jobs WHERE id IN ({ids}) ORDER BY place", *statuses)
+
+    def count(self, statuses: Collection[Status]) -> int:
+        query = f"SELECT count(*) FROM jobs WHERE queue = ?{_among(statuses)}"
+        return int(self._column(query, *statuses)[0])
+
+    def put(self, job: Job) -> Job:
+        self._db.execute(_PUT, (*_columns(job), job.id))
+        self.changed[job.id] = job
+        return job
+
+    def add(self, work: Work, room: int) -> Job:
+        """`room` is how many jobs may be queued for one session."""
+        now, place = time.time(), self._next_place()
+        job = Job(os.urandom(6).hex(), work, now, due=now + work.delay if work.delay else 0)
+        if work.origin and self._offspring(work.origin) >= jobs.MAX_OFFSPRING:
+            raise SetupError(f"this work has led to {jobs.MAX_OFFSPRING} jobs: that is the most")
+        ahead = self._queued(job.mailbox) if work.session else []
+        full = len(ahead) >= room and f"{len(ahead)} jobs are queued for session {work.session!r}"
+        if full and work.when_full in ("refuse", "wait"):
+            raise MailboxFull(f"{full}: wait until some have run")
+        names = (job.id, self._queue, place, self._owner, job.mailbox, work.origin)
+        self._db.execute(_ADD, (*names, *_columns(job)))
+        self.changed[job.id] = job
+        if full:
+            dropped = ahead[0] if work.when_full == "drop_oldest" else job.id
+            self._bury(dropped, MailboxFull.reason, full)
+        if not work.depth:
+            self._lift_failure()
+        return self.changed[job.id]
+
+    def _next_place(self) -> int:
+        """No two jobs share a place, so only those of a long span need counting."""
+        place: int = (self._column("SELECT max(place) FROM jobs WHERE queue = ?")[0] or 0) + 1
+        query = "SELECT 1 FROM jobs WHERE queue = ? AND place <= ? LIMIT 1"
+        if self._column(query, place - MAX_QUEUED) and self.count(["queued"]) >= MAX_QUEUED:
+            raise MailboxFull(f"{MAX_QUEUED:,} jobs are queued: wait until some have run")
+        return place
+
+    def _offspring(self, origin: str) -> int:
+        query = "SELECT count(*) FROM jobs WHERE origin = ? AND origin != ''"
+        return int(self._db.execute(query, (origin,)).fetchall()[0][0])
+
+    def start(self, job: Job) -> Job:
+        return self.put(replace(job, status="running", starts=job.starts + 1))
+
+    def finish(self, job: Job, error: BaseException | None) -> None:
+        self._conclude(jobs.ended(job, error, time.time()))
+
+    def recover(self, job: Job) -> None:
+        """For a running job whose worker is gone."""
+        self._conclude(jobs.crashed(job, time.time()))
+
+    def _conclude(self, job: Job) -> None:
+        policy = self.put(job).status == "failed" and job.work.on_failure
+        why = f"job {job.id} failed: {job.error}"
+        if policy == "pause":
+            self.pause("failure", why)
+        for other in self._queued(job.mailbox) if policy == "stop" else ():
+            self._bury(other, "session_stopped", why)
+
+    def retry(self, id: str, limits: Limits | None = None) -> Job:
+        job = self.put(jobs.retried(self.get(id), limits))
+        self._lift_failure()
+        return job
+
+    def carry_on(self, waited: Job) -> None:
+        """Queue a job whose calls were answered, unless something else has become of it."""
+        query = "SELECT 1 FROM jobs WHERE queue = ? AND id = ? AND status = ? AND starts = ?"
+        if self._column(query, waited.id, "waiting", waited.starts):
+            self.retry(waited.id)
+
+    def move(self, id: str, before: str | None) -> None:
+        for job in map(self.get, filter(None, [id, before])):
+            if job.status != "queued":
+                raise SetupError(f"job {job.id} is {job.status}: only queued jobs have a place")
+        which = "id" if before else "status"
+        query = f"SELECT min(place) FROM jobs WHERE queue = ? AND {which} = ?"
+        [place] = self._column(query, before or "queued")
+        self._run("UPDATE jobs SET place = place + 1 WHERE queue = ? AND place >= ?", place)
+        self._db.execute("UPDATE jobs SET place = ? WHERE id = ?", (place, id))
+        self.put(self.get(id))
+
+    def delete(self, id: str) -> None:
+        if self.get(id).status in jobs.UNFINISHED:
+            raise SetupError(f"job {id} was retried meanwhile: delete it again if you mean to")
+        self._run("DELETE FROM jobs WHERE queue = ? AND id = ?", id)
+
+    def prune(self) -> None:
+        over = "status IN ('done', 'cancelled') AND ended < ?"
+        self._run(f"DELETE FROM jobs WHERE queue = ? AND {over}", time.time() - KEPT_SECONDS)
+
+    def paused(self) -> Pause | None:
+        found = self._run("SELECT who, why FROM pauses WHERE queue = ?").fetchall()
+        return Pause(*found[0]) if found else None
+
+    def pause(self, by: Who, why: str) -> None:
+        if by == "person" or not self.paused():
+            self._run(_PAUSE, by, clean(one_line(why, 1100)).replace("\0", " "))
+
+    def unpause(self, by: Who) -> None:
+        if (pause := self.paused()) and by not in ("person", pause.by):
+            raise SetupError(f"a {pause.by} paused the queue, so only a person can unpause it")
+        self._run("DELETE FROM pauses WHERE queue = ?")
+        self.unpaused = pause is not None
+
+    def _lift_failure(self) -> None:
+        if (pause := self.paused()) and pause.by == "failure":
+            self.unpause("failure")
+
+    def _ready(self, column: str, value: str, most: int) -> list[Job]:
+        """The jobs that may start now, among those of an owner or of a mailbox."""
+        now = time.time()
+        return [] if self.paused() else self._jobs(_READY.format(column), value, now, now, most)
+
+    def _queued(self, mailbox: str) -> list[str]:
+        query = "SELECT id FROM jobs WHERE queue = ? AND mailbox = ? AND status = 'queued'"
+        return self._column(f"{query} ORDER BY place", mailbox)
+
+    def _bury(self, id: str, reason: str, why: str) -> None:
+        self.put(jobs.stopped(self.get(id), "failed", reason, why, time.time()))
+
+    def _run(self, query: str, *values: object) -> Any:
+        """The statement takes the queue first."""
+        return self._db.execute(query, (self._queue, *values))
+
+    def _column(self, query: str, *values: object) -> list[Any]:
+        return [value for (value,) in self._run(query, *values).fetchall()]
+
+    def _jobs(self, query: str, *values: object) -> list[Job]:
+        try:
+            return [_decoder.decode(data) for data in self._column(query, *values)]
+        except msgspec.DecodeError as error:
+            raise JournalError(f"a job cannot be read ({error}): upgrade this program") from None
+
+
+def _is_id(text: str) -> bool:
+    return text.isascii() and text.isalnum()
+
+
+def _among(statuses: Collection[Status]) -> str:
+    return f" AND status IN ({', '.join('?' * len(statuses))})" if statuses else ""
+
+
+def _columns(job: Job) -> tuple[object, ...]:
+    return job.status, job.due, job.ended, job.starts, msgspec.json.encode(job)
