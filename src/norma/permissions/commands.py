@@ -9,17 +9,16 @@ from functools import partial
 from typing import Literal
 
 from .actions import Action
-from .findings import Findings, Rules, quote
+from .findings import MAX_NAMES, Findings, Rules, quote
 from .floor import is_disk, ruin
-from .paths import Globber, Project, TooMany, literal, within
+from .paths import Globber, TooMany, literal, within
 from .programs import Effects, How, effects, mentioned
+from .project import Project
 from .rules import Kind, Rule, command_rule
 from .scanner import MAX_DEPTH, PIPE, TooDeep
 from .shell import MAX_LINE, MAX_WORDS, Command, Script
 from .words import UNKNOWN, Word
 
-MAX_NAMES = 10_000
-"""How many files a line's patterns are matched against, before they count as unknown."""
 _SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr", PIPE)
 _SOURCES = ("-", "/dev/null", "/dev/stdin", "/dev/zero", "/dev/urandom", PIPE)
 

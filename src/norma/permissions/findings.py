@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 from ..core.text import one_line, printable
 from .actions import Action, Touches
-from .paths import Project, TooMany, literal
+from .paths import TooMany, literal
+from .project import Project
 from .rules import Kind, Rule, host_of
 
 MAX_PATH = 4096
-MAX_FOLDERS = 300
-"""How many are searched for a denied file, before the answer is that there may be one."""
+MAX_NAMES = 10_000
+"""How many files a pattern is matched against, before what it matches counts as unknown."""
 
 
 class Rules(NamedTuple):
@@ -174,7 +175,7 @@ class Findings:
         if is_hidden and project.holds(folder) and self._boxed():
             return  # The sandbox keeps those files from the command.
         try:
-            found = next(project.find(project.pattern(glob, True), folder, MAX_FOLDERS), None)
+            found = next(project.pattern(glob, True).find(folder, MAX_NAMES), None)
         except TooMany:
             self._suspect(rule, f"{quote(project.show(folder))} is too large to search")
             return

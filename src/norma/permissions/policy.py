@@ -10,8 +10,9 @@ from ..core.failures import SetupError
 from ..core.text import choices
 from .actions import Action, Decision
 from .findings import Findings, Rules
-from .paths import Project, real, slashed
+from .paths import real, slashed
 from .placeholders import Placeholders
+from .project import Project
 from .rules import check_against, parse_all
 from .sandbox import Launch, Sandbox
 

@@ -17,8 +17,9 @@ from typing import NamedTuple
 from ..core.failures import SetupError
 from ..core.text import one_line
 from ..system.paths import Paths
-from .paths import JOURNALS, PROTECTED, Project, real, within
+from .paths import JOURNALS, PROTECTED, real, within
 from .placeholders import Placeholders, for_git, for_settings
+from .project import Project
 
 CREDENTIALS = (
     ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".netrc", ".git-credentials",

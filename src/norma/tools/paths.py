@@ -1,19 +1,25 @@
 """From the paths that a model writes to real ones, and back."""
 
+import heapq
 import os
 import stat
 from bisect import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from io import BufferedReader
-from itertools import accumulate
+from itertools import accumulate, count, islice
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ..core.failures import ToolError
 from ..core.text import choices, clean
+from ..permissions.findings import MAX_NAMES, MAX_PATH
 from .context import Context
 
+T = TypeVar("T")
+
+MAX_DEPTH = 256
 ROOM = 29_000
 """Characters that a listing may fill, which leaves room for its footer in a result."""
 
@@ -22,6 +28,8 @@ def locate(root: Path, given: str, *, follow: bool = True) -> Path:
     """The real path. With `follow` off, a link at the very end is the thing meant."""
     if not given.strip() or "\0" in given:
         raise ToolError(f"{given!r} is not a path: give one that is absolute or relative to {root}")
+    if len(given) > MAX_PATH or given.count("/") > MAX_DEPTH:
+        raise ToolError(f"a path has at most {MAX_PATH:,} characters and {MAX_DEPTH} levels")
     path = root / os.path.expanduser(given)  # noqa: PTH111
     if follow or path.name in ("", ".."):
         return Path(os.path.realpath(path))
@@ -47,7 +55,8 @@ def missing(ctx: Context[Any], path: Path) -> ToolError:
     """Say that a path does not exist, and which one was probably meant."""
     hint = "Glob finds files by name"
     with suppress(OSError):
-        names = [each.name for each in path.parent.iterdir()]
+        with os.scandir(path.parent) as entries:
+            names = [each.name for each in islice(entries, MAX_NAMES)]
         if hidden := ctx.permissions.hidden(ctx.root):
             names = [name for name in names if not hidden(str(path.with_name(name)))]
         if (guess := choices(path.name, names)).endswith("?"):
@@ -63,6 +72,15 @@ def open_regular(path: Path, given: str) -> BufferedReader:
     if not stat.S_ISREG(mode):
         raise ToolError(f"{given} is a device, pipe or socket, not a regular file")
     return path.open("rb")
+
+
+def first_of(
+    items: Iterable[T], most: int, key: Callable[[T], Any] = lambda item: item
+) -> tuple[list[T], int]:
+    """The first few in order, and how many there are. No others are kept or sorted."""
+    counter = count()
+    first = heapq.nsmallest(most, map(itemgetter(0), zip(items, counter, strict=False)), key)
+    return first, next(counter)
 
 
 def page(lines: Sequence[str], offset: int | None, total: int, *, exact: bool = True) -> str:

@@ -5,12 +5,21 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from ...core.failures import ToolError
-from ...permissions.paths import bracket
+from ...permissions.paths import (
+    MAX_CHOICES,
+    MAX_GLOB,
+    STAR,
+    TooMany,
+    alternatives,
+    bracket,
+    first_fit,
+)
 
 _TOKEN = re.compile(
-    r"(?<![^/{,])\*\*/|(?<![^/])\*\*$|\*+|\\.|\[[!^]?+\]?+[^\]]*\]|.", flags=re.DOTALL
+    r"(?<![^/])\*\*/|(?<![^/])\*\*$|\*+|\\.|\[[!^]?+\]?+[^\]]*\]|.", flags=re.DOTALL
 )
 _SPECIAL = re.compile(r"[*?\[\]{}\\]")
+_FOLDERS = "(?:.*/)?"
 
 
 def translate(glob: str, *, as_named: bool = False) -> str:
@@ -18,13 +27,24 @@ def translate(glob: str, *, as_named: bool = False) -> str:
 
     With `as_named`, brackets also match themselves, as in the web route `app/[id]`.
     """
-    parts, depth = ["" if "/" in glob else "(?:.*/)?"], 0
-    for token in _TOKEN.findall(glob.removeprefix("/")):
-        if token in ("{", "}") or (token == "," and depth):
-            depth += {"{": 1, "}": -1, ",": 0}[token]
-            parts.append({"{": "(?:", "}": ")", ",": "|"}[token])
-        elif token[0] in "*?":
-            parts.append({"**/": "(?:.*/)?", "**": ".+", "?": "[^/]"}.get(token, "[^/]*"))
+    if len(glob) > MAX_GLOB:
+        raise TooMany
+    start = "" if "/" in glob else _FOLDERS
+    choices = [start + _plain(each, as_named) for each in alternatives(glob.removeprefix("/"))]
+    choices = [_FOLDERS.join(map(first_fit, each.split(_FOLDERS))) for each in choices]
+    return f"(?:{'|'.join(first_fit(each, _FOLDERS, '(?:[^/]*+/)*?') for each in choices)})"
+
+
+def _plain(glob: str, as_named: bool) -> str:
+    """For a glob with no choices left in it."""
+    parts, tokens = [], _TOKEN.findall(glob)
+    if tokens.count("{") != tokens.count("}"):
+        raise re.error("a brace is not closed")
+    for token in tokens:
+        if token in ("{", "}"):
+            continue
+        if token[0] in "*?":
+            parts.append({"**/": _FOLDERS, "**": ".+", "?": "[^/]"}.get(token, STAR))
         elif token[0] == "[" and len(token) > 2 and as_named:
             parts.append(bracket(token))
         elif token[0] == "[" and len(token) > 2:
@@ -41,6 +61,10 @@ def compile_glob(glob: str) -> re.Pattern[str]:
         return re.compile(translate(glob, as_named=True), re.DOTALL)
     except re.error:
         raise ToolError(f"{glob!r} is not a valid glob: check its braces and brackets") from None
+    except TooMany:
+        raise ToolError(
+            f"a glob has at most {MAX_GLOB:,} characters and {MAX_CHOICES} choices: search in parts"
+        ) from None
 
 
 def split_glob(glob: str) -> tuple[str, str]:
@@ -81,10 +105,10 @@ class Ignored:
                 end = "/" if glob.endswith("/") else "/?"
                 glob = glob.rstrip("/")
                 anywhere = glob.startswith("**/") and glob.count("/") == 1
-                expression = translate(glob[2:] if anywhere else glob) + "(?<!/)" + end
                 try:
+                    expression = translate(glob[2:] if anywhere else glob) + "(?<!/)" + end
                     re.compile(expression)
-                except re.error:
+                except (re.error, TooMany):
                     continue
                 (by_name if anywhere else by_path).append(expression)
             name, path = (re.compile("|".join(each), re.DOTALL) for each in (by_name, by_path))

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import islice, repeat
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
@@ -13,10 +13,11 @@ from ...core.text import clean
 from ..context import Context
 from ..files.document import SNIFF_BYTES, is_binary
 from ..functions import tool
-from ..paths import explained, open_regular, page
+from ..paths import explained, first_of, open_regular, page
 from ..spill import reading
+from .ripgrep import Ripgrep, Unsupported
 from .scan import Query, Scanner
-from .tree import Tree, Unsupported
+from .tree import Tree
 
 _MAX_LINES = 5000
 """More than fit in a result."""
@@ -38,6 +39,7 @@ _EXTENSIONS = {
     "yaml yml": "yaml yml",
 }
 _NUMBER = re.compile(r"(\d+)([:-])")
+_COUNT = re.compile(rb"\0(\d+)\r?\n")
 _NEWLINE = re.compile(r"(?<!\\)(?:\\\\)*\\n|\n")
 _SEES_CR = re.compile(r"[$.]|\\[sWDpPB]|\[[:^]")
 """Only such a pattern can tell CRLF from LF, and the flag that hides it slows others down."""
@@ -69,8 +71,6 @@ async def grep(
     offset: Annotated[int, Meta(ge=0, le=100_000), "Lines of output to skip"] = 0,
 ) -> str:
     """Search the text of files. Leaves out binary files and what .gitignore names."""
-    if "\0" in pattern or (not multiline and _NEWLINE.search(_CLASS.sub("", pattern))):
-        raise ToolError("a pattern cannot hold a NUL, nor a newline unless multiline is set")
     query = Query(pattern, ignore_case, multiline, around or before, around or after)
     end = offset + min(head_limit or _MAX_LINES, _MAX_LINES)
     tree = Tree(ctx, path or ".")
@@ -86,8 +86,7 @@ async def grep(
         if output_mode == "content":
             lines, total, exact = search.content(end + 1, numbers)
         else:
-            lines, exact = search.counts() if output_mode == "count" else search.files(), True
-            total = len(lines)
+            (lines, total), exact = search.files(end, counted=output_mode == "count"), True
         if not total:
             return "No matches."
         return page(lines[offset:end], offset, total, exact=exact)
@@ -99,8 +98,8 @@ def _narrow(tree: Tree, glob: str | None, language: str | None) -> None:
     if language:
         language = language.lstrip("*.")
         known = (found for names, found in _EXTENSIONS.items() if language.lower() in names.split())
-        if not re.fullmatch(r"[\w.+-]+", language):
-            raise ToolError(f"type is one language or extension, not {language!r}: use glob")
+        if not re.fullmatch(r"[\w.+-]{1,50}", language):
+            raise ToolError(f"type is one language or extension, not {language[:50]!r}: use glob")
         tree.only_names([f"*.{extension}" for extension in next(known, language).split()])
     if glob:
         if not re.search(r"[{}!/]", glob) and len(several := re.split(r", ?(?=\*)", glob)) > 1:
@@ -113,37 +112,46 @@ class _Search:
     def __init__(self, tree: Tree, query: Query) -> None:
         self._tree, self._query = tree, query
         self._scanner = Scanner(query, tree.check, as_text=not tree.is_folder)
+        if "\0" in query.pattern or (
+            not query.multiline and _NEWLINE.search(_CLASS.sub("", query.pattern))
+        ):
+            raise ToolError("a pattern cannot hold a NUL, nor a newline unless multiline is set")
+        self._ripgrep = Ripgrep(tree)
         self._arguments = ["--with-filename", f"--regexp={query.pattern}"]
         self._arguments += ["--ignore-case"] * query.ignore_case + ["--text"] * (not tree.is_folder)
         if _SEES_CR.search(query.pattern) and r"\r" not in query.pattern:
             self._arguments.append("--crlf")
 
-    def _ripgrep(self, *arguments: str) -> Iterator[bytes]:
+    def _output(self, *arguments: str) -> Iterator[bytes]:
         if self._query.multiline:  # It counts these in ways of its own, and misses CRLF in them.
             raise Unsupported
-        return self._tree.ripgrep(*arguments, *self._arguments)
+        return self._ripgrep.search(*arguments, *self._arguments)
 
-    def _scan(self, *, first_only: bool) -> list[tuple[str, int]]:
-        count, top = self._scanner.count, self._tree.absolute
-        found = ((name, count(top + name, first_only=first_only)) for name in self._tree.walk())
-        return [pair for pair in found if pair[1]]
+    def _wanted(self, names: list[str]) -> list[str]:
+        self._ripgrep.vet(names := self._tree.wanted(names))
+        return names
 
-    def files(self) -> list[str]:
+    def files(self, needed: int, *, counted: bool) -> tuple[list[str], int]:
+        """The first `needed` files that match, and how many do."""
         try:
-            names = list(self._tree.keep(self._ripgrep("--files-with-matches")))
+            found = self._ripgrep_counts() if counted else self._ripgrep_files()
+            first, total = first_of(found, needed)
         except Unsupported:
-            names = [name for name, _ in self._scan(first_only=True)]
-        return list(map(self._tree.show, sorted(names)))
+            count, top = self._scanner.count, self._tree.absolute
+            counts = ((n, count(top + n, first_only=not counted)) for n in self._tree.walk())
+            first, total = first_of((pair for pair in counts if pair[1]), needed)
+        return [self._tree.show(name) + f":{count}" * counted for name, count in first], total
 
-    def counts(self) -> list[str]:
-        try:
-            listed = os.fsdecode(b"".join(self._ripgrep("--count")))
-            pairs = re.findall(r"([^\0]+)\0(\d+)\r?\n", listed)
-            counts = [pair for pair in pairs if self._tree.wants(pair[0])]
-            self._tree.vet(name for name, _ in counts)
-        except Unsupported:
-            counts = self._scan(first_only=False)
-        return [f"{self._tree.show(name)}:{count}" for name, count in sorted(counts)]
+    def _ripgrep_files(self) -> Iterator[tuple[str, int]]:
+        for names in Ripgrep.records(self._output("--files-with-matches"), b"\0"):
+            yield from zip(self._wanted(names), repeat(1))
+
+    def _ripgrep_counts(self) -> Iterator[tuple[str, int]]:
+        rest = b""
+        for data in self._output("--count"):
+            *parts, rest = _COUNT.split(rest + data)
+            counts = dict(zip(map(os.fsdecode, parts[::2]), map(int, parts[1::2]), strict=True))
+            yield from ((name, counts[name]) for name in self._wanted(list(counts)))
 
     def content(self, needed: int, numbers: bool) -> tuple[list[str], int, bool]:
         """The first `needed` lines of output, how many there are, and whether that is exact."""
@@ -191,33 +199,40 @@ class _Search:
         return sorted(kept), max(total - gap, 0), exact
 
     def _ripgrep_blocks(self, needed: int) -> Iterator[tuple[str, bytes]]:
-        query, wants, rest = self._query, self._tree.wants, b""
+        query = self._query
         arguments = ["--heading", "--line-number", f"--max-count={needed}"]
         arguments += [f"--max-columns={_WIDTH * 5}", "--max-columns-preview"]
         if self._has_gaps:
             arguments += [f"--before-context={query.before}", f"--after-context={query.after}"]
-
-        def split(data: bytes) -> Iterator[tuple[str, bytes]]:
-            names = []
-            for whole in data.split(b"\n\n"):
-                path, _, block = whole.partition(b"\0")
-                if block and wants(name := os.fsdecode(path)):
-                    if (
-                        block.endswith(b")")
-                        and b"WARNING: stopped searching binary" in block[-200:]
-                    ):
-                        block = block.rpartition(b"\n")[0]
-                    names.append(name)
-                    yield name, block
-            self._tree.vet(names)
-
-        for data in self._ripgrep(*arguments):
-            done, _, rest = (rest + data).replace(b"\r\n", b"\n").rpartition(b"\n\n")
-            yield from split(done)
-        yield from split(rest.removesuffix(b"\n"))
+        for batch in _by_file(self._output(*arguments), needed):
+            parts = (whole.partition(b"\0") for whole in batch)
+            blocks = {os.fsdecode(path): block for path, _, block in parts if block}
+            for name in self._wanted(list(blocks)):
+                block = blocks[name]
+                if block.endswith(b")") and b"WARNING: stopped searching binary" in block[-200:]:
+                    block = block.rpartition(b"\n")[0]
+                yield name, block
 
     def _scanned_blocks(self, needed: int) -> Iterator[tuple[str, bytes]]:
         for name in self._tree.walk():
             lines = islice(self._scanner.lines(self._tree.absolute + name, needed), needed)
             if block := "\n".join([line[: _WIDTH * 2] for line in lines]):
                 yield name, clean(block).encode()
+
+
+def _by_file(output: Iterable[bytes], needed: int) -> Iterator[list[bytes]]:
+    """Cut ripgrep's output at its blank lines. Of a long part, little past `needed` is kept."""
+    pieces: list[bytes] = []
+    lines, rest = 0, b""
+    for data in output:
+        # The line endings at the end wait, as they may be the first half of a blank line.
+        text = (data := rest + data).rstrip(b"\r\n")
+        rest = data[len(text) :]
+        more, *later = text.replace(b"\r\n", b"\n").split(b"\n\n")
+        if lines <= needed:
+            pieces.append(more)
+            lines += more.count(b"\n")
+        if later:
+            yield [b"".join(pieces), *later[:-1]]
+            pieces, lines = later[-1:], later[-1].count(b"\n")
+    yield [b"".join(pieces)]

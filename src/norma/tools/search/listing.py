@@ -2,6 +2,8 @@
 
 import heapq
 import os
+from collections.abc import Iterable
+from itertools import islice
 from typing import Annotated, Any
 
 from ...core.failures import ToolError
@@ -9,9 +11,10 @@ from ...core.messages import Json
 from ...permissions.actions import Touches
 from ..context import Context
 from ..functions import tool
-from ..paths import explained, locate, missing, page
+from ..paths import explained, first_of, locate, missing, page
 from .globs import split_glob
-from .tree import Tree, Unsupported
+from .ripgrep import Ripgrep, Unsupported
+from .tree import Tree
 
 _MAX_FILES = 1000
 
@@ -26,11 +29,12 @@ def ls(ctx: Context[Any], path: str = ".") -> str:
             raise missing(ctx, folder)
         if not folder.is_dir():
             raise ToolError(f"{path} is a file: Read shows it")
-        entries = [entry for entry in os.scandir(folder) if not (hidden and hidden(entry.path))]
-        entries.sort(key=lambda entry: (not entry.is_dir(follow_symlinks=False), entry.name))
-    if not entries:
-        return "[Empty folder.]"
-    return page(list(map(_describe, entries[:_MAX_FILES])), None, len(entries))
+        with os.scandir(folder) as found:
+            visible = (entry for entry in found if not (hidden and hidden(entry.path)))
+            entries, total = first_of(
+                visible, _MAX_FILES, lambda e: (not e.is_dir(follow_symlinks=False), e.name)
+            )
+    return page(list(map(_describe, entries)), None, total) if total else "[Empty folder.]"
 
 
 def _describe(entry: os.DirEntry[str]) -> str:
@@ -60,21 +64,33 @@ async def glob(
     skip = () if "vendor" in pattern else ("vendor",)
     tree = Tree(ctx, _start({"pattern": pattern, "path": path}), skip)
 
-    def age(name: str) -> tuple[int, str]:
-        try:
-            return -os.lstat(tree.absolute + name).st_mtime_ns, name
-        except OSError:
-            return 0, name
-
     def work() -> str:
         if not tree.is_folder:
             raise ToolError(f"{tree.start} is a file, and Glob searches a folder")
         tree.only(rest)
         try:
-            found = list(map(age, tree.keep(tree.ripgrep("--files"))))
+            ripgrep = Ripgrep(tree)
+            ripgrep.vet(names := _newest(tree, map(tree.matching, ripgrep.candidates())))
         except Unsupported:
-            found = list(map(age, tree.walk()))
-        newest = [tree.show(name) for _, name in heapq.nsmallest(_MAX_FILES, found)]
-        return page(newest, None, len(found)) if found else "No files match."
+            names = _newest(tree, [tree.walk()])
+        if not names:
+            return "No files match."
+        lines = list(map(tree.show, names[:_MAX_FILES]))
+        return page(lines, None, len(names), exact=len(names) <= _MAX_FILES)
 
     return await tree.search(work)
+
+
+def _newest(tree: Tree, batches: Iterable[Iterable[str]]) -> list[str]:
+    """One more than are shown, if there are so many. The rules are asked about no others."""
+    heap: list[tuple[int, str]] = []
+    top = tree.absolute
+    for batch in batches:
+        for name in batch:
+            try:
+                age = -os.lstat(top + name).st_mtime_ns
+            except OSError:
+                age = 0
+            heapq.heappush(heap, (age, name))
+    in_order = (heapq.heappop(heap)[1] for _ in range(len(heap)))
+    return list(islice(filter(tree.covers, in_order), _MAX_FILES + 1))

@@ -4,12 +4,14 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import BinaryIO
 
 import regex
 
 from ...core.failures import ToolError
 from ..files.document import encoding_of
+from ..patterns import compile_pattern
 
 _SECONDS = 10
 _BLOCK = 1 << 16
@@ -44,13 +46,7 @@ class Scanner:
         self._query, self._check, self._as_text = query, check, as_text
         flags = regex.MULTILINE | (regex.IGNORECASE if query.ignore_case else 0)
         flags |= regex.DOTALL if query.multiline else 0
-        try:
-            self._pattern = regex.compile(_TOKEN.sub(_from_rust, query.pattern), flags)
-        except (regex.error, ValueError) as error:
-            raise ToolError(
-                f"the pattern is not a valid regular expression: {error}. "
-                r"To match any of ( ) [ ] { } . * + ? | ^ $ itself, put \ before it"
-            ) from None
+        self._pattern = compile_pattern(query.pattern, flags, partial(_TOKEN.sub, _from_rust))
         self.met_binary = False
         """Whether the last file was given up at a NUL byte."""
 

@@ -1,16 +1,13 @@
-"""Which files a search covers, and listing them with or without ripgrep."""
+"""Which files a search covers."""
 
 import os
 import re
-import shutil
-import subprocess
-import sys
-import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ...core.failures import ToolError
 from ...system.threads import in_thread
 from ..context import Context
 from ..paths import locate, missing, shown
@@ -18,16 +15,10 @@ from .globs import Ignored, compile_glob, rebase
 
 T = TypeVar("T")
 
-_RIPGREP = (
-    "--no-config --no-messages --no-ignore-messages --null --hidden --no-require-git "
-    "--no-ignore-parent --no-ignore-global --no-ignore-dot --no-ignore-exclude"
-)
-_RULE_AFTER_BOM = re.compile(rb"\xef\xbb\xbf[^#\s]")
-_PLAIN_NAME = re.compile(r"([\w.*?-]|\{[\w.*-]+(,[\w.*-]+)*\})+", re.ASCII)
+MAX_IGNORE_BYTES = 1 << 20
 
-
-class Unsupported(Exception):
-    """ripgrep is missing or cannot do this search, so the built-in one must."""
+_PLAIN_NAME = re.compile(r"(?:[\w.*-]|\{[\w.*-]+(?:,[\w.*-]+)*\})+", re.ASCII)
+"""What ripgrep reads as we do. Its `?` and brackets match bytes, not letters."""
 
 
 class Abandoned(Exception):
@@ -38,13 +29,17 @@ class Tree:
     """The files under a path. They are named from `top`, the highest folder whose rules apply."""
 
     def __init__(self, ctx: Context[Any], path: str, skip: Sequence[str] = ()) -> None:
-        self._ctx, self._path = ctx, path
-        self._skip = [".git", "node_modules", *skip]
-        self._names: Sequence[str] = ()
-        self._filters: list[Callable[[str], object]] = []
-        self._ripgrep: subprocess.Popen[bytes] | None = None
+        self._ctx, self._path, self.root = ctx, path, ctx.root
+        self.skip = [".git", "node_modules", *skip]
+        self.names: Sequence[str] = ()
+        """Globs, one of which the last part of each wanted file matches."""
+        self.interrupt: Callable[[], None] = lambda: None
+        """Ends what the search's thread is waiting for."""
+        self._by_name: list[Callable[[str], object]] = []
+        """The filters that `names` stands for in full."""
+        self._by_path: list[Callable[[str], object]] = []
+        self._ignored: dict[str, Ignored | None] = {}
         self._abandoned = False
-        self._vetted: set[str] = set()
 
     async def search(self, work: Callable[[], T]) -> T:
         """Do `work` in a thread, which a cancel really stops."""
@@ -57,11 +52,10 @@ class Tree:
             return await in_thread(located)
         finally:
             self._abandoned = True
-            if self._ripgrep:
-                self._ripgrep.kill()
+            self.interrupt()
 
     def _locate(self) -> None:
-        root = self._ctx.root
+        root = self.root
         self.start = start = locate(root, self._path)
         if not os.path.lexists(start):
             raise missing(self._ctx, start)
@@ -76,36 +70,48 @@ class Tree:
         self.prefix = "" if folder == self.top else f"{folder.relative_to(self.top).as_posix()}/"
         self.absolute = f"{self.top}{os.sep}".replace(os.sep * 2, os.sep)
         self._shown = "" if folder == root else f"{shown(root, folder).rstrip('/')}/"
-        if hidden := self._ctx.permissions.hidden(root):
-            self._filters.append(lambda name: not hidden(self.absolute + name))
+        self._hidden = self._ctx.permissions.hidden(root)
 
     def only_names(self, globs: Sequence[str]) -> None:
         """Keep the files whose last part matches one of these."""
-        self._names = globs
+        self.names = globs
         match = re.compile("|".join(compile_glob(glob).pattern for glob in globs), re.S).fullmatch
-        self._filters.insert(0, lambda name: match(name.rpartition("/")[2]))
+        self._by_name.append(lambda name: match(name.rpartition("/")[2]))
 
     def only(self, glob: str) -> None:
         """Keep the files that match, from the start or the root; after `!`, those that do not."""
+        cut = len(self.prefix)
         if glob.startswith("!"):
             left_out = re.compile(f"(?:{compile_glob(glob[1:].rstrip('/')).pattern})(/.*)?", re.S)
-            self._filters.insert(0, lambda name: not left_out.fullmatch(name[len(self.prefix) :]))
+            self._by_path.append(lambda name: not left_out.fullmatch(name, cut))
             return
         match = compile_glob(glob).fullmatch
         last = glob.rpartition("/")[2]
-        if not self._names and _PLAIN_NAME.fullmatch(last) and "**" not in last:
-            self._names = [last]
-        cut = len(self.prefix)
+        if not self.names and _PLAIN_NAME.fullmatch(last) and "**" not in last and last != "*":
+            self.only_names([last])
+            if glob in (last, f"**/{last}", f"/**/{last}"):
+                return
         if glob.startswith("/") or not self._shown:
-            self._filters.insert(0, lambda name: match(name, cut))
+            self._by_path.append(lambda name: match(name, cut))
         else:
-            self._filters.insert(0, lambda name: match(name, cut) or match(self.show(name)))
+            self._by_path.append(lambda name: match(name, cut) or match(self.show(name)))
 
-    def wants(self, name: str) -> bool:
-        for check in self._filters:  # noqa: SIM110 - a generator would double the cost for each file
-            if not check(name):
-                return False
-        return True
+    def matching(self, names: list[str]) -> list[str]:
+        """Those whose whole path is wanted, of files whose last part is."""
+        for check in self._by_path:
+            names = list(filter(check, names))
+        return names
+
+    def wanted(self, names: list[str]) -> list[str]:
+        """The same, less those that a deny rule hides."""
+        names, hidden = self.matching(names), self._hidden
+        return [name for name in names if not hidden(self.absolute + name)] if hidden else names
+
+    def covers(self, name: str) -> bool:
+        """Whether no ignore rule and no deny rule leaves a file out."""
+        folder, slash, last = name.rpartition("/")
+        ignored = self._ignored_in(folder + slash)
+        return not (ignored is None or ignored(folder + slash, last)) and bool(self.wanted([name]))
 
     def show(self, name: str) -> str:
         return self._shown + name[len(self.prefix) :]
@@ -114,99 +120,47 @@ class Tree:
         if self._abandoned:
             raise Abandoned
 
-    def keep(self, listing: Iterator[bytes]) -> Iterator[str]:
-        """The wanted files among those that ripgrep lists, while it goes on listing."""
-        rest = b""
-        for data in listing:
-            whole, _, rest = (rest + data).rpartition(b"\0")
-            names = os.fsdecode(whole).split("\0") if whole else []
-            for check in self._filters:
-                names = list(filter(check, names))
-            self.vet(names)
-            yield from names
-
-    def vet(self, names: Iterable[str]) -> None:
-        """Distrust ripgrep if it read a first rule behind a BOM, as older versions misread that."""
-        for folder in {name.rpartition("/")[0] for name in names}:
-            while len(folder) > len(self.prefix) and folder not in self._vetted:
-                self._vetted.add(folder)
-                path = f"{self.absolute}{folder}/.gitignore"
-                if os.access(path, os.R_OK) and _RULE_AFTER_BOM.match(_contents(Path(path))):
-                    raise Unsupported
-                folder = folder.rpartition("/")[0]
-
     def walk(self) -> Iterator[str]:
         if not self.is_folder:
-            yield from filter(self.wants, [self.prefix + self.start.name])
+            yield from self.wanted([self.prefix + self.start.name])
             return
-        pending = [(self.prefix, Ignored(self._rules_above()))]
+        pending = [self.prefix]
         while pending:
             self.check()
-            folder, ignored = pending.pop()
-            try:
-                entries = [
-                    e for e in os.scandir(self.absolute + folder) if e.name not in self._skip
-                ]
-            except OSError:
+            if (ignored := self._ignored_in(folder := pending.pop())) is None:
                 continue
-            if any(entry.name == ".gitignore" for entry in entries):
-                ignored = Ignored(self._rules(folder), ignored)
-            for entry in entries:
-                if entry.is_dir(follow_symlinks=False):
-                    if not ignored(folder, name := f"{entry.name}/"):
-                        pending.append((folder + name, ignored))
-                elif (
-                    entry.is_file(follow_symlinks=False)
-                    and self.wants(folder + entry.name)
-                    and not ignored(folder, entry.name)
-                ):
-                    yield folder + entry.name
+            with suppress(OSError), os.scandir(self.absolute + folder) as entries:
+                for entry in entries:
+                    if (name := entry.name) in self.skip:
+                        continue
+                    if entry.is_dir(follow_symlinks=False):
+                        pending.append(f"{folder}{name}/")
+                    elif (
+                        entry.is_file(follow_symlinks=False)
+                        and all(check(name) for check in self._by_name)
+                        and not ignored(folder, name)
+                    ):
+                        yield from self.wanted([folder + name])
 
-    def ripgrep(self, *arguments: str) -> Iterator[bytes]:
-        program = shutil.which("rg")
-        # A program from the project itself is not one that the user chose to run.
-        if sys.platform == "win32" or not program or self._is_the_projects(program):
-            raise Unsupported
-        argv = [program, *_RIPGREP.split(), *arguments]
-        argv += [f"--glob=!{name}" for name in self._skip]
-        for glob in self._names:
-            argv += ["--type-add", f"wanted:{glob}", "--type", "wanted"]
-        target = self.prefix if self.is_folder else self.prefix + self.start.name
-        if target == "-":
-            raise Unsupported
-        with tempfile.NamedTemporaryFile(prefix="norma-ignore-") as rules:
-            rules.write(os.fsencode("\n".join(self._rules_above())))
-            rules.flush()
-            yield from self._run(
-                [*argv, f"--ignore-file={rules.name}", "--", *filter(None, [target])]
-            )
+    def _ignored_in(self, folder: str) -> Ignored | None:
+        """The rules that hold in a folder at or below the start; None if it is itself ignored."""
+        if not self._ignored:
+            self._ignored[self.prefix] = Ignored(self.rules_above())
+        unknown = []
+        while folder not in self._ignored:
+            above = folder[: folder.rfind("/", 0, -1) + 1]
+            unknown.append((above, folder))
+            folder = above
+        ignored = self._ignored[folder]
+        for above, folder in reversed(unknown):
+            if ignored is None or ignored(above, folder[len(above) :]):
+                ignored = None
+            elif rules := self._rules(folder):
+                ignored = Ignored(rules, ignored)
+            self._ignored[folder] = ignored
+        return ignored
 
-    def _run(self, argv: list[str]) -> Iterator[bytes]:
-        # Given no path and a pipe for input, it would search the pipe.
-        empty, pipe = subprocess.DEVNULL, subprocess.PIPE
-        with subprocess.Popen(argv, cwd=self.top, stdin=empty, stdout=pipe, stderr=pipe) as child:
-            self._ripgrep = child
-            assert child.stdout and child.stderr
-            try:
-                self.check()
-                while data := child.stdout.read(1 << 15):
-                    yield data
-                complaint = child.stderr.read()
-                self.check()
-                if child.wait() not in (0, 1) and (complaint or child.returncode < 0):
-                    raise Unsupported
-            finally:
-                child.kill()
-
-    def _is_the_projects(self, program: str) -> bool:
-        root = self._ctx.root
-        is_project = not Path.home().is_relative_to(root)
-        return is_project and Path(program).resolve().is_relative_to(root)
-
-    def _rules(self, folder: str, file: str = ".gitignore") -> list[str]:
-        return rebase(_contents(self.top / folder / file), folder)
-
-    def _rules_above(self) -> list[str]:
+    def rules_above(self) -> list[str]:
         """All rules down to the start. ripgrep's own reading of those varies with its version."""
         rules = self._rules("", ".git/info/exclude")
         parts = self.prefix.split("/")
@@ -214,9 +168,16 @@ class Tree:
             rules += self._rules("".join(f"{part}/" for part in parts[:depth]))
         return rules
 
+    def _rules(self, folder: str, file: str = ".gitignore") -> list[str]:
+        return rebase(text, folder) if (text := self.ignore_file(folder + file)) else []
 
-def _contents(path: Path) -> bytes:
-    with suppress(OSError):
-        if path.is_file():
-            return path.read_bytes()
-    return b""
+    def ignore_file(self, name: str) -> bytes:
+        """Empty if there is none."""
+        if not os.access(self.absolute + name, os.R_OK):
+            return b""
+        with suppress(OSError):
+            if (path := self.top / name).is_file():
+                if path.stat().st_size > MAX_IGNORE_BYTES:
+                    raise ToolError(f"{path} is over {MAX_IGNORE_BYTES >> 20} MB: shorten it")
+                return path.read_bytes()
+        return b""

@@ -20,6 +20,7 @@ from ...permissions.actions import Touches
 from ...system.threads import in_thread
 from ..context import Context, Kit
 from ..functions import tool
+from ..patterns import compile_pattern
 from ..tool import Tool
 from . import commands
 from .commands import Command, Unsandboxed, touches_command
@@ -50,11 +51,8 @@ def _json(**fields: Any) -> str:
     return msgspec.json.encode({k: v for k, v in fields.items() if v is not None}).decode()
 
 
-def _compile(pattern: str) -> regex.Pattern[str]:
-    try:
-        return regex.compile(pattern)
-    except regex.error as error:
-        raise ToolError(f"{pattern!r} is not a valid regular expression: {error}") from None
+async def _compile(pattern: str) -> regex.Pattern[str]:
+    return await in_thread(compile_pattern, pattern)
 
 
 async def _search(pattern: regex.Pattern[str], data: bytes) -> regex.Match[str] | None:
@@ -221,7 +219,9 @@ def open_tool(env: Mapping[str, str]) -> Tool:
         ctx: Context[Any],
         command: str,
         mode: Literal["hands-free", "interactive", "dispatch", "monitor"] = "hands-free",
-        watch: Annotated[Sequence[str], "Regular expressions, for monitor"] = (),
+        watch: Annotated[
+            Sequence[str], Meta(max_length=32), "Regular expressions, for monitor"
+        ] = (),
         prompt_regex: Prompt = None,
         rows: Size = 24,
         cols: Size = 80,
@@ -236,8 +236,8 @@ def open_tool(env: Mapping[str, str]) -> Tool:
         """
         if mode == "monitor" and not watch:
             raise ToolError("monitor mode needs at least one regular expression in watch")
-        prompt = _compile(prompt_regex) if prompt_regex else None
-        patterns, shells = list(map(_compile, watch)), ctx.kit.get(Terminals)
+        prompt = await _compile(prompt_regex) if prompt_regex else None
+        patterns, shells = [await _compile(each) for each in watch], ctx.kit.get(Terminals)
         shells.drop_idle()
         running = await commands.start(
             ctx, command, env, unsandboxed=unsandboxed, terminal=(rows, cols)
@@ -287,7 +287,7 @@ async def shell_send(
 ) -> str:
     """Type into an open shell: text, enter, keys, hex and paste, in that order. Shows output."""
     shell = ctx.kit.get(Terminals).use(session_id)
-    prompt = _compile(prompt_regex) if prompt_regex else shell.prompt
+    prompt = await _compile(prompt_regex) if prompt_regex else shell.prompt
     data = keystrokes(text, submit, keys, hex, paste)
     process, since = shell.command.process, shell.command.output.size
     end = time.monotonic() + max(timeout_ms / 1000, 1)
