@@ -3,7 +3,8 @@
     python benchmarks/proxy.py [--asks 300]
 
 The provider, the proxy with its journal on disk, and the client are three processes. The client
-asks the provider directly and through the proxy by turns, with a pause after each reply.
+asks the provider directly and through the proxy by turns, with a pause after each reply. An agent's
+conversation grows by a call and its result with each ask; one that is unseen starts differently.
 """
 
 import argparse
@@ -20,7 +21,11 @@ from urllib.parse import urlsplit
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
-MESSAGES = (1, 100, 1000)
+CASES = (
+    ("repeated", 1), ("repeated", 100), ("repeated", 1000), ("agent", 1000), ("unseen", 1000),
+    ("agent", 10_000),
+)  # fmt: skip
+ASKS_A_TASK = 50
 
 
 class Client:
@@ -40,16 +45,35 @@ class Client:
         return took * 1000
 
 
+def turns(shape, count, number):
+    """The messages of ask `number`, of which there are about `count`."""
+    text = {"role": "user", "content": "word " * 100}
+    if shape == "repeated":
+        return [text] * count
+    if shape == "unseen":
+        return [{"role": "user", "content": f"Ask {number}."}, *[text] * (count - 1)]
+    call = {"id": "call_1", "type": "function", "function": {"name": "Read", "arguments": "{}"}}
+    step = [
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "call_1", "content": "word " * 175},
+    ]
+    first = {"role": "user", "content": f"Task {number // ASKS_A_TASK}."}
+    return [first, *step * (count // 2 + number % ASKS_A_TASK - ASKS_A_TASK // 2)]
+
+
 def measure(direct, asks):
     clients = Client(direct), Client(os.environ["OPENAI_BASE_URL"])
-    print("request      direct   proxied   added (median)   added (90th)   in ms")
-    for count in MESSAGES:
-        messages = [{"role": "user", "content": "word " * 100}] * count
-        body = json.dumps({"model": "gpt-5", "stream": True, "messages": messages}).encode()
-        pairs = [[each.first_token(body) for each in clients] for _ in range(asks + 10)][10:]
-        straight, proxied = map(statistics.median, zip(*pairs, strict=True))
-        added = statistics.quantiles([b - a for a, b in pairs], n=10)
-        print(f"{len(body):>9,} {straight:9.2f} {proxied:9.2f} {added[4]:16.2f} {added[8]:14.2f}")
+    print("request               direct   proxied   added (median)   added (90th)   in ms")
+    for shape, count in CASES:
+        pairs = []
+        for number in range(asks // max(1, count // 1000) + 10):
+            fields = {"model": "gpt-5", "stream": True, "messages": turns(shape, count, number)}
+            body = json.dumps(fields).encode()
+            pairs.append([each.first_token(body) for each in clients])
+        straight, proxied = map(statistics.median, zip(*pairs[10:], strict=True))
+        added = statistics.quantiles([b - a for a, b in pairs[10:]], n=10)
+        figures = f"{straight:9.2f} {proxied:9.2f} {added[4]:16.2f} {added[8]:14.2f}"
+        print(f"{shape:8} {len(body):>9,} {figures}")
 
 
 def main():

@@ -5,6 +5,7 @@ import base64
 import gzip
 import io
 import json
+import random
 from contextlib import asynccontextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,8 +17,10 @@ from proxy.biller import KEYS
 
 from norma import Budget, Permissions
 from norma.gateway.gateway import Gateway
+from norma.journal.facts import Asked
 from norma.journal.store import open_journal
 from norma.journal.writer import Writer
+from norma.protocols.messages import MAX_MESSAGE_BYTES
 from norma.protocols.modelless import NoModel
 from norma.protocols.proxy.pricing import Rates
 from norma.protocols.proxy.server import Proxy, Shift
@@ -56,7 +59,7 @@ async def capped(biller, cost=1, rates=GIVEN, env=None):
 
         yield SimpleNamespace(
             env=proxy.variables, scope=scope, spend=writer.state.run.spend,
-            http=http, base=base, send=send, post=post,
+            journal=writer.journal, http=http, base=base, send=send, post=post,
         )  # fmt: skip
 
 
@@ -291,6 +294,49 @@ async def test_a_body_is_priced_as_it_is_forwarded(biller):
             assert (await cap.post(CHAT, data=data))[0] == 400
     assert [each["n"] for each in biller.requests] == [1]
     assert "Content-Encoding" not in biller.headers[0]
+
+
+@pytest.mark.parametrize("path", PLAIN)
+async def test_turns_that_come_again_are_forwarded_as_they_came(biller, path):
+    """The conversations grow, branch, lose turns, and are written in several ways."""
+    rng, name = random.Random(1), {RESPONSES: "input", GEMINI: "contents"}.get(path, "messages")
+
+    def turn():
+        text = rng.choice(["é", '"}],', "\\", "😀"]) * rng.choice([1, 1500])
+        said = {"parts": [{"text": text}]} if path == GEMINI else {"content": text}
+        return {"role": "user", **said}
+
+    said = [[turn() for _ in range(8)]]
+    async with capped(biller, 100) as cap:
+        for _ in range(40):
+            older = rng.choice(said[-3:])
+            said.append([*older[: rng.choice([None, None, None, -1, -5])], turn(), turn()])
+            style = rng.choice([{}, {}, {}, {"indent": 1, "ensure_ascii": False}])
+            data = json.dumps(PLAIN[path] | {name: said[-1]}, **style)
+            assert (await cap.post(path, data=data.encode()))[0] == 200
+    assert [each[name] for each in biller.requests] == said[1:]
+
+
+async def test_turns_that_come_again_hide_no_cost(biller):
+    long = [{"role": "user", "content": "x" * 5000}] * 6
+    link = saying({"type": "image_url", "image_url": {"url": LINK}})["messages"]
+    async with capped(biller, 100, Rates({"*": PRICE}, window=100_000)) as cap:
+        for _ in range(3):
+            await cap.post(CHAT, {"messages": [*long, *link, *long], "max_tokens": 1})
+        audio = saying({"type": "input_audio"})["messages"]
+        assert (await cap.post(CHAT, {"messages": [*long, *audio]}))[0] == 400
+        assert (await cap.post(CHAT, {"messages": HI, "stop": long}))[0] == 200
+        held = [fact.held for _, fact in await cap.journal.read("s") if isinstance(fact, Asked)]
+    assert held[0] == held[1] == held[2] >= 300_000 and biller.requests[-1]["stop"] == long
+
+
+@pytest.mark.parametrize("packed", [False, True])
+async def test_a_body_past_the_limit_is_refused(biller, packed):
+    data, headers = b" " * (MAX_MESSAGE_BYTES + 1), {"Content-Encoding": "gzip"} if packed else {}
+    async with capped(biller) as cap:
+        data = io.BytesIO(gzip.compress(data, 1) if packed else data)
+        status, text = await cap.post(CHAT, data=data, headers=headers)
+        assert status == 400 and "over 64 MB" in text and (await cap.post(CHAT))[0] == 200
 
 
 @pytest.mark.parametrize("then", ["hang", "drop", "close"])

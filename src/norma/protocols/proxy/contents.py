@@ -26,6 +26,8 @@ _TEXT = {
     "additional_tools", "tool_search_call", "tool_search_output",
     *(f"{call}_call{end}" for call in _CALLS for end in ("", "_output")),
 }  # fmt: skip
+_PLAIN_FIELDS = frozenset({"role", "content", "name", "tool_call_id"})
+"""Most messages have only these."""
 _GEMINI_TEXT = ("text", "thought", "thoughtSignature", "functionCall", "partMetadata")
 _DATA_URL = re.compile(r"data:([^;,]*)[^,]{0,200};base64,")
 _SNAKE = re.compile(r"_([a-z])")
@@ -50,7 +52,7 @@ def fields(value: Any, what: str) -> Json:
 
 
 def camel(name: str) -> str:
-    return _SNAKE.sub(lambda match: match[1].upper(), name)
+    return _SNAKE.sub(lambda match: match[1].upper(), name) if "_" in name else name
 
 
 def gemini_fields(value: Any, what: str) -> Json:
@@ -78,6 +80,11 @@ class Contents:
         """The most tokens that the provider adds for its tools."""
         self._tools: list[Any] = []
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether all that it has read costs no more than text."""
+        return not any(vars(self).values())
+
     def mark(self, mark: Any) -> None:
         if ttl := fields(mark, "a cache mark").get("ttl"):
             self.lifetimes.add(str(ttl))
@@ -102,14 +109,17 @@ class Contents:
     def blocks(self, blocks: Any) -> None:
         """Messages, items and their parts, in OpenAI's and Anthropic's formats."""
         for block in _several(blocks):
-            if isinstance(block, dict):
+            if type(block) is not dict:
+                if type(block) is list:
+                    self.blocks(block)
+            elif not (
+                type(block.get("content")) is str
+                and "role" in block
+                and _PLAIN_FIELDS.issuperset(block)
+            ):
                 self._block(block)
-            elif isinstance(block, list):
-                self.blocks(block)
 
     def _block(self, block: Json) -> None:
-        if len(block) == 2 and "role" in block and type(block.get("content")) is str:
-            return  # As most messages are.
         kind = block.get("type") or ("message" if "role" in block else "item_reference")
         if "cache_control" in block:
             self.mark(block["cache_control"])
@@ -160,10 +170,9 @@ class Contents:
 
     def gemini_turns(self, turns: Any) -> None:
         for turn in _several(turns):
-            for part in _several(
-                None if isinstance(turn, str) else fields(turn, "a turn").get("parts")
-            ):
-                self._gemini_part(part)
+            if not isinstance(turn, str | msgspec.Raw):
+                for part in _several(fields(turn, "a turn").get("parts")):
+                    self._gemini_part(part)
 
     def _gemini_part(self, part: Any) -> None:
         for kind, value in gemini_fields(part, "a part").items():

@@ -4,7 +4,7 @@ import asyncio
 import re
 import secrets
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from urllib.parse import urlencode
 
@@ -20,11 +20,12 @@ from ...models.settings import Settings
 from .. import log
 from ..messages import MAX_MESSAGE_BYTES
 from .contents import misshapen, unbounded
+from .openings import Openings
 from .passage import Passage, blank_draft
 from .pricing import Pricer, Rates
 from .relay import Leg, end_to_end
 from .upstreams import Upstream, Upstreams
-from .wires import Chat, Gemini, Messages, Responses, Wire, parse
+from .wires import Chat, Gemini, Messages, Responses, Wire
 
 _MOST_REFUSALS = 20
 _LAST_ASKS = 0.5
@@ -76,13 +77,14 @@ class Proxy:
     def __init__(self, env: Mapping[str, str], rates: Rates) -> None:
         self.upstreams, self.variables = Upstreams(env), dict[str, str]()
         self._harmless, self._pricer = rates.harmless, Pricer(rates)
+        self._openings = Openings()
         self._secret = secrets.token_hex(16)
         """In the address, so that other users of the machine, and web pages, cannot spend."""
         self._shift: Shift | None = None
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator["Proxy"]:
-        app = web.Application(client_max_size=MAX_MESSAGE_BYTES)
+        app = web.Application()
         app.router.add_route("*", "/{secret}/{provider}{path:.*}", self._handle)
         runner = web.AppRunner(
             app, handler_cancellation=True, shutdown_timeout=0.1, access_log=None, logger=log
@@ -174,24 +176,27 @@ class Proxy:
     async def _ask(
         self, leg: Leg, kind: type[Wire], named: str | None, shift: Shift
     ) -> web.StreamResponse:
-        gateway, pricer, base = shift.gateway, self._pricer, leg.upstream.endpoint.base
-        body: Json = {}
+        reading = self._openings.read(await _body(leg.request), kind)
+        has_tools = bool(reading.body.get("tools"))
         try:
             try:
-                body = parse(await _body(leg.request))
-                wire = kind(body, named, self._harmless)
+                wire = kind(reading.body, named, self._harmless)
             except RecursionError:
                 raise misshapen("it is nested too deeply") from None
+            gateway, pricer, base = shift.gateway, self._pricer, leg.upstream.endpoint.base
             model, dearest = await pricer.models(wire, base, leg.headers.get("anthropic-beta", ""))
-            shift.blocked = None if body.get("tools") else shift.blocked
+            shift.blocked = None if has_tools else shift.blocked
             size = await pricer.size(
                 wire, dearest, gateway.scope, lambda: _counter(base, leg.headers)
             )
             shift.passed += 1
             passage = Passage(gateway, leg, wire, model, dearest, pricer.prefixes, shift.settling)
-            return await passage.run(size)
+            try:
+                return await passage.run(size)
+            finally:
+                asyncio.get_running_loop().call_soon(self._openings.note, reading)
         except SetupError as refusal:
-            shift.blocked = refusal if body.get("tools") else shift.blocked
+            shift.blocked = refusal if has_tools else shift.blocked
             raise
 
 
@@ -210,12 +215,16 @@ def _full_path(provider: str, path: str) -> str:
 
 async def _body(request: web.Request) -> bytes:
     """Unpacked, if it came compressed."""
-    with suppress(web.RequestPayloadError, HttpProcessingError):
-        try:
-            return await request.read()
-        except web.HTTPRequestEntityTooLarge:
-            raise misshapen(f"it is over {MAX_MESSAGE_BYTES >> 20} MB") from None
-    raise misshapen("its body cannot be unpacked")
+    chunks, size = [], 0
+    try:
+        async for chunk in request.content.iter_any():
+            chunks.append(chunk)
+            size += len(chunk)
+            if max(size, request.content_length or 0) > MAX_MESSAGE_BYTES:
+                raise misshapen(f"it is over {MAX_MESSAGE_BYTES >> 20} MB")
+    except (web.RequestPayloadError, HttpProcessingError):
+        raise misshapen("its body cannot be unpacked") from None
+    return b"".join(chunks)
 
 
 def _refusal(provider: str, status: int, why: str) -> web.Response:

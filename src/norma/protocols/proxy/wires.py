@@ -1,7 +1,7 @@
 """A program's request in each of the four formats: what bears on its cost, and its output limit."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, ClassVar
 
 import msgspec
@@ -13,19 +13,10 @@ from ...models import extras
 from ...models.codecs.base import Codec
 from ...models.request import Request, Setup
 from ...models.settings import Settings
-from ..messages import read_object
 from .contents import Contents, camel, fields, gemini_fields, misshapen, unbounded
 
 BLANK = Request(Setup.of(""), ())
 _MOST_CHOICES = 128
-
-
-def parse(data: bytes) -> Json:
-    """What is forwarded is made from this, so the provider cannot read the request another way."""
-    try:
-        return read_object(data)
-    except ValueError as error:
-        raise misshapen(f"its body is {error}") from None
 
 
 def _words(text: str) -> frozenset[str]:
@@ -46,6 +37,8 @@ class Wire(ABC):
     """Making one refuses a request whose cost has no bound."""
 
     preset: ClassVar[str]
+    turns_field: ClassVar[str] = "messages"
+    read_turns: ClassVar[Callable[[Contents, Any], None]] = Contents.blocks
     known: ClassVar[frozenset[str]]
     """The fields that add no cost, or whose cost `_read` accounts for."""
     usual: ClassVar[dict[str, Any]] = {}
@@ -64,6 +57,11 @@ class Wire(ABC):
         self._read(fields(body, "its body"))
         if self.choices > _MOST_CHOICES:
             raise misshapen(f"it asks for more than {_MOST_CHOICES} choices")
+        type(self).read_turns(self.contents, turns := body.get(self.turns_field))
+        self.turns = msgspec.json.encode(turns) if isinstance(turns, list) else None
+        """They are most of a request, so they are encoded once."""
+        if self.turns is not None:
+            self.body = body | {self.turns_field: msgspec.Raw(self.turns)}
 
     @abstractmethod
     def _read(self, body: Json) -> None: ...
@@ -116,7 +114,6 @@ class Chat(Wire):
         self.contents.mark(body.get("prompt_cache_options"))
         self.contents.mark(body.get("cache_control"))
         self.contents.tools(body.get("tools"))
-        self.contents.blocks(body.get("messages"))
 
     def hides_usage(self) -> bool:
         return bool(self.body.get("stream")) and not self._options.get("include_usage")
@@ -133,7 +130,7 @@ class Chat(Wire):
 
 
 class Responses(Wire):
-    preset = "openai-responses"
+    preset, turns_field = "openai-responses", "input"
     known = _words(
         f"""{_OPENAI} input instructions max_output_tokens max_tool_calls include text truncation
         previous_response_id conversation client_metadata"""
@@ -147,7 +144,7 @@ class Responses(Wire):
         self.contents.points_elsewhere = extras.points_elsewhere(body)
         self.contents.mark(body.get("prompt_cache_options"))
         self.contents.tools(body.get("tools"))
-        self.contents.blocks([body.get("instructions"), body.get("input")])
+        self.contents.blocks(body.get("instructions"))
         choice = body.get("tool_choice")
         if isinstance(choice, dict) and choice.get("type") != "allowed_tools":
             self.contents.tools(choice)
@@ -175,14 +172,14 @@ class Messages(Wire):
                 raise unbounded(f"the context edit {kind}")
         self.contents.mark(body.get("cache_control"))
         self.contents.tools(body.get("tools"))
-        self.contents.blocks([body.get("system"), body.get("messages")])
+        self.contents.blocks(body.get("system"))
 
     def limited(self, limit: int, codec: Codec) -> Json:
         return self.body | {"max_tokens": limit}
 
 
 class Gemini(Wire):
-    preset = "gemini"
+    preset, turns_field, read_turns = "gemini", "contents", Contents.gemini_turns
     known = _words(
         """contents systemInstruction tools toolConfig safetySettings generationConfig serviceTier
         labels store"""
@@ -207,7 +204,6 @@ class Gemini(Wire):
         self.tier = body.get("serviceTier")
         self.contents.gemini_tools(body.get("tools"))
         self.contents.gemini_turns(body.get("systemInstruction"))
-        self.contents.gemini_turns(body.get("contents"))
 
     def limited(self, limit: int, codec: Codec) -> Json:
         rest = {name: each for name, each in self.body.items() if camel(name) != "generationConfig"}

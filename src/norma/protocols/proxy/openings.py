@@ -1,0 +1,98 @@
+"""Reading a request without reading again the turns that an earlier one brought.
+
+An agent sends its whole conversation with each ask. The turns that it opens with are found by
+their bytes, and go on as they went before. Only plain ones are passed over, so no cost is missed.
+"""
+
+import re
+import secrets
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+
+from ...core.messages import Json
+from ..messages import read_object
+from .contents import Contents, misshapen
+from .recent import Recent
+from .wires import Wire
+
+_LEAST = 4096
+"""Fewer bytes than these are quicker to read than to look for."""
+_UNSETTLED = 4
+"""Clients move their cache marks along the last few turns."""
+
+_fields = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_items = msgspec.json.Decoder(list[msgspec.Raw])
+
+
+class _Opening(NamedTuple):
+    kind: type[Wire]
+    written: bytes
+    """Some turns, and the commas between them, as the program wrote them."""
+    sent: msgspec.Raw
+
+
+class Reading(NamedTuple):
+    kind: type[Wire]
+    body: Json
+    """If it has an opening, that is one item of its turns."""
+    data: bytes
+    opening: _Opening | None = None
+
+
+class Openings:
+    def __init__(self) -> None:
+        self._known: Recent[_Opening] = Recent()
+        self._mark = secrets.token_hex(16)
+
+    def read(self, data: bytes, kind: type[Wire]) -> Reading:
+        """What is forwarded is made from this, so the provider cannot read it another way."""
+        if start := re.search(rb'"%b"\s*:\s*\[\s*' % kind.turns_field.encode(), data):
+            for opening in self._known:
+                if opening.kind is kind and data.startswith(opening.written, start.end()):
+                    if reading := self._read_after(opening, data, start.end()):
+                        return reading
+                    break
+        try:
+            return Reading(kind, read_object(data), data)
+        except ValueError as error:
+            raise misshapen(f"its body is {error}") from None
+
+    def _read_after(self, opening: _Opening, data: bytes, at: int) -> Reading | None:
+        """A mark stands in for it, and shows whether it was where the turns begin."""
+        kind, written, sent = opening
+        rest = b'%b"%b"%b' % (data[:at], self._mark.encode(), data[at + len(written) :])
+        with suppress(ValueError):
+            body = read_object(rest)
+            if isinstance(turns := body.get(kind.turns_field), list) and turns[:1] == [self._mark]:
+                turns[0] = sent
+                return Reading(kind, body, rest, opening)
+        return None
+
+    def note(self, reading: Reading) -> None:
+        """For a request that was accepted. This takes a while, so it comes after the reply."""
+        kind, body, data, older = reading
+        if not isinstance(turns := body.get(kind.turns_field), list):
+            return
+        count = 0
+        for turn in turns[:-_UNSETTLED]:
+            kind.read_turns(contents := Contents(), turn)
+            if not contents.is_plain:
+                break
+            count += 1
+        with suppress(ValueError, RecursionError):  # Only a laxer reader took it.
+            written = _first(count, bytes(_fields.decode(data)[kind.turns_field]))
+            if older is not None:
+                written = older.written + written[len(self._mark) + 2 :]
+            if count and len(written) >= _LEAST:
+                sent = msgspec.Raw(msgspec.json.encode(turns[:count])[1:-1])
+                self._known.add(_Opening(kind, written, sent), len(written) + len(sent), older)
+
+
+def _first(count: int, array: bytes) -> bytes:
+    """That many items of a JSON array, as they are written there."""
+    end = 1
+    for item in _items.decode(array)[:count]:
+        end = array.index(item, end) + len(item)
+    return array[1:end].lstrip()
