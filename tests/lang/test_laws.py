@@ -100,7 +100,7 @@ def outcomes(law, *, trouble=0.25, limited=True, seeds=SEEDS, variants=VARIANTS)
     interpreter, programs = Interpreter(), []
     interpreter.load(source_of("grants", GRANTS))
     for grant in interpreter.namespace.globals.values():
-        interpreter.code.define(grant)
+        interpreter.begin(grant)
     for variant in range(variants):
         programs.append([_loaded(interpreter, part) for part in law(random.Random(variant))])
     for seed in seeds:
@@ -115,7 +115,7 @@ def _loaded(interpreter, part):
     *definitions, call = interpreter.load(
         source_of("law", f"(define {name} () {part}) ({name})")
     ).forms
-    interpreter.code.define(definitions[0])
+    interpreter.begin(definitions[0])
     return call
 
 

@@ -21,7 +21,7 @@ from ..lang.interpreter import Interpreter, Worlds
 from ..lang.loader import Loaded
 from ..lang.machine import MAX_STEPS
 from ..lang.problems import Problem
-from ..lang.reader import read_file
+from ..lang.reader import MAX_SOURCE, read_file, read_stream
 from ..lang.scripted import Scripted
 from ..lang.values import Grant, ModelGrant, ToolGrant
 from .options import F, model_options, project_options
@@ -130,7 +130,11 @@ def repl(files: tuple[str, ...], trace: bool, no_check: bool, **flags: Any) -> N
             import readline  # noqa: F401 - importing it gives input() editing and history.
 
     def line(unfinished: bool) -> str:
-        return input(("   " if unfinished else "µ> ") if typed else "")
+        if typed:
+            return input("   " if unfinished else "µ> ")
+        if not (text := sys.stdin.readline(MAX_SOURCE + 1)):
+            raise EOFError
+        return text.removesuffix("\n")
 
     with _worlds(report, flags, fresh=False) as worlds_for:
         for file in files:
@@ -239,7 +243,7 @@ def _arguments(program: Program, function: str, given: str | None) -> list[Any]:
             raise SetupError(f"{function} takes {', '.join(names)}: give --input JSON")
         return []
     if given == "-":
-        given = sys.stdin.read().removeprefix("\ufeff")
+        given = read_stream(sys.stdin.buffer, "the input").text
     elif given.startswith("@"):
         given = read_file(Path(given[1:])).text
     data = _json(given, "--input")

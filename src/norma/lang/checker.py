@@ -15,6 +15,7 @@ from .constraints import (
     simplified,
     solve,
 )
+from .graphs import components
 from .infer import FAILURE_TYPE, Inference
 from .primitives import PRIMITIVES
 from .problems import Place, Problem, Source
@@ -55,7 +56,8 @@ class Checker:
     def definitions(self, targets: Iterable[s.Global]) -> list[Problem]:
         """Check these and all that they need. Gives the errors that were not found before."""
         problems = []
-        for group in _groups(targets, self.schemes):
+        for group in components(targets, lambda each: each.needs, self.schemes):
+            group.sort(key=_id)
             try:
                 with _bounded(group[0].at):
                     self._group(group)
@@ -204,6 +206,8 @@ def _races(steps: list[tuple[s.Step, Effect]]) -> Iterator[Problem]:
     """What can make a workflow's result depend on its timing."""
     consulting: set[object] = set()
     for step, effect in steps if len(steps) > 1 else ():
+        if not effect.items:
+            continue
         items = [item for item in effects_of(effect) if isinstance(item, Con)]
         if any(item is OBSERVE for item in items):
             message = "this step reads remaining, which its siblings change"
@@ -213,33 +217,6 @@ def _races(steps: list[tuple[s.Step, Effect]]) -> Iterator[Problem]:
         if people & consulting:
             yield Problem("warning", "another step consults this person too", step.code.at)
         consulting |= people
-
-
-def _groups(targets: Iterable[s.Global], done: _Schemes) -> Iterator[list[s.Global]]:
-    """Groups of mutually recursive definitions, each after those that it needs (Tarjan's way)."""
-    low: dict[s.Global, int] = {}
-    stack: list[s.Global] = []
-    for target in targets:
-        path = [] if target in done else [(target, iter(target.needs), len(stack))]
-        while path:
-            node, needs, position = path[-1]
-            if node not in low:
-                low[node] = position
-                stack.append(node)
-            for need in needs:
-                if need in done:
-                    continue
-                if need not in low:
-                    path.append((need, iter(need.needs), len(stack)))
-                    break
-                low[node] = min(low[node], low[need])
-            else:
-                path.pop()
-                if low[node] == position:
-                    yield sorted(stack[position:], key=_id)
-                    del stack[position:]
-                else:
-                    low[path[-1][0]] = min(low[path[-1][0]], low[node])
 
 
 def _primitive(target: s.Global) -> Scheme:

@@ -1,122 +1,57 @@
 """Expressions to Python generators, which the machine runs.
 
-No text of the program reaches the generated code: names are numbers, and every constant but an
-integer or a Boolean is looked up in a table. Each lambda becomes a function of its own that takes
-what it captured as its first arguments.
+No text of the program reaches the generated code: names are numbers, and constants are looked up in
+a table. Each lambda becomes a function of its own that takes what it captured as its first
+arguments.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from traceback import walk_tb
-from typing import Any, assert_never
+from collections.abc import Callable, Iterable
+from typing import assert_never
 
 from . import runtime
 from . import syntax as s
-from .parser import next_id
+from .code import Code
 from .primitives import PRIMITIVES
-from .problems import Place, Problem, checked_error
+from .problems import Place
 from .reader import room_to_nest
+from .syntax import next_id
 from .tasks import Plan
-from .values import MAX_INT, MIN_INT, Data, Frame, Function, Value
+from .values import MAX_INT, MIN_INT, Data, Frame, Function
 
 _MAX_INDENT = 14
 """Python limits how deep blocks nest, so what lies deeper becomes a function."""
-_BATCH = 300
-"""Lines compiled at once. Python's compiler slows down on huge modules."""
+_MAX_INLINED = 1000
+"""The lines of one function past which longer code would cost too much memory to compile."""
 
 _RESULT = "r="
 _INLINE = {"+": "+", "-": "-", "<": "<", ">": ">", "<=": "<=", ">=": ">=", "=": "==", "cons": ","}
 
-_Lines = list[tuple[str, Place]]
 
-
-class Code:
-    """The compiled definitions of one program."""
-
-    def __init__(self, *, checked: bool) -> None:
-        self.checked = checked
-        self.namespace: dict[str, Any] = {
-            "__builtins__": {"type": type, "int": int},
-            **runtime.HELPERS,
-        }
-        self.namespace["namespace"] = self.namespace
-        self._places: dict[str, list[Place]] = {}
-        self._globals: dict[str, s.Global] = {}
-        self._pending: _Lines = []
-
-    def bind(self, target: s.Global, value: Value) -> None:
-        self.namespace[f"g{target.id}"] = value
-
-    def value(self, target: s.Global) -> Value:
-        return self.namespace.get(f"g{target.id}")
-
-    @room_to_nest()
-    def define(self, target: s.Global) -> None:
-        """Bind a function, a primitive or a grant."""
-        name = f"f{target.id}"
-        if isinstance(function := target.body, s.Lambda):
-            _Body(self, function.parameters, repeats=True).function(name, function.body)
-            self._flush()
-            arity = len(function.parameters)
-            self.bind(target, Function(self.namespace[name], arity, (), target.needs))
-        elif target.kind == "primitive":
-            primitive = PRIMITIVES[target.name]
-            code = self.namespace[name] = (
-                primitive.code if self.checked else runtime.guarded(primitive)
-            )
-            self.bind(target, Function(runtime.framed(code), primitive.arity))
-        else:
-            self.bind(target, target.grant)
-
-    @room_to_nest()
-    def frame(self, expression: s.Expression) -> Frame:
-        _Body(self, [], repeats=False).function(name := f"f{next_id()}", expression)
-        self._flush()
-        frame: Frame = self.namespace.pop(name)()
-        return frame
-
-    def constant(self, value: object) -> str:
-        if isinstance(value, int) or value is None:
-            return repr(value)
-        self.namespace[name := f"k{next_id()}"] = value
-        return name
-
-    def name(self, prefix: str, target: s.Global) -> str:
-        self._globals[name := f"{prefix}{target.id}"] = target
-        return name
-
-    def add(self, lines: _Lines) -> None:
-        self._pending += lines
-        if len(self._pending) > _BATCH:
-            self._flush()
-
-    def _flush(self) -> None:
-        lines, self._pending = self._pending, []
-        self._places[file := f"<µNorman {next_id()}>"] = [place for _, place in lines]
-        exec(compile("\n".join([text for text, _ in lines]), file, "exec"), self.namespace)
-
-    def locate(self, error: BaseException, callers: Iterable[Frame]) -> Place | None:
-        """Where in the user's own source an error arose."""
-        for frame, line in reversed(list(walk_tb(error.__traceback__))):
-            if place := self._place(frame.f_code.co_filename, line):
-                return place
-        for caller in callers:
-            frame = caller.gi_frame  # type: ignore[attr-defined]
-            if place := self._place(frame.f_code.co_filename, frame.f_lineno):
-                return place
-        return None
-
-    def _place(self, file: str, line: int) -> Place | None:
-        places = self._places.get(file)
-        return places[line - 1] if places and not places[line - 1].source.builtin else None
-
-    def unbound(self, error: NameError) -> Problem:
-        name = self._globals[error.name or ""].name
-        return checked_error(
-            f"{name} has no value: its definition comes later, or failed", self.locate(error, ())
+@room_to_nest()
+def define(code: Code, target: s.Global) -> None:
+    """Bind a function, a primitive or a grant."""
+    name = f"f{target.id}"
+    if isinstance(body := target.body, s.Lambda):
+        function, _ = _Body(code, body.parameters, repeats=True).function(body.body)
+        code.namespace[name] = function
+        code.bind(target, Function(function, len(body.parameters), (), target.needs))
+    elif target.kind == "primitive":
+        primitive = PRIMITIVES[target.name]
+        plain = code.namespace[name] = (
+            primitive.code if code.checked else runtime.guarded(primitive)
         )
+        code.bind(target, Function(runtime.framed(plain), primitive.arity))
+    else:
+        code.bind(target, target.grant)
+
+
+@room_to_nest()
+def frame_of(code: Code, expression: s.Expression) -> Frame:
+    function, _ = _Body(code, [], repeats=False).function(expression)
+    return function()
 
 
 class _Body:
@@ -127,19 +62,21 @@ class _Body:
         self._code, self._parameters, self._repeats = code, parameters, repeats
         self._own = set(parameters)
         self._captured: dict[s.Local, None] = {}
-        self._lines: _Lines = []
+        self._lines: list[str] = []
+        self._places: list[Place] = []
         self._indent = 1
 
-    def function(self, name: str, body: s.Expression) -> list[s.Local]:
-        """Gives the variables that it captures."""
+    def function(self, body: s.Expression) -> tuple[Callable[..., Frame], list[s.Local]]:
+        """With the variables that it captures."""
         self._into(body, _RESULT)
         self._line(body, "yield [r]")
         parameters = ",".join([f"v{local.id}" for local in (*self._captured, *self._parameters)])
-        self._code.add([(f"def {name}({parameters}):", body.at), *self._lines])
-        return list(self._captured)
+        text = "\n".join([f"def f({parameters}):", *self._lines])
+        return self._code.function(text, [body.at, *self._places]), list(self._captured)
 
     def _line(self, node: s.Node, text: str) -> None:
-        self._lines.append((" " * self._indent + text, node.at))
+        self._lines.append(" " * self._indent + text)
+        self._places.append(node.at)
 
     def _local(self, local: s.Local) -> str:
         if local not in self._own:
@@ -150,23 +87,27 @@ class _Body:
         self._own.add(local)
         return f"v{local.id}"
 
-    def _lifted(self, parameters: list[s.Local], body: s.Expression) -> tuple[str, str]:
-        inner = _Body(self._code, parameters, repeats=self._repeats)
-        captured = inner.function(name := f"f{next_id()}", body)
-        return name, "".join([f"{self._local(local)}," for local in captured])
+    def _lifted(
+        self, parameters: list[s.Local], body: s.Expression
+    ) -> tuple[Callable[..., Frame], str]:
+        function, captured = _Body(self._code, parameters, repeats=self._repeats).function(body)
+        return function, "".join([f"{self._local(local)}," for local in captured])
 
-    def _closure(self, node: s.Lambda) -> str:
-        name, captured = self._lifted(node.parameters, node.body)
-        rest = f",({captured})" if captured else ""
-        if not self._code.checked:
-            mentions = tuple(b for b in node.free if isinstance(b, s.Global))
-            rest += f",mentions={self._code.constant(mentions)}"
-        return f"Function({name},{len(node.parameters)}{rest})"
+    def _frame(self, body: s.Expression) -> str:
+        function, captured = self._lifted([], body)
+        return f"{self._code.constant(function)}({captured})"
+
+    def _unclosed(self, node: s.Lambda) -> tuple[Function, str]:
+        """A function that has captured nothing yet, and the variables that it is to capture."""
+        code, captured = self._lifted(node.parameters, node.body)
+        mentions = () if self._code.checked else [b for b in node.free if isinstance(b, s.Global)]
+        return Function(code, len(node.parameters), (), tuple(mentions)), captured
 
     def _atom(self, node: s.Expression, kind: str = "") -> str:
         """Evaluate now, and give a name or literal for the result."""
         if type(node) is s.Constant:
-            atom = self._code.constant(node.value)
+            literal = self._repeats and isinstance(node.value, int)
+            atom = repr(node.value) if literal else self._code.constant(node.value)
         elif type(node) is s.Variable and isinstance(node.binding, s.Local):
             atom = self._local(node.binding)
         else:
@@ -175,7 +116,7 @@ class _Body:
 
     def _guard(self, node: s.Node, atom: str, kind: str) -> str:
         if kind and not self._code.checked:
-            self._line(node, f"guard({atom},{kind!r})")
+            self._line(node, f"guard({atom},{self._code.constant(kind)})")
         return atom
 
     def _atoms(self, nodes: Iterable[s.Expression]) -> str:
@@ -187,7 +128,7 @@ class _Body:
         for text in first:
             self._line(node, text)
         if self._indent > _MAX_INDENT:
-            self._enter(body, to, "{}({})".format(*self._lifted([], body)))
+            self._enter(body, to, self._frame(body))
         else:
             self._into(body, to)
         self._indent -= 1
@@ -220,7 +161,8 @@ class _Body:
             case s.Logic():
                 self._logic(node, to)
             case s.Lambda():
-                self._line(node, to + self._closure(node))
+                function, captured = self._unclosed(node)
+                self._line(node, f"{to}{self._code.constant(function)}.closed({captured})")
             case s.Construct():
                 self._construct(node, to)
             case s.Select():
@@ -256,7 +198,7 @@ class _Body:
                 call = f"f{target.id}({','.join(atoms)})"
                 if primitive.waits:
                     self._enter(node, to, call)
-                elif self._repeats and self._code.checked and target.name in _INLINE:
+                elif self._inlines and target.name in _INLINE:
                     self._line(node, to + _inline(target.name, atoms, call))
                 else:
                     self._line(node, to + call)
@@ -270,9 +212,12 @@ class _Body:
         operands = self._atoms([node.function, *node.arguments])
         self._enter(node, to, f"enter({operands})")
 
+    @property
+    def _inlines(self) -> bool:
+        return self._repeats and self._code.checked and len(self._lines) < _MAX_INLINED
+
     def _logic(self, node: s.Logic, to: str) -> None:
-        decided = s.Constant(node.at, node.deciding)
-        then, otherwise = (decided, node.right) if node.deciding else (node.right, decided)
+        then, otherwise = node.arms
         self._block(node, f"if {self._atom(node.left, 'Bool')}:", then, to)
         self._block(node, "else:", otherwise, to)
         if not self._code.checked:
@@ -327,19 +272,17 @@ class _Body:
             f"({self._atom(limit, kind)}).units" if limit else self._code.constant(math.inf)
             for limit, kind in ((node.cost, "Money"), (node.time, "Dur"))
         ]
-        name, captured = self._lifted([], node.body)
-        self._wait(node, to, f"Enter({cost},{time},{name}({captured}))")
+        self._wait(node, to, f"Enter({cost},{time},{self._frame(node.body)})")
 
     def _workflow(self, node: s.Workflow, to: str) -> None:
-        plan = self._code.constant(Plan([step.after for step in node.steps]))
-        steps = ",".join([self._closure(step.code) for step in node.steps])
-        flow = f"Flow({plan},{steps})"
-        names = ",".join([self._declare(step.binder) for step in node.steps])
-        self._wait(
-            node,
-            f"[{names}]=",
-            flow if self._code.checked else f"check_ownership({flow},namespace)",
-        )
+        steps = [self._unclosed(step.code) for step in node.steps]
+        plan = Plan([function for function, _ in steps], [step.after for step in node.steps])
+        captures = "".join([f"({n},{names})," for n, (_, names) in enumerate(steps) if names])
+        flow, results = f"Flow({self._code.constant(plan)},{captures})", f"t{next_id()}"
+        checked = flow if self._code.checked else f"check_ownership({flow},namespace)"
+        self._wait(node, f"{results}=", checked)
+        for n in node.read:
+            self._line(node, f"{self._declare(node.steps[n].binder)}={results}[{n}]")
         self._into(node.body, to)
 
 

@@ -8,6 +8,7 @@ from itertools import permutations, product
 from msgspec import Struct
 
 from ..core.text import choices
+from .graphs import components
 from .problems import Place, Problem
 from .runtime import offers
 from .shapes import Declared
@@ -77,8 +78,7 @@ def mismatch(at: Place, message: str, expected: Term | str, found: Term) -> Prob
 
 def expect(expected: Term, found: Term, at: Place, message: str) -> None:
     try:
-        if expected is not found:
-            unify(expected, found)
+        unify(expected, found)
     except Mismatch as error:
         raise mismatch(at, ": ".join([message, *error.args]), expected, found) from None
 
@@ -262,9 +262,18 @@ def _hide_private_effects(functions: list[Term], constraints: list[Constraint], 
         return item.level <= level or item in visible
 
     effects = [effect for arrow in arrows if isinstance(effect := find(arrow.args[-1]), Effect)]
-    flat = {e: _distinct(filter(matters, effects_of(e)[1:])) for e in effects if e.level > level}
-    for effect, items in flat.items():
-        effect.items = items
+    effects = [effect for effect in effects if effect.level > level]
+    flat: dict[Effect, list[Term]] = {}
+    for group in components(effects, _included, flat):
+        items = [find(item) for effect in group for item in effect.items]
+        below = [each for item in items if isinstance(item, Effect) for each in flat.get(item, ())]
+        flat.update(dict.fromkeys(group, _distinct([*filter(matters, items), *below])))
+    for effect in effects:
+        effect.items = [item for item in flat[effect] if item is not effect]
+
+
+def _included(effect: Effect) -> list[Effect]:
+    return [item for item in map(find, effect.items) if isinstance(item, Effect)]
 
 
 def _identity(term: Term) -> object:

@@ -110,9 +110,7 @@ class _Estimate:
             case s.If():
                 return self._choose(self.value(node.test, known), node.then, node.otherwise, known)
             case s.Logic():
-                decided = s.Constant(node.at, node.deciding)
-                then, otherwise = (decided, node.right) if node.deciding else (node.right, decided)
-                return self._choose(self.value(node.left, known), then, otherwise, known)
+                return self._choose(self.value(node.left, known), *node.arms, known)
             case s.Let():
                 for binder, bound in node.bindings:
                     known[binder] = self.value(bound, known)

@@ -29,6 +29,7 @@ ENTRIES = {
 }
 _MAX_TYPE_DEPTH = 200
 _KINDS = [kind for kinds in ENTRIES.values() for kind in kinds]
+_WORDS = (*_KINDS, "latency", "out")
 _MODEL_OPTIONS = ("id", "in", "out", "ceiling", "think", "cache", "cache-read")
 _PRICE = re.compile(r"\$?(\d{1,12})(?:\.(\d{1,3}))?", re.ASCII)
 _FOLDERS = re.compile(r".*[/\\](?=[^/\\]+:\d+:\d+$)")
@@ -171,8 +172,8 @@ def without_folders(site: str) -> str:
 
 def _add_entry(form: Form, entries: list[Entry]) -> None:
     kind = head(form)
-    if kind not in (known := [*_KINDS, "latency", "out"]):
-        raise syntax_error(form.at, f"expected a script entry: {choices(kind, known)}")
+    if kind not in _WORDS:
+        raise syntax_error(form.at, f"expected a script entry: {choices(kind, _WORDS)}")
     if kind == "approve":
         parts(form, "(approve)", 1, 1)
         entries.append(Entry(kind))

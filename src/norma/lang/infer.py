@@ -264,10 +264,11 @@ class Inference:
             self._locals[step.binder] = self.infer(step.code.body)
             free = set(step.code.free)
             self._used[mark:] = used = [use for use in self._used[mark:] if use[0] in free]
-            held = [term for binding, term in used if not _is_primitive(binding)]
-            footprints.append(Con("step", effect, *held))
+            held = [term for binding, term in used if _may_hold_a_tool(binding, term)]
+            if held or effect.items:
+                footprints.append(Con("step", effect, *held))
+                include(outer, effect)
             effects.append((step, effect))
-            include(outer, effect)
         self.effect = outer
         self.workflows.append(effects)
         if len(footprints) > 1:
@@ -277,6 +278,11 @@ class Inference:
 
 def _fixed(primitive: s.Global) -> bool:
     return PRIMITIVES[primitive.name].arity is not None
+
+
+def _may_hold_a_tool(binding: s.Binding, term: Term) -> bool:
+    term = find(term)
+    return not _is_primitive(binding) and (isinstance(term, Var) or bool(term.args))
 
 
 def _is_primitive(binding: s.Binding) -> bool:

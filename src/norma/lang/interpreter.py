@@ -10,11 +10,12 @@ from msgspec import Struct
 
 from . import syntax as s
 from .checker import Checker
-from .compiler import Code
+from .code import Code
+from .compiler import define, frame_of
 from .loader import Loaded, Namespace
 from .machine import MAX_STEPS, Machine
 from .notation import brief
-from .problems import Place, Problem, Source
+from .problems import Problem, Source
 from .requests import Event, World
 from .scopes import Budget
 from .values import Failed, Grant, Value
@@ -82,7 +83,7 @@ class Interpreter:
         fresh = copy(self)
         fresh.code = Code(checked=self.code.checked)
         for builtin in self._builtins:
-            fresh.code.define(builtin)
+            define(fresh.code, builtin)
         return fresh
 
     def load(self, source: Source) -> Loaded:
@@ -96,21 +97,27 @@ class Interpreter:
                 raise Rejected(sorted(problems, key=lambda p: p.at.offset if p.at else 0))
         for builtin in self.namespace.newly_linked():
             self._builtins.append(builtin)
-            self.code.define(builtin)
+            define(self.code, builtin)
         return loaded
+
+    def begin(self, form: s.Global) -> s.Expression | None:
+        """Bind a form that needs no evaluation, or else give what is to be evaluated."""
+        if form.kind == "val":
+            return form.body
+        define(self.code, form)
+        return None
 
     def run(self, form: s.Global, worlds: Worlds) -> Outcome | None:
         """Run one top-level form. Only a `val` or a bare expression has an outcome."""
-        if form.kind != "val" or form.body is None:
-            self.code.define(form)
+        if (expression := self.begin(form)) is None:
             return None
-        outcome = self.evaluate(form.body, worlds(s.Setting()))
+        outcome = self.evaluate(expression, worlds(s.Setting()))
         if outcome.problem is None:
             self.code.bind(form, outcome.result)
         return outcome
 
     def machine(self, expression: s.Expression, world: World, budget: Budget) -> Machine:
-        return Machine(world, self.code, self.code.frame(expression), budget, self.steps)
+        return Machine(world, self.code, frame_of(self.code, expression), budget, self.steps)
 
     def evaluate(self, expression: s.Expression, world: Driver) -> Outcome:
         try:
@@ -118,11 +125,7 @@ class Interpreter:
             result = machine.result
         except Problem as problem:
             result = problem
-        return outcome_of(result, world.now(), world.trace, expression.at)
-
-
-def outcome_of(result: Value, elapsed: int, trace: list[Event], at: Place) -> Outcome:
-    if isinstance(result, Failed | Problem):
-        result.at = result.at or at
-        result.__traceback__ = None
-    return Outcome(result, sum(event.charge for event in trace), elapsed, trace)
+        if isinstance(result, Failed | Problem):
+            result.at = result.at or expression.at
+            result.__traceback__ = None
+        return Outcome(result, sum(event.charge for event in world.trace), world.now(), world.trace)

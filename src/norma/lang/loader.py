@@ -15,12 +15,12 @@ from msgspec import Struct, field
 from ..core.text import choices
 from . import declarations
 from .forms import TESTS, exactly, head, labelled, literal_of, parts, token_of, variable_name
-from .parser import Parser, next_id
+from .parser import Parser
 from .primitives import PRIMITIVES
 from .problems import Place, Source, syntax_error
 from .reader import Form, read, read_file, room_to_nest
 from .shapes import Declared
-from .syntax import Global, Script, Setting, Test
+from .syntax import Global, Script, Setting, Test, next_id
 from .values import Dur, Money, Sym
 
 MAX_USES = 50

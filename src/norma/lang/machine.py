@@ -82,6 +82,9 @@ class Machine:
                     raise
                 except NameError as error:
                     raise self._code.unbound(error) from None
+                except MemoryError:
+                    task.stack.clear()
+                    raise checked_error("the machine has no more memory for it") from None
         return self.result is not PENDING
 
     def _run(self, task: Task) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
-from itertools import chain, count, islice
+from itertools import chain, islice
 from typing import Protocol
 
 from ..core.text import choices
@@ -25,9 +25,8 @@ from .forms import (
 from .problems import Place, Problem, counted, syntax_error
 from .reader import Form
 from .shapes import FAILURE, PAIR, Answer, Constructor, Declared
+from .syntax import next_id
 from .values import Sym
-
-next_id = count().__next__
 
 
 class Names(Protocol):
@@ -265,9 +264,11 @@ class Parser:
             after = tuple([positions[binding] for binding in code.free if binding in positions])
             code.parameters = [binders[position] for position in after]
             steps.append(s.Step(binder, code, after))
+        mark = len(self._used)
         inner = self.expression(body)
         self._unbind(binders)
-        return s.Workflow(form.at, steps, _ordered(steps), inner)
+        read = sorted({positions[each] for each in self._used[mark:] if each in positions})
+        return s.Workflow(form.at, steps, _ordered(steps), inner, read)
 
     def _par(self, form: Form) -> s.Expression:
         _, left, right = exactly(form, "(par exp exp)")
@@ -277,7 +278,7 @@ class Parser:
         ]
         pair = s.Construct(form.at, PAIR.constructors["Pair"], {})
         pair.fields.update({step.binder.name: s.Variable(form.at, step.binder) for step in steps})
-        return s.Workflow(form.at, steps, [0, 1], pair)
+        return s.Workflow(form.at, steps, [0, 1], pair, [0, 1])
 
 
 _SPECIAL: dict[str, Callable[[Parser, Form], s.Expression]] = {

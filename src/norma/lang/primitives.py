@@ -188,7 +188,10 @@ def append(front: Value, back: Value) -> Value:
 
 @basis("length", "((List a) -> Num)")
 def length(items: Value) -> int:
-    return sum(1 for _ in each(items))
+    count = 0
+    while items:
+        count, items = count + 1, items[1]
+    return count
 
 
 @basis("drop", "(Num (List a) -> (List a))")

@@ -196,10 +196,9 @@ class Program:
         """The top level runs first, in each call, so that its requests are journalled too."""
         interpreter = self.interpreter.restarted()
         for form in self._forms:
-            if form.kind != "val" or form.body is None:
-                interpreter.code.define(form)
+            if (expression := interpreter.begin(form)) is None:
                 continue
-            await world.run(machine := interpreter.machine(form.body, world, world.budget))
+            await world.run(machine := interpreter.machine(expression, world, world.budget))
             if isinstance(machine.result, Failed):
                 return machine.result
             interpreter.code.bind(form, machine.result)

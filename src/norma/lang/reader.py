@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, BinaryIO, Literal
 
 from msgspec import Struct
 
@@ -18,6 +18,7 @@ from .values import MAX_INT, MIN_INT, Dur, Money, Sym
 
 MAX_NESTING = 2000
 MAX_SOURCE = 16 * 2**20
+MAX_TOKENS = 1_500_000
 
 _TOKEN = re.compile(
     r"""(?:\s+|;[^\n]*)*+
@@ -41,10 +42,6 @@ class Form(Struct, eq=False):
     text: str
     value: Any
     at: Place
-
-
-class Unfinished(Problem):
-    """The text ends inside a form, so more text could mend it."""
 
 
 @contextmanager
@@ -73,18 +70,25 @@ def read_file(path: Path, at: Place | None = None) -> Source:
     at = at or Place(Source(str(path), ""), 0)
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_SOURCE + 1)
+            return read_stream(file, str(path), at)
     except (OSError, ValueError) as error:
         why = getattr(error, "strerror", error)
         raise Problem("unreadable file", f"cannot read {path}: {why}", at) from None
-    if len(data) > MAX_SOURCE:
-        raise Problem("unreadable file", f"{path} is over {MAX_SOURCE >> 20} MiB: split it", at)
+
+
+def too_large(name: str, at: Place | None = None) -> Problem:
+    return Problem("unreadable file", f"{name} is over {MAX_SOURCE >> 20} MiB: split it", at)
+
+
+def read_stream(file: BinaryIO, name: str, at: Place | None = None) -> Source:
+    if len(data := file.read(MAX_SOURCE + 1)) > MAX_SOURCE:
+        raise too_large(name, at)
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     encoding = "utf-16" if wide else "utf-8"
     try:
-        return source_of(str(path), data.decode(encoding))
+        return source_of(name, data.decode(encoding))
     except UnicodeDecodeError as error:
-        good = source_of(str(path), data[: error.start].decode(encoding))
+        good = source_of(name, data[: error.start].decode(encoding))
         raise syntax_error(
             Place(good, len(good.text)), "the next byte is not UTF-8: save the file as UTF-8"
         ) from None
@@ -93,10 +97,14 @@ def read_file(path: Path, at: Place | None = None) -> Source:
 def read(source: Source) -> list[Form]:
     forms: list[Form] = []
     opened: list[tuple[Form, list[Form]]] = []
-    for match in _TOKEN.finditer(source.text):
+    for count, match in enumerate(_TOKEN.finditer(source.text)):
         if (kind := match.lastgroup) is None:
             break
         text, at = match[kind], Place(source, match.start(kind))
+        if count == MAX_TOKENS:
+            raise syntax_error(
+                at, f"the file has over {MAX_TOKENS:,} tokens and brackets: split it"
+            )
         if kind == "token":
             forms.append(_token(text, at))
         elif kind == "open":
@@ -114,13 +122,23 @@ def read(source: Source) -> list[Form]:
                     at, f"the {form.text} on line {form.at.line} needs {_CLOSERS[form.text]} here"
                 )
         elif kind == "unclosed":
-            raise Unfinished("syntax error", "this string is never closed", at)
+            raise syntax_error(at, "this string is never closed")
         else:
             forms.append(Form("literal", text, () if kind == "empty" else _string(text, at), at))
     if opened:
         form = opened[-1][0]
-        raise Unfinished("syntax error", f"this {form.text} is never closed", form.at)
+        raise syntax_error(form.at, f"this {form.text} is never closed")
     return forms
+
+
+def left_open(text: str) -> tuple[int, bool]:
+    """How many more brackets a text opens than it closes, and whether it ends inside a string."""
+    depth = 0
+    for match in _TOKEN.finditer(text):
+        if match.lastgroup == "unclosed":
+            return depth, True
+        depth += (match.lastgroup == "open") - (match.lastgroup == "close")
+    return depth, False
 
 
 def _token(text: str, at: Place) -> Form:

@@ -1,12 +1,13 @@
 """The interactive prompt."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from ..core.failures import SetupError
 from .checks import Report, run_loaded
 from .interpreter import Interpreter, Worlds
 from .problems import Problem, Source
-from .reader import Unfinished, read, source_of
+from .reader import MAX_SOURCE, left_open, source_of, too_large
 from .summary import Summary
 
 
@@ -31,6 +32,8 @@ def converse(
                     report.say(str(Summary.of(form, interpreter.checker)))
         except Problem as problem:
             report.problem(problem)
+            if problem.at is None and problem.kind == "unreadable file":
+                return  # The rest of that input would be read as forms of its own.
         except SetupError as error:
             report.problem(Problem("checked error", str(error)))
         except KeyboardInterrupt:
@@ -38,14 +41,13 @@ def converse(
 
 
 def _entry(line: Callable[[bool], str]) -> Source | None:
-    text = ""
-    while True:
-        try:
-            text += line(bool(text)) + "\n"
-        except EOFError:
-            return source_of("input", text) if text else None
-        try:
-            read(source := source_of("input", text))
-        except Unfinished:
-            continue
-        return source
+    """Lines, until they close all that they open."""
+    lines, size, depth, in_string = list[str](), 0, 0, False
+    with suppress(EOFError):
+        while not lines or depth > 0 or in_string:
+            lines.append(line(bool(lines)) + "\n")
+            if (size := size + len(lines[-1])) > MAX_SOURCE:
+                raise too_large("the input")
+            opened, in_string = left_open('"' * in_string + lines[-1])
+            depth += opened
+    return source_of("input", "".join(lines)) if lines else None

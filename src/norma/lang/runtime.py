@@ -118,8 +118,8 @@ def branch(value: Value, branches: dict[object, int]) -> int:
 def ask(node: s.Ask, model: ModelGrant, context: Value) -> Asking:
     messages = []
     for message in each(context):
-        role, content = guard(message, "Message").fields
-        messages.append((guard(role, "Role").constructor.name, guard(content, "Text")))
+        role, content = guard(message, "Message").fields  # Its fields were guarded as it was built.
+        messages.append((role.constructor.name, content))
     return Asking(node.at, node.site, model, node.answer, messages)
 
 
@@ -169,6 +169,6 @@ HELPERS: dict[str, Any] = {
     helper.__name__: helper
     for helper in (
         guard, boolean, enter, ill_typed, select, branch, ask, call, consult, check_ownership,
-        validate, Data, Enter, Failed, Flow, Function,
+        validate, Data, Enter, Failed, Flow,
     )
 }  # fmt: skip

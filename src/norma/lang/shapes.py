@@ -143,7 +143,7 @@ class Answer:
             return ""
         return json.dumps(self._plain.schema, separators=(",", ":"), ensure_ascii=False)
 
-    @property
+    @cached_property
     def longest(self) -> float:
         """The bytes of JSON that an answer is assumed to need; infinite if it has no bound."""
         return math.inf if self._plain is None else self._plain.longest + 10 * self.wrapped

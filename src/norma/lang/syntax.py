@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import count
 from typing import Literal
 
 from msgspec import Struct, field
@@ -9,6 +10,8 @@ from msgspec import Struct, field
 from .problems import Place
 from .shapes import Answer, Constructor, Shape
 from .values import Grant, Value
+
+next_id = count().__next__
 
 
 class Local(Struct, eq=False):
@@ -72,6 +75,12 @@ class Logic(Node, eq=False):
     right: Expression
     deciding: bool
     """The left operand that makes the right one needless: true for `or`."""
+
+    @property
+    def arms(self) -> tuple[Expression, Expression]:
+        """As an `if` on the left operand would have them."""
+        decided = Constant(self.at, self.deciding)
+        return (decided, self.right) if self.deciding else (self.right, decided)
 
 
 class Let(Node, eq=False):
@@ -164,6 +173,8 @@ class Workflow(Node, eq=False):
     order: list[int]
     """The steps' positions, each after all that it waits for."""
     body: Expression
+    read: list[int]
+    """The positions of the steps that the body names."""
 
 
 Expression = (

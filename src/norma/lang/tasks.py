@@ -58,10 +58,10 @@ class Task:
 
 
 class Plan:
-    """Which steps of a workflow wait for which."""
+    """A workflow's steps, and which wait for which."""
 
-    def __init__(self, after: list[tuple[int, ...]]) -> None:
-        self.after = after
+    def __init__(self, steps: list[Function], after: list[tuple[int, ...]]) -> None:
+        self.steps, self.after = steps, after
         self.unblocks: list[list[int]] = [[] for _ in after]
         for position in reversed(range(len(after))):
             for earlier in after[position]:
@@ -73,8 +73,11 @@ class Flow:
 
     __slots__ = ("blocked", "plan", "results", "running", "steps")
 
-    def __init__(self, plan: Plan, *steps: Function) -> None:
-        self.plan, self.steps = plan, steps
+    def __init__(self, plan: Plan, *captures: tuple[Value, ...]) -> None:
+        """Each capture is a step's position, and then the values that the step needs."""
+        self.plan, self.steps = plan, plan.steps.copy()
+        for position, *captured in captures:
+            self.steps[position] = self.steps[position].closed(*captured)
         self.blocked = [len(earlier) for earlier in plan.after]
-        self.results: list[Value] = [None] * len(steps)
+        self.results: list[Value] = [None] * len(self.steps)
         self.running: dict[int, Task] = {}

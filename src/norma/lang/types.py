@@ -51,6 +51,7 @@ Term = Var | Con
 
 NUM, BOOL, TEXT, SYM = Con("Num"), Con("Bool"), Con("Text"), Con("Sym")
 MONEY, DUR, OBSERVE = Con("Money"), Con("Dur"), Con("observe")
+_SCALARS = {each.name: each for each in (NUM, BOOL, TEXT, SYM, MONEY, DUR)}
 
 
 class Mismatch(Exception):
@@ -113,6 +114,11 @@ def include(effect: Term, item: Term) -> None:
 
 
 def unify(left: Term, right: Term) -> None:
+    if (left := find(left)) is (right := find(right)):
+        return
+    if type(left) is Var and type(right) is Con and not right.args:  # By far the commonest case.
+        left.link = right
+        return
     pending, done = [(left, right)], set()
     while pending:
         left, right = map(find, pending.pop())
@@ -166,6 +172,8 @@ class Copier:
 def of_shape(shape: Shape, arguments: dict[str, Term]) -> Term:
     if shape.name in arguments:
         return arguments[shape.name]
+    if shape.name in _SCALARS:
+        return _SCALARS[shape.name]
     return Con(shape.name, *[of_shape(arg, arguments) for arg in shape.args], of=shape.declared)
 
 

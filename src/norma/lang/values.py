@@ -63,6 +63,9 @@ class Function:
     ) -> None:
         self.code, self.arity, self.captured, self.mentions = code, arity, captured, mentions
 
+    def closed(self, *captured: Value) -> Function:
+        return Function(self.code, self.arity, captured, self.mentions)
+
 
 class Grant(Struct, eq=False):
     name: str
