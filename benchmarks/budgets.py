@@ -1,11 +1,13 @@
 """One named budget under load: `python benchmarks/budgets.py [SECONDS]`.
 
 A reservation is a hold and its settlement. PostgreSQL's programs must be on PATH, as for
-`norma cluster up`. The server has its default settings, so each commit waits for the disk.
+`norma cluster up`. The server has its default settings. As in a run whose journal holds the
+budget, a hold does not wait for the disk: the entry that follows it does.
 """
 
 import asyncio
 import multiprocessing
+import random
 import socket
 import sys
 import tempfile
@@ -21,12 +23,13 @@ from norma.journal.store import open_journal
 
 SECONDS = float(sys.argv[1]) if len(sys.argv) > 1 else 3
 BOUND = Bound(Price(3, 15).worst(1000), 1024, 8192)
-# What is measured, processes, tasks in each, and the pause between a task's turns.
+# What is measured, processes, tasks in each, and the mean pause between a task's turns.
 CASES = [
     ("reserve", 1, 1, 0),
     ("reserve", 1, 64, 0),
+    ("reserve", 8, 1, 0),
+    ("reserve", 8, 16, 0.05),
     ("reserve", 8, 16, 0),
-    ("reserve", 8, 1, 0.04),
     ("append", 1, 16, 0),
 ]
 
@@ -51,7 +54,7 @@ async def load(place, what, tasks, pause, barrier):
     async def repeat(claim):
         while time.perf_counter() < end:
             await (reserving if what == "reserve" else appending)(claim)
-            await asyncio.sleep(pause)
+            await asyncio.sleep(random.uniform(0, 2 * pause))
 
     async def watch():
         while (began := time.perf_counter()) < end:

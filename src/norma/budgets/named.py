@@ -12,6 +12,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import cast
 
 from ..core.failures import Failure, JournalError, SetupError
 from ..core.limits import Account
@@ -58,8 +59,10 @@ class _Desk:
     Whoever's turn it is writes for all who wait, so the busier a budget, the less each ask costs.
     """
 
-    def __init__(self, base: Database, owed: dict[str, Charge]) -> None:
+    def __init__(self, base: Database, owed: dict[str, Charge], is_journal: bool) -> None:
         self._base, self._owed = base, owed
+        # An entry follows each hold before anything is sent, and each settlement.
+        self._transact = base.transact_ahead if is_journal else base.transact
         self._waiting: dict[_Request, None] = {}
         self._turn = asyncio.Lock()
         self._retrying: asyncio.Task[None] | None = None
@@ -112,7 +115,7 @@ class _Desk:
             request.id = os.urandom(12).hex()
         base, wants = self._base, {request.id: request.want for request in requests}
         try:
-            outcomes = await base.transact(
+            outcomes = await self._transact(
                 lambda db: accounts.post(base, db, charges, wants, int(time.time()))
             )
         except BaseException:
@@ -151,8 +154,10 @@ class NamedHold:
     def __init__(self, wanted: Sequence[Account], journal: Journal | None) -> None:
         self._wanted, self._base = wanted, database_of(wanted, journal)
         self._local = _locals.get(self._base) or _locals.setdefault(self._base, _Local())
-        desks, loop = self._local.desks, asyncio.get_running_loop()
-        self._desk = desks.get(loop) or desks.setdefault(loop, _Desk(self._base, self._local.owed))
+        is_journal = cast(object, journal) is self._base
+        desks, key = self._local.desks, (asyncio.get_running_loop(), is_journal)
+        self._desk = desks.get(key) or _Desk(self._base, self._local.owed, is_journal)
+        desks[key] = self._desk
         self._id = ""
 
     def queue(self) -> asyncio.Lock:

@@ -18,6 +18,13 @@ class Database(Protocol):
     async def transact(self, work: Callable[[Transaction], T]) -> T:
         """All of `work` takes effect, or none. It may be run again, and in another thread."""
 
+    async def transact_ahead(self, work: Callable[[Transaction], T]) -> T:
+        """`transact`, for work that matters only once the next commit has been made.
+
+        That one waits for the disk for both, so no row stays locked meanwhile.
+        """
+        return await self.transact(work)
+
     def holder(self) -> str:
         """This process's name. Call it inside a transaction."""
 

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import os
-import random
 import sqlite3
 import threading
+import time
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from ..core.failures import JournalError
 from ..system import sqlite
 from ..system.threads import in_thread
+from .checkpoints import Checkpoints
 from .database import Transaction
 from .store import Claim
 from .tables import MIGRATIONS, SqlJournal
@@ -28,7 +29,6 @@ T = TypeVar("T")
 _PAGE_BYTES = 8192
 """Tool results of a few kilobytes leave half of each default page empty."""
 _BUSY_SECONDS = 30
-_CHECKPOINT_EVERY = 500
 
 _journals: weakref.WeakValueDictionary[Path, SqliteJournal] = weakref.WeakValueDictionary()
 
@@ -44,10 +44,9 @@ class SqliteJournal(SqlJournal):
         super().__init__(str(path))
         self.path = path
         self._lock = threading.RLock()
-        self._pid = self._commits = 0
-        self._checkpointing = 0
-        """This process's id, while a thread of it has the connection for that."""
+        self._pid = 0
         self._db: sqlite3.Connection
+        self._checkpoints: Checkpoints
         self._holder: Holder | None = None
 
     @classmethod
@@ -73,8 +72,11 @@ class SqliteJournal(SqlJournal):
         with closing(sqlite.connect(self.path)) as db:
             db.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
             db.execute("VACUUM")
-            if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                raise sqlite3.OperationalError("another program is reading it")
+            deadline = time.monotonic() + _BUSY_SECONDS
+            while db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                if time.monotonic() > deadline:
+                    raise sqlite3.OperationalError("another program is reading it")
+                time.sleep(0.005)  # SQLite waits for readers, but not for another checkpoint.
 
     async def sync(self) -> None:
         try:
@@ -97,17 +99,8 @@ class SqliteJournal(SqlJournal):
                 return work(db)
 
         done = await self._do(whole)
-        self._commits += 1
-        if self._commits % _CHECKPOINT_EVERY == 0:
-            self._checkpointing = self._pid
-            in_thread(self._checkpoint)
+        self._checkpoints.count_commit()
         return done
-
-    def _checkpoint(self) -> None:
-        """SQLite would do this inside some commit, and hold up the event loop for two syncs."""
-        with self._lock, suppress(sqlite3.Error):  # The next write meets any fault, and reports it.
-            self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
-        self._checkpointing = 0
 
     async def look(self, work: Callable[[Transaction], T]) -> T:
         return await self._do(work)
@@ -122,16 +115,15 @@ class SqliteJournal(SqlJournal):
         waited = 0.0
         while True:
             try:
-                if self._checkpointing != os.getpid():
-                    with self._lock:
-                        if self._pid != os.getpid():
-                            self._open()
-                        return work(self._db)
+                with self._lock:
+                    if self._pid != os.getpid():
+                        self._open()
+                    return work(self._db)
             except (sqlite3.Error, OSError) as error:
                 code = getattr(error, "sqlite_errorcode", 0) & 0xFF
                 if code != sqlite3.SQLITE_BUSY or waited > _BUSY_SECONDS:
                     raise self._unusable(error) from error
-            pause = random.uniform(0.0005, min(0.02, 0.001 + waited / 4))
+            pause = min(0.02, 0.001 + waited / 100)  # Backing off sooner would favour newcomers.
             waited += pause
             await asyncio.sleep(pause)
 
@@ -144,6 +136,8 @@ class SqliteJournal(SqlJournal):
         db.execute("PRAGMA secure_delete = ON")
         db.execute("PRAGMA wal_autocheckpoint = 8000")  # For when a few commits are very large.
         db.execute("PRAGMA busy_timeout = 0")
+        self._checkpoints = Checkpoints(self.path)
+        weakref.finalize(self, _close, self._checkpoints, self._lock, os.getpid())
         self._db, self._pid, self._holder = db, os.getpid(), None
 
     def _own_holder(self) -> Holder:
@@ -155,7 +149,7 @@ class SqliteJournal(SqlJournal):
         return self._holder
 
 
-def _close(db: sqlite3.Connection, lock: threading.RLock, pid: int) -> None:
+def _close(db: sqlite3.Connection | Checkpoints, lock: threading.RLock, pid: int) -> None:
     if os.getpid() == pid:
         with lock:
             db.close()
