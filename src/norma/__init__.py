@@ -4,12 +4,16 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .api import *  # noqa: F403
+
+    __version__: str
 else:
 
     def __getattr__(name):
         """The library loads on first use, so that commands which do not need it start quickly."""
         import importlib.util
 
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version("norma-agent")
         if name.isidentifier() and importlib.util.find_spec(f"norma.{name}"):
             return importlib.import_module(f"norma.{name}")
         if name == "__all__" or not name.startswith("_"):

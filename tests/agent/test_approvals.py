@@ -73,6 +73,7 @@ async def test_a_new_prompt_denies_what_was_pending_even_if_approved(refund, pai
     await session.approve(pause.value.calls[0].id)
     await session.run("Forget it.")
     assert not paid and model.last_request.results[0].status == "denied"
+    assert model.last_request.results[0].text.startswith("Approved, but not run")
 
 
 @pytest.mark.parametrize(
@@ -204,3 +205,14 @@ async def test_a_resume_keeps_the_answers_type_and_insists_on_the_context(refund
         await agent.session("s").resume()
     assert not paid
     assert (await agent.session("s").resume(context="shop")).output == Even(n=4)
+
+
+async def test_an_agent_without_the_tool_leaves_an_approval_unused(tmp_path, refund, paid):
+    agent = Agent(Scripted(refunds(80), "Done."), tools=[refund], journal=tmp_path / "j.db")
+    with pytest.raises(NeedsApproval) as pause:
+        await (session := agent.session("ticket")).run("Refund me.")
+    await session.approve(pause.value.calls[0].id)
+    other = Agent(Scripted("I cannot."), tools=coding_tools(), journal=tmp_path / "j.db")
+    with pytest.raises(SetupError, match="call of refund, a tool that this agent does not have"):
+        await other.session("ticket").resume()
+    assert ((await session.resume()).text, paid) == ("Done.", [80])

@@ -1,7 +1,7 @@
 """An agent's tools, hooks and system prompt, as they are made ready for a run."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -18,7 +18,7 @@ from ..tools.functions import tool
 from ..tools.registry import Registry, Toolset
 from ..tools.tool import Tool
 
-System = str | Callable[[Context[Any]], Any]
+System = str | Sequence[str] | Callable[[Context[Any]], Any]
 Tools = Iterable[Tool | Toolset | Callable[..., Any]]
 
 
@@ -26,12 +26,14 @@ class Equipment:
     def __init__(
         self, system: System, tools: Tools, hooks: Mapping[str, Any], permissions: Permissions
     ) -> None:
+        if isinstance(system, list | tuple) and all(isinstance(each, str) for each in system):
+            system = "\n\n".join(system)
         if not isinstance(system, str) and not callable(system):
             raise SetupError(f"system= takes text or a function, not {type(system).__name__}")
         if not isinstance(tools, Iterable) or isinstance(tools, str | Mapping):
             raise SetupError("tools= takes a list, as in tools=[weather, *coding_tools()]")
         given = [each for item in tools for each in (item if isinstance(item, list) else [item])]
-        self.system = system
+        self.system: str | Callable[[Context[Any]], Any] = system
         if callable(system) and not inspect.signature(system).parameters:
             self.system = lambda context: system()  # type: ignore[call-arg]
         self.toolsets = [each for each in given if isinstance(each, Toolset)]

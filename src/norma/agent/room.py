@@ -93,7 +93,7 @@ class Keeper(ABC):
         had_media = any(map(has_media, self._state.messages))
         window = min(overflow.window or size, self._window or size)
         if self._recoveries > _RECOVERIES or not await self._compact("reactive", size, window):
-            overflow.args = (f"{overflow} ({self._what_fills()})",)
+            overflow.args = (f"{overflow} ({self._what_fills(overflow.window)})",)
             return False
         _log.warning("compacted the conversation after an overflow: %s", overflow)
         if overflow.window is None:
@@ -160,8 +160,11 @@ class Keeper(ABC):
     def _originals(self) -> list[Message]:
         return [self._state.originals.get(i, each) for i, each in enumerate(self._state.messages)]
 
-    def _what_fills(self) -> str:
+    def _what_fills(self, window: int | None) -> str:
         messages = self._state.messages
+        size = self._fixed + sum(map(weight, messages))
+        if window and size < window and not any(map(has_media, messages)):
+            return f"yet the request has only about {size:,} bytes, so check the server's settings"
         said = sum(weight(each) for each in messages if is_prompt(each))
         parts = {
             "the system prompt and tools": self._fixed,

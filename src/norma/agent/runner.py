@@ -196,6 +196,7 @@ class Runner:
             await asyncio.Future()
         gateway.tools, setup = await agent.equipment.prepare(gateway, job.answer)
         if setup.digest != state.setup:
+            _require_tools(gateway)
             await gateway.record(Prepared(setup.digest, setup.system, setup.tools))
         how = agent.compaction
         compactor = (
@@ -238,9 +239,22 @@ class Runner:
             Done(
                 result.reason, error, result.text, result.usage,
                 result.cost, result.unconfirmed, result.turns, result.seconds, result.session_id,
+                result.output if self._job.answer else None,
             )
         )  # fmt: skip
         if failure is not None:
             failure.result = result
             raise failure
         return result
+
+
+def _require_tools(gateway: Gateway) -> None:
+    """Another agent must not use up the calls, or the approvals, that a run was left with."""
+    turn = gateway.state.turn
+    for call in turn.open:
+        denied = (answer := turn.answers.get(call.id)) is not None and not answer.allow
+        if not denied and (name := gateway.tools.target(call).name) not in gateway.tools.tools:
+            raise SetupError(
+                f"this run stopped at a call of {name}, a tool that this agent does not have: "
+                "resume it from the program that began it"
+            )

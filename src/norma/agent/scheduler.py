@@ -137,6 +137,8 @@ async def close_calls(gateway: Gateway, *, for_good: bool = True) -> None:
             tool = gateway.tools.tools.get((started.call or call).name)
             if for_good or tool is None or not tool.resumable:
                 await finish(gateway, call, UNKNOWN, "unknown")
+        elif for_good and (answer := turn.answers.get(call.id)) and answer.allow:
+            await finish(gateway, call, "Approved, but not run: a new prompt came first.", "denied")
         elif call.id in turn.paused and for_good:
             await finish(gateway, call, "Not approved: the user moved on.", "denied")
         else:

@@ -3,16 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
-
 from .messages import Text, Thinking, ToolCall, ToolResult, Usage, Value
 from .money import Money
-
-
-class _Priced(Value, frozen=True):
-    def to_json(self) -> str:
-        """Money is written as a number of dollars, or null when unknown."""
-        return msgspec.json.encode(self, enc_hook=float).decode()
 
 
 class Progress(Value, frozen=True, tag="progress"):
@@ -30,14 +22,14 @@ class Retry(Value, frozen=True, tag="retry"):
     model: str
 
 
-class Spent(_Priced, frozen=True, tag="usage"):
+class Spent(Value, frozen=True, tag="usage"):
     """The run's totals so far, after each reply."""
 
     usage: Usage
     cost: Money
 
 
-class Done(_Priced, frozen=True, tag="done"):
+class Done(Value, frozen=True, tag="done"):
     """The last event of every run. Unless the reason is `completed`, a `Failure` follows it."""
 
     reason: str
@@ -49,9 +41,11 @@ class Done(_Priced, frozen=True, tag="done"):
     turns: int
     seconds: float
     session_id: str
+    output: Any = None
+    """The typed answer, if one was asked for and the run completed."""
 
 
-class Subagent(_Priced, frozen=True, tag="subagent"):
+class Subagent(Value, frozen=True, tag="subagent"):
     """An event of the subagent that a call is running."""
 
     call_id: str

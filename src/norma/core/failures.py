@@ -25,6 +25,10 @@ class Failure(Exception):
         if reason is not None:
             self.reason = reason
 
+    def _render_traceback_(self) -> list[str]:
+        """What a notebook shows. Where in Norma a run ended says nothing of why."""
+        return [f"{type(self).__name__}: {self}"]
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Subclasses take more than `args`, so pickle must go around their `__init__`.
         return type(self).__new__, (type(self), *self.args), self.__dict__

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import msgspec
 
 from .failures import SetupError
+from .money import Money
 from .text import clean
 
 Json = dict[str, Any]
@@ -24,7 +25,25 @@ MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "applicatio
 class Value(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
     def to_json(self) -> str:
         """This value as one line of JSON."""
-        return msgspec.json.encode(self).decode()
+        return msgspec.json.encode(self, enc_hook=_plain).decode()
+
+    def to_dict(self) -> Json:
+        """This value as plain data, for a web framework or `json.dumps`."""
+        made: Json = plain(self)
+        return made
+
+
+def plain(value: object) -> Any:
+    """What its JSON form reads back as. Money is a number of dollars, or None when unknown."""
+    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_plain))
+
+
+def _plain(other: Any) -> Any:
+    if isinstance(other, Money):
+        return float(other)
+    if hasattr(other, "model_dump"):
+        return other.model_dump(mode="json", by_alias=True)
+    raise TypeError(f"{type(other).__name__} has no JSON form")
 
 
 class Text(Value, frozen=True, tag="text"):

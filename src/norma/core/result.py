@@ -1,9 +1,9 @@
 """What a run did, and what it cost."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Generic, TypeVar
 
-from .messages import Json, Message, Status, Usage, Value
+from .messages import Json, Message, Status, Usage, Value, plain
 from .money import Money
 
 T_co = TypeVar("T_co", covariant=True)
@@ -44,3 +44,7 @@ class Result(Generic[T_co]):
     calls: list[Call] = field(repr=False)
     messages: list[Message] = field(repr=False)
     """The whole conversation, earlier runs included."""
+
+    def to_dict(self) -> Json:
+        """As plain data, without `calls` and `messages`."""
+        return {each.name: plain(getattr(self, each.name)) for each in fields(self) if each.repr}
