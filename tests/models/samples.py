@@ -23,7 +23,7 @@ def png(width, height, size=0):
     return b"\x89PNG\r\n\x1a\n" + header + padding + rows + chunk(b"IEND", b"")
 
 
-def pdf(pages, text="Some words.", size=0):
+def pdf(pages, text="Some words.", size=0, points=(612, 792)):
     """The same text on each page, padded to about `size` bytes."""
 
     def named(**fields):
@@ -32,7 +32,7 @@ def pdf(pages, text="Some words.", size=0):
     writer, file = PdfWriter(), io.BytesIO()
     font = named(Subtype=NameObject("/Type1"), BaseFont=NameObject("/Helvetica"))
     for _ in range(pages):
-        page = writer.add_blank_page(612, 792)
+        page = writer.add_blank_page(*points)
         page[NameObject("/Resources")] = named(Font=named(F=font))
         content = ContentStream(None, writer)
         content.set_data(f"BT /F 9 Tf 9 700 Td ({text}) Tj ET".encode())

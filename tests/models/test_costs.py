@@ -1,29 +1,25 @@
-"""Usage as each provider reports it, and what is held for attachments."""
-
-import threading
+"""Usage as each provider reports it, and the price that it is charged at."""
 
 import pytest
-from models.samples import pdf, png
-from models.wires import FORMATS, ROUTES, Turn, delta, frame, named
-from provider import Raw, Status, sse
+from models.wires import FORMATS, KEY, ROUTES, Turn, delta, frame, named
+from provider import Raw, Reply, sse
 
 from norma import (
     Agent,
     Budget,
     Guardrail,
-    Media,
-    ModelError,
+    Model,
     OverBudget,
     Price,
     SetupError,
+    Subagent,
+    Subagents,
     Usage,
     ask,
     complete,
-    tool,
 )
-from norma.models import media
+from norma.models.routes import PRESETS
 
-formats = pytest.mark.parametrize("route", FORMATS)
 PRICE = Price(input=1, output=10, cache_read=0.1, cache_write=2, cache_write_1h=4)
 HI = delta("stop", content="Hi.")
 
@@ -40,6 +36,7 @@ async def test_cached_and_reasoning_tokens_count_once(server, route):
     )
     assert (result.usage.input, result.usage.cache_read, result.usage.output) == (1000, 900, 45)
     assert result.cost.micros == 100 + 90 + 450
+    assert result.usage.reasoning == (40 if route.startswith(("openai", "gemini")) else 0)
 
 
 def counts(input, output, **more):
@@ -136,6 +133,7 @@ async def test_the_output_limit_on_the_wire_is_the_one_that_was_paid_for(server,
         {"extra": {"previous_response_id": "r"}},
         {"extra": {"cache_control": {"ttl": "1h"}}, "price": None},
         {"guardrail": Guardrail("abc", "1"), "price": None},
+        {"headers": {"X-Vertex-AI-LLM-Shared-Request-Type": "priority"}, "price": None},
     ],
 )
 async def test_a_setting_that_could_pass_the_cap_is_refused(server, options):
@@ -145,115 +143,64 @@ async def test_a_setting_that_could_pass_the_cap_is_refused(server, options):
     assert server.requests == []
 
 
-async def held_for(server, route, name, attachment, cap="$100"):
-    """Input tokens, as an ask that is cut short is charged all that was held."""
-    server.script(Turn(then=["close"]))
-    model = server.model(route, name, price=Price(1, 0, cache_write=1), retries=0)
-    with Budget(cost=cap) as scope, pytest.raises(ModelError, match="broke off"):
-        await ask(model, ["Look.", attachment])
-    return scope.spent.micros
-
-
 @pytest.mark.parametrize(
-    ("route", "name", "size", "billed"),
+    ("name", "extra", "said"),
     [
-        ("anthropic", "claude-sonnet-4-5", (1920, 1080), 1625),
-        ("anthropic", "claude-opus-4-8", (1920, 1080), 69 * 39),
-        ("bedrock", "us.anthropic.claude-opus-4-8", (3840, 2160), 4784),
-        ("openai-chat", "gpt-4o", (1920, 1080), 85 + 170 * 6),
-        ("openai-chat", "gpt-4o-mini", (1920, 1080), 2833 + 5667 * 6),
-        ("openai-chat", "gpt-4.1-nano", (1920, 1080), 1536 * 2.46),
-        ("openai-responses", "gpt-5.5", (1920, 1080), 60 * 34 * 1.2),
-        ("openai-responses", "gpt-6", (4032, 3024), 126 * 95 * 1.2),
-        ("gemini", "gemini-2.5-flash", (1920, 1080), 258 * 6),
-        ("gemini", "gemini-3-pro", (1920, 1080), 1120),
+        ("openai:gpt-5", {"service_tier": "auto"}, "service tier 'auto'"),
+        ("openai:gpt-5", {"service_tier": None}, "service tier None"),
+        ("openai:gpt-5", {"service_tier": "scale"}, "service tier 'scale'"),
+        ("gemini:gemini-2.5-flash-image", {}, "the output of"),
     ],
 )
-async def test_a_1_mb_screenshot_holds_close_to_its_cost(server, route, name, size, billed):
-    held = await held_for(server, route, name, Media("image/png", png(*size, 1 << 20)))
-    assert billed <= held <= billed + 1500
-
-
-REPORT = Media("application/pdf", pdf(10, "Seven words in a line of text. " * 100, 470_000))
-
-
-@pytest.mark.parametrize(
-    ("route", "name", "page"),
-    [
-        ("anthropic", "claude-sonnet-4-5", 1600),
-        ("openai-responses", "gpt-5", 765),
-        ("gemini", "gemini-3-pro", 560),
-    ],
-)
-async def test_a_500_kb_pdf_is_held_by_its_pages_or_by_the_providers_count(
-    server, route, name, page
+async def test_what_the_listed_price_does_not_cover_is_refused_under_a_cap(
+    server, name, extra, said
 ):
-    billed = 10 * (page + 800)
-    assert 500_000 < len(REPORT.data) < 520_000
-    assert billed <= await held_for(server, route, name, REPORT) <= billed * 3.3
-    server.counted = billed
-    assert billed <= await held_for(server, route, name, REPORT, "$0.10") <= billed * 1.15
+    with Budget(cost="$1"), pytest.raises(SetupError, match=said):
+        await ask(server.model(*name.split(":"), price=None, extra=extra), "Go.")
+    assert server.requests == []
 
 
-@pytest.mark.parametrize("route", ["vertex", "anthropic-vertex", "bedrock", "anthropic-bedrock"])
-async def test_the_clouds_count_too(server, route):
-    server.counted = 20_000
-    assert 20_000 <= await held_for(server, route, "test", REPORT, "$0.10") <= 23_000
-
-
-async def test_a_pdf_is_read_once_and_off_the_event_loop(desk, monkeypatch):
-    threads, read = [], media._pdf_tokens
-    monkeypatch.setattr(
-        media, "_pdf_tokens", lambda *a: threads.append(threading.get_ident()) or read(*a)
-    )
-    desk.server.script(Status(500), Turn(calls=[("save", {})]), "Done.")
-    await desk.agent().run(["Go.", REPORT])
-    assert len(threads) == 1 and threading.get_ident() not in threads
-
-
-@pytest.mark.parametrize("route", ["openai-chat", "openai-responses", "anthropic", "gemini"])
-@pytest.mark.parametrize(
-    "unknown",
-    [Media("image/png", url="https://example.com/a.png"), Media("application/pdf", b"%PDF-")],
-)
-async def test_an_attachment_of_unknown_size_cannot_pass_the_cap(server, route, unknown):
+async def test_under_a_cap_openai_is_asked_for_the_tier_that_was_held(server, monkeypatch):
+    monkeypatch.setitem(PRESETS, "openai", PRESETS["openai"]._replace(url=f"{server.url}/v1"))
     server.answer = "Hi."
-    with Budget(cost="$0.50"):
-        with pytest.raises(SetupError, match="window="):
-            await ask(server.model(route), ["Look.", unknown])
-        with pytest.raises(OverBudget):
-            await ask(server.model(route, window=200_000), ["Look.", unknown])
-        assert server.requests == []
-        assert await ask(server.model(route, window=100_000), ["Look.", unknown]) == "Hi."
+    await ask(Model("openai:gpt-5", api_key=KEY), "Go.")
+    with Budget(cost="$1"):
+        for extra in ({}, {"service_tier": "priority"}):
+            await ask(Model("openai:gpt-5", api_key=KEY, extra=extra), "Go.")
+    assert [body.get("service_tier") for body in server.requests] == [None, "default", "priority"]
 
 
-@pytest.mark.parametrize(
-    ("route", "bad", "why"),
-    [
-        ("anthropic", Media("image/png", png(8, 8, 4 << 20)), "over 5 MB"),
-        ("anthropic", Media("image/png", png(8, 9000)), "8,000 pixels"),
-        ("bedrock", Media("image/png", url="https://example.com/a.png"), "is a link"),
-        ("ollama", Media("application/pdf", pdf(1)), "not an image"),
-    ],
-)
-async def test_an_attachment_that_cannot_be_sent_fails_its_own_prompt_only(server, route, bad, why):
-    server.answer = "Hi."
-    session = Agent(server.model(route)).session()
-    await session.run("Hello.")
-    with pytest.raises(ModelError, match=why):
-        await session.run(["Look.", bad])
-    assert (await session.run("Never mind.")).text == "Hi."
-    assert (
-        len(server.bodies) == 2
-        and why.encode() in server.bodies[1]
-        and b"Hello." in server.bodies[1]
-    )
+async def test_vertex_is_paid_at_the_tier_that_it_reports(server):
+    costs = []
+    for traffic in (b"ON_DEMAND", b"ON_DEMAND_PRIORITY"):
+        field = b'"trafficType": "%s", "thoughtsTokenCount"' % traffic
+        step = Raw(
+            [c.replace(b'"thoughtsTokenCount"', field) for c in Turn("Hi.").chunks("gemini")]
+        )
+        result = await cost_of(server, step, "vertex", name="gemini-4-argon", price=None)
+        costs.append(result.cost.micros)
+    assert costs[1] == pytest.approx(costs[0] * 1.8, abs=1)
 
 
-@formats
-async def test_an_image_that_is_refused_anyway_gives_way_to_a_note(server, route):
-    shot = tool(lambda: Media("image/jpeg", png(8, 8)), name="shot", read_only=True)
-    server.script(Turn(calls=[("shot", {})]), Status(400, "Could not process image"), "Done.")
-    assert (await Agent(server.model(route), tools=[shot]).run("Go.")).text == "Done."
-    assert [b"iVBOR" in body for body in server.bodies] == [False, True, False]
-    assert b"jpeg" not in server.bodies[1] and b"was removed" in server.bodies[2]
+@pytest.mark.parametrize("name", ["claude-x", "gpt-5.6", "gpt-6-sol"])
+async def test_a_cache_write_that_a_price_leaves_out_costs_a_quarter_more_at_each_step(
+    server, name
+):
+    price = Price(input=1, output=0, above={999: Price(input=4, output=0)})
+    for tokens, cost in ((400, 500), (1000, 5000)):
+        usage = counts(tokens, 5, prompt_tokens_details={"cache_write_tokens": tokens})
+        result = await cost_of(server, Raw(sse(HI, usage, "[DONE]")), name=name, price=price)
+        assert result.cost.micros == cost
+
+
+async def test_a_subagent_and_its_retries_stay_within_the_parents_cap(provider):
+    helper = {"agent_type": "any", "prompt": "Look."}
+    provider.script(Reply(calls=[("Agent", helper)]))
+    provider.answer = Reply("Half", then="close")
+    team = Subagents({"any": Subagent("Any.")})
+    session = Agent(provider.model(), tools=[team], budget=Budget(cost="$0.05")).session()
+    with pytest.raises(OverBudget, match="the run's budget"):
+        await session.run("Go.")
+    assert len(provider.requests) > 2 and 25_000 < provider.bill <= 50_000
+    provider.answer = "Found."
+    assert (await session.resume(budget=Budget(cost="$1"))).calls[0].text == "Found."

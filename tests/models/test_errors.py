@@ -13,7 +13,19 @@ from aiohttp import web
 from models.wires import FORMATS, HANG_UP, KEY, Turn, named
 from provider import Raw, Status, sse
 
-from norma import Agent, Budget, Model, ModelError, Overflow, Pool, Stuck, ask, complete
+from norma import (
+    Agent,
+    Budget,
+    Model,
+    ModelError,
+    Overflow,
+    Pool,
+    Stuck,
+    ToolError,
+    ask,
+    complete,
+    tool,
+)
 
 formats = pytest.mark.parametrize("route", FORMATS)
 
@@ -224,6 +236,18 @@ async def test_a_run_that_repeats_a_failing_call_is_warned_and_then_stopped(desk
     with pytest.raises(Stuck) as stop:
         await desk.run()
     assert any(message.synthetic for message in stop.value.result.messages)
+
+
+async def test_polling_whose_results_change_is_not_a_loop(server):
+    done = iter(range(99))
+
+    @tool(read_only=True)
+    def poll() -> str:
+        raise ToolError(f"{next(done)}% done")
+
+    server.script(*[Turn(calls=[("poll", {})])] * 10, "Done.")
+    result = await Agent(server.model(), tools=[poll]).run("Go.")
+    assert result.text == "Done." and not any(message.synthetic for message in result.messages)
 
 
 async def test_the_connection_goes_down_and_one_probe_brings_it_back(server):

@@ -9,7 +9,7 @@ import pytest
 from models.wires import FORMATS, ROUTES, Turn, chat, delta, frame, named
 from provider import Raw, sse
 
-from norma import Guards, ModelError, ask
+from norma import Guards, ModelError, ask, complete
 
 formats = pytest.mark.parametrize("route", FORMATS)
 
@@ -66,6 +66,15 @@ LOOPS = {
 async def test_a_loop_is_stopped_and_asked_again(desk, case):
     result = await desk.run(LOOPS[case], "Done.")
     assert (result.text, desk.saved) == ("Done.", []) and "repeats" in desk.retries[0].why
+
+
+@pytest.mark.parametrize(
+    "step", [LOOPS["a sentence"], Turn("Half", then=["hang"])], ids=["loop", "stall"]
+)
+async def test_complete_never_returns_text_that_a_guard_stopped(server, step):
+    server.answer = step
+    with pytest.raises(ModelError, match="repeats|no output came"):
+        await complete(server.model(guards=Guards(stall=0.05), retries=0), "Go.")
 
 
 HONEST = {

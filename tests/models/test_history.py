@@ -103,6 +103,14 @@ async def test_a_conversation_changes_route_and_leaves_the_signatures_behind(des
     assert (b"skip_thought_signature_validator" in sent) == (second == "gemini")
 
 
+async def test_signed_thinking_is_left_out_once_what_came_before_it_is_compacted(desk):
+    history = [{"role": role, "content": "word " * 2000} for role in ("user", "assistant") * 4]
+    desk.server.answer = "Short."
+    await desk.run(THOUGHT, Status(400, "prompt is too long"), route="anthropic", history=history)
+    _, before, *_, after = desk.server.bodies
+    assert b"SIGNED" in before and b"saved a" in after and b"SIGNED" not in after
+
+
 async def test_signed_thinking_is_left_out_under_another_system_prompt(desk):
     result = await desk.run(THOUGHT, "Done.", route="anthropic")
     desk.server.script("Again.")

@@ -99,16 +99,21 @@ def test_prices_and_windows_are_listed_for_the_clouds(name, input, window):
 async def test_zero_is_sent_and_what_is_unset_is_not(server, route):
     server.answer = "Hi."
     await ask(server.model(route), "Go.")
-    await ask(server.model(route, temperature=0, max_tokens=77, extra={"seed": 1}), "Go.")
+    await ask(
+        server.model(route, temperature=0, max_tokens=77, stop="END", extra={"seed": 1}), "Go."
+    )
     plain, given = server.bodies
     assert not any(word in plain for word in (b"temperature", b"top", b"effort", b"think"))
     assert all(word in given for word in (b'"temperature":0', b":77", b'"seed":1'))
+    assert (b'["END"]' in given) == (route != "openai-responses")
 
 
 @pytest.mark.parametrize(
     ("name", "options", "thinking"),
     [
         ("claude-opus-4-6", {"thinking": True}, {"type": "adaptive"}),
+        ("claude-sonnet-5-5", {"thinking": True}, {"type": "adaptive"}),
+        ("claude-opus-4-20250514", {"thinking": True}, 4096),
         ("claude-sonnet-4-5-20250929", {"thinking": True}, 4096),
         ("claude-sonnet-4-20250514", {"thinking": 10}, 1024),
         ("claude-sonnet-4-5", {"thinking": 8000, "max_tokens": 4096}, 3072),
@@ -217,6 +222,14 @@ async def test_the_debug_log_is_private_and_holds_no_key(server, tmp_path, capsy
     assert received.encode() == b"".join(Turn("Hi.").chunks("chat"))
     assert [stat.S_IMODE(each.stat().st_mode) for each in (log, log.parent)] == [0o600, 0o700]
     assert KEY not in log.read_text() and capsys.readouterr() == ("", "")
+
+
+def test_a_spent_quota_ends_the_command_with_its_reason(server, tmp_path):
+    server.answer = Status(429, "You exceeded your current quota")
+    flags = ["-p", "Go.", "-m", "vllm:m", "--base-url", server.url]
+    command = [sys.executable, "-m", "norma", *flags]
+    done = subprocess.run(command, cwd=tmp_path, input="", capture_output=True, text=True)
+    assert done.returncode and "quota; add credit" in done.stderr and len(server.requests) == 1
 
 
 @pytest.fixture

@@ -214,7 +214,10 @@ async def test_converse(server):
         "bedrock-runtime", "us-east-1", endpoint_url=server.url, **keys
     )
     shape = client.meta.service_model.operation_model("ConverseStream").input_shape
-    assert {"outputConfig", "guardrailConfig", "toolConfig", "system"} < server.requests[-1].keys()
+    server.script('{"good": true}')  # A schema goes only where there is no PDF.
+    await Agent(server.model("bedrock", "claude-x")).run("Go.", output=Verdict)
+    assert {"guardrailConfig", "toolConfig", "system"} < server.requests[-2].keys()
+    assert "textFormat" in server.requests[-1]["outputConfig"]
     for body in server.requests:
         validate_parameters(body | {"modelId": "claude-x"}, shape)
     server.script(TURN)

@@ -73,7 +73,7 @@ async def screen(gateway: Gateway, call: ToolCall) -> Cleared | Waiting:
         decision, decider = _judge(gateway, ready, asks)
     answer = gateway.state.turn.answers.get(call.id)
     if decision.verdict == "deny":
-        raise Rejected(f"Denied: {decision.why}.", "denied")
+        raise _denied(f"{decision.why}.")
     if answer is not None and not answer.allow:
         raise _denied(answer.why)
     if decision.verdict == "allow" or (answer is not None and answer.call == ready.call):
@@ -91,12 +91,10 @@ def screen_at_once(gateway: Gateway, call: ToolCall) -> Cleared | None:
         tool = ready.tool
         if "PreToolUse" in gateway.hooks.at or callable(tool.approval) or tool.resumable:
             return None
-        harmless = tool.read_only and not tool.exclusive
-        return (
-            ready
-            if harmless and _judge(gateway, ready, tool.approval)[0].verdict == "allow"
-            else None
-        )
+        if not tool.read_only or tool.exclusive:
+            return None
+        decision, _ = _judge(gateway, ready, tool.approval)
+        return ready if decision.verdict == "allow" else None
     except Rejected:
         return None
 
@@ -144,7 +142,7 @@ async def _asks(gateway: Gateway, ready: Cleared) -> bool | None:
     try:
         return bool(await approval(gateway.context(ready.call.id), ready.arguments))
     except Exception as error:
-        raise Rejected(f"Denied: its approval rule failed ({error!r}).", "denied") from error
+        raise _denied(f"its approval rule failed ({error!r}).") from error
 
 
 def _action(ready: Cleared, approval: bool | None) -> Action:
@@ -152,7 +150,7 @@ def _action(ready: Cleared, approval: bool | None) -> Action:
     try:
         touches = tool.touches and tool.touches(ready.arguments)
     except Exception as error:
-        raise Rejected(f"Denied: what it touches is unclear ({error!r}).", "denied") from error
+        raise _denied(f"what it touches is unclear ({error!r}).") from error
     return Action(tool.name, tool.read_only, approval, touches)
 
 
@@ -190,7 +188,7 @@ async def _approve(
     except Failure:
         raise
     except Exception as error:
-        raise Rejected(f"Denied: asking for approval failed ({error!r}).", "denied") from error
+        raise _denied(f"asking for approval failed ({error!r}).") from error
     match said:
         case True:
             return ready
@@ -200,18 +198,23 @@ async def _approve(
             raise _denied(why)
         case Allow(input, remember):
             if input is not None:
-                notes, call = ready.notes, _with_input(ready.call, input)
-                ready = _validate(gateway, call)
-                ready.notes = (*notes, f"The user changed this call's input to {input}")
-                for each in _lineage(gateway):
-                    if rule := each.permissions.forbids(_action(ready, True), each.root):
-                        raise Rejected(f"Denied: {rule}.", "denied")
-                if approver.parent is not None:  # Its yes does not speak for those above it.
-                    above, _ = _judge(approver.parent, ready, await _asks(gateway, ready))
-                    if above.verdict != "allow":
-                        raise Rejected(f"Denied: {above.why}.", "denied")
+                ready = await _rewritten(gateway, approver, ready, input)
             if remember is not None:
                 check_rule(remember)
                 await approver.record(Remembered(remember))
             return ready
     raise SetupError(f"approve= returned {said!r}: return True, False, Allow(...) or Deny(...)")
+
+
+async def _rewritten(gateway: Gateway, approver: Gateway, ready: Cleared, input: Any) -> Cleared:
+    """The call with the input that an approver gave it, which the rules must allow too."""
+    changed = _validate(gateway, _with_input(ready.call, input))
+    changed.notes = (*ready.notes, f"The user changed this call's input to {input}")
+    for each in _lineage(gateway):
+        if rule := each.permissions.forbids(_action(changed, True), each.root):
+            raise _denied(f"{rule}.")
+    if approver.parent is not None:  # Its yes does not speak for those above it.
+        above, _ = _judge(approver.parent, changed, await _asks(gateway, changed))
+        if above.verdict != "allow":
+            raise _denied(f"{above.why}.")
+    return changed

@@ -29,6 +29,8 @@ class Size(NamedTuple):
     new: int
     """The most that the rest can be."""
     framing: int
+    has_pdf: bool = False
+    """Whether the rest has a PDF and no link. Only the provider can count that closely."""
 
     @classmethod
     async def of(
@@ -39,11 +41,11 @@ class Size(NamedTuple):
             framing += len(msgspec.json.encode([request.output, model.settings.extra]))
         # What a link points to may have grown since it was last counted.
         linked = transcript.has_links or points_elsewhere(model.settings.extra)
-        new = UNBOUNDED if linked else 0
-        if anchor is not None:
-            return cls(anchor.tokens, new + await transcript.tokens_after(anchor.messages), framing)
-        new += len(msgspec.json.encode(request.setup))
-        return cls(0, new + await transcript.tokens_after(0), framing)
+        new, has_pdf = await transcript.tokens_after(anchor.messages if anchor else 0)
+        new += UNBOUNDED if linked else 0
+        if anchor is None:
+            new += len(msgspec.json.encode(request.setup))
+        return cls(anchor.tokens if anchor else 0, new, framing, has_pdf and not linked)
 
     @property
     def most(self) -> int:
@@ -70,9 +72,11 @@ def check_fit(size: Size, model: Model) -> None:
 
 
 def worth_counting(size: Size, model: Model, unspent: int | None) -> bool:
-    if unspent is None or model.price is None or not _WORTH_COUNTING < size.new < UNBOUNDED:
+    if unspent is None or model.price is None or size.new <= _WORTH_COUNTING:
         return False
-    return model.price.worst(size.new).cost(0) > unspent // 8
+    if size.has_pdf:
+        return True
+    return size.new < UNBOUNDED and model.price.worst(size.new).cost(0) > unspent // 8
 
 
 def bound(

@@ -1,6 +1,7 @@
 """The fields that a user adds to a request, and what they mean for its cost."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from ..core.failures import SetupError
@@ -22,6 +23,9 @@ _OTHER_RATES = (
     "cache_control", "prompt_cache_options", "speed", "inference_geo", "models", "serviceTier",
     "performanceConfig", "guardrailConfig",
 )  # fmt: skip
+_STANDARD_TIERS = ("default", "standard", "standard_only", "unspecified", "flex")
+_MAKES_MEDIA = re.compile(r"-image|nano-banana|gemini-omni|genie-")
+"""Their pictures and video cost many times as much a token as their text."""
 _STORED_INPUT = ("previous_response_id", "conversation", "prompt", "cachedContent")
 
 
@@ -31,7 +35,8 @@ def check(extra: Mapping[str, Any]) -> None:
             raise SetupError(f"extra= cannot set {key}, since the cost limit rests on it")
 
 
-def require_bound(model: str, settings: Settings) -> None:
+def require_bound(model: str, settings: Settings, tiers: Collection[str] = ()) -> None:
+    """`tiers` are the service tiers with a listed price."""
     fields = _fields(settings.extra)
     given = [key for key, value in fields if value is not None]
     fees = [key for key in given if key in _FEES]
@@ -44,6 +49,15 @@ def require_bound(model: str, settings: Settings) -> None:
         if value is None and key in _LIMITS + _GROUPS:
             raise SetupError(f"without {key} the output has no bound, so a cost limit cannot hold")
     dearer = [key for key in given if key in _OTHER_RATES]
+    tier = settings.extra.get("service_tier", "default")
+    # Where "default" is listed, leaving the choice to the account may cost more than that.
+    no_dearer = _STANDARD_TIERS if "default" in tiers else (*_STANDARD_TIERS, "auto", None)
+    if tier not in (*tiers, *no_dearer):
+        dearer.append(f"the service tier {tier!r}")
+    if "priority" in settings.headers.values():  # As Vertex is asked for it.
+        dearer.append("the service tier 'priority'")
+    if _MAKES_MEDIA.search(model):
+        dearer.append(f"the output of {model}")
     if settings.price is None and (dearer or settings.guardrail):
         raise SetupError(
             f"the listed price does not cover {dearer[0] if dearer else 'a guardrail'}, so a cost "

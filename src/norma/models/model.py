@@ -4,26 +4,29 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import dataclasses
 import time
 from functools import cached_property
-from typing import NamedTuple, Unpack
+from typing import Unpack
 
 import msgspec
 
-from ..budgets.prices import FREE, Price
+from ..budgets.prices import Price
 from ..core.failures import Category, ModelError, Overflow, SetupError
 from ..core.messages import Json
 from ..core.text import choices, printable
-from . import extras, windows
+from ..system.threads import in_thread
+from . import attachments, extras, windows
 from .draft import Draft
 from .endpoint import Connection
 from .request import Request
 from .routes import Route, find_route, split_name
 from .settings import Options, Settings
+from .terms import Terms, find_terms
 
 PROBE_EVERY = 5
 _LARGE_OUTPUT = 16_000
+_LEAST_PAGE = 250
+"""Tokens below which no provider counts the picture of a page."""
 _ADVICE: dict[Category, str] = {
     "auth": "check {credentials}",
     "quota": "add credit to the account, or name a fallback",
@@ -38,12 +41,6 @@ _ADVICE: dict[Category, str] = {
     "refused": "start the server at {address}, or correct that address",
     "queue": "",
 }
-
-
-class Terms(NamedTuple):
-    price: Price | None
-    window: int | None
-    tiers: dict[str, Price]
 
 
 class Model:
@@ -98,21 +95,7 @@ class Model:
 
     @cached_property
     def terms(self) -> Terms:
-        preset, _, endpoint = self.route
-        price, window, tiers = self.settings.price, None, {}
-        if preset.listed_as is None:
-            price = price or (FREE if endpoint.is_loopback else None)
-        elif price is None or not self.route.is_foreign:
-            from ..budgets.table import look_up
-
-            listing = look_up(preset.listed_as, self.id, endpoint.shown)
-            window = listing.window
-            if price is None:
-                tiers = listing.tiers
-                price = tiers.get(self.settings.extra.get("service_tier", ""), listing.price)
-        if price is not None and price.cache_write is None and "claude" in self.id:
-            price = dataclasses.replace(price, cache_write=price.input * 1.25)
-        return Terms(price, window, tiers)
+        return find_terms(self.route, self.id, self.settings)
 
     def require_bound(self) -> None:
         """Raise unless the worst case of an ask can be known, as a cost cap needs."""
@@ -122,11 +105,13 @@ class Model:
                 "price=Price(input=..., output=...) in dollars a million tokens, or --price"
             )
         if not self._is_bound:
-            extras.require_bound(self.id, self.settings)
+            extras.require_bound(self.id, self.settings, self.terms.tiers)
             self._is_bound = True
 
     def body(self, request: Request, items: list[msgspec.Raw], max_tokens: int) -> Json:
         body = self.route.codec.body(request, items, max_tokens)
+        if self._is_bound and "default" in self.terms.tiers and self.route.codec.official:
+            body["service_tier"] = "default"  # Else an OpenAI project may choose a dearer one.
         return extras.merged(body, self.settings.extra) if self.settings.extra else body
 
     async def send(
@@ -185,7 +170,7 @@ class Model:
         return self.route.endpoint.url(self.route.codec.path)
 
     async def count(self, request: Request, items: list[msgspec.Raw]) -> int | None:
-        """The provider's own count of a prompt's tokens, if it gives one."""
+        """The provider's own count of a prompt's tokens, if it gives one that can be true."""
         _, codec, endpoint = self.route
         if codec.count_path is None or self._cannot_count:
             return None
@@ -194,12 +179,17 @@ class Model:
         body = codec.count_body(self.body(request, items, _LARGE_OUTPUT))
         try:
             answer = await fetch(endpoint, endpoint.url(codec.count_path), body, 20)
-            return max(0, codec.read_count(answer))
+            count = codec.read_count(answer)
         except ModelError as error:
             self._cannot_count = error.category in ("not_found", "auth")
+            return None
         except (LookupError, TypeError, ValueError, OverflowError):
             self._cannot_count = True
-        return None
+            return None
+        # The counters of some gateways pass over a PDF, for which their provider then bills.
+        pages = [await in_thread(attachments.pages, pdf, False) for pdf in request.pdfs]
+        fewest = sum(len(each) or 1 for each in pages) * (codec.flat.page or _LEAST_PAGE)
+        return count if count >= fewest else None
 
     def explain(self, error: ModelError) -> ModelError:
         """Make an error name the model and the way out, and keep the key out of it."""

@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from ..core.messages import Block, Json, Message, ToolResult
+from ..core.messages import Block, Json, Media, Message, ToolResult
+from .attachments import is_image, media_in
 
 
 class Setup(NamedTuple):
@@ -42,6 +43,12 @@ class Request:
     @property
     def tools(self) -> list[str]:
         return [tool["name"] for tool in self.setup.tools]
+
+    @property
+    def pdfs(self) -> list[Media]:
+        return [
+            each for message in self.messages for each in media_in(message) if not is_image(each)
+        ]
 
     @property
     def results(self) -> list[ToolResult]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -10,8 +11,9 @@ from msgspec.structs import replace
 from ..core.failures import ModelError
 from ..core.messages import Block, Media, Message, Text, Thinking, ToolCall, ToolResult
 from ..system.threads import in_thread
+from .attachments import is_image, media_in, with_true_type
 from .codecs.base import Codec
-from .media import UNBOUNDED, is_image, with_true_type
+from .media import UNBOUNDED
 
 _EMPTY = "(empty)"
 _NO_RESULT = "No result was recorded, so this call may or may not have run."
@@ -61,22 +63,23 @@ class Transcript:
                 self._open, start = start, end
         return self._pieces
 
-    async def tokens_after(self, index: int) -> int:
-        """The most that the messages from `index` on can count for."""
-        total = 0
+    async def tokens_after(self, index: int) -> tuple[int, bool]:
+        """The most that the messages from `index` on can count for, and whether they have a PDF."""
+        total, has_pdf = 0, False
         for exchange in reversed(self._exchanges):
             if exchange.end <= index:
                 break
             total += exchange.tokens
             for media in exchange.media:
                 total += await self._measure(media)
-        return total
+                has_pdf |= not is_image(media)
+        return total, has_pdf
 
     async def _measure(self, media: Media) -> int:
         if media.data is None:
             return UNBOUNDED
         if media not in self._media:
-            rule = self._codec.media_tokens
+            rule = partial(self._codec.media_tokens, ours=True)
             self._media[media] = rule(media) if is_image(media) else await in_thread(rule, media)
         return self._media[media]
 
@@ -100,12 +103,7 @@ class Transcript:
         if last and codec.settings.cache:
             items = codec.mark(items)
         piece = _encode(items)[1:-1]
-        media: list[Media] = []
-        for block in repaired[-1].blocks:
-            if isinstance(block, Media):
-                media.append(block)
-            elif isinstance(block, ToolResult):
-                media += block.media
+        media = media_in(repaired[-1])
         tokens = len(piece)
         for each in media:
             tokens -= len(each.data or b"") * 4 // 3

@@ -1,5 +1,6 @@
 """What every codec does."""
 
+import base64
 import hashlib
 import json
 import re
@@ -12,8 +13,10 @@ import msgspec
 from ...core.failures import Failure, ModelError, Overflow, Refused
 from ...core.messages import Json, Media, Message, ToolCall
 from ...core.text import clean, clean_json, one_line
-from .. import media as sizes
+from ..attachments import is_image, pixels
 from ..draft import Draft
+from ..families import family_of
+from ..media import Flat, most_tokens
 from ..request import Request, Stop
 from ..settings import Settings
 from ..sse import EventStream
@@ -52,7 +55,10 @@ class Codec(ABC):
     """Below the base URL."""
     count_path: str | None = None
     """Where the provider counts a prompt's tokens, if it does."""
-    framing_tokens = 64
+    counted: ClassVar[tuple[str, ...]] = ()
+    """The fields of a request that the counter takes."""
+    count_field: ClassVar[str] = "input_tokens"
+    framing_tokens: int
     """What the provider adds to a prompt, at most: templates, and its guide to the tools."""
     alternates: ClassVar[bool] = True
     """Whether the conversation must open with the user."""
@@ -63,15 +69,18 @@ class Codec(ABC):
     takes_links: ClassVar[bool] = True
     family: ClassVar[str] = ""
     """Whose rule prices media, if the model's name does not say."""
+    flat = Flat()
+    """Holds for the requests that this codec writes. Others' may ask for a higher resolution."""
+    claude_image_mb = 5
     sampling: ClassVar[dict[str, str]] = {}
     """The settings that the provider has, and its name for each."""
-    legal_id: re.Pattern[str] = re.compile(r"[A-Za-z0-9_-]{1,40}")
+    legal_id = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
     def __init__(self, model: str, settings: Settings, official: bool) -> None:
         """`official` says that the server is the format's owner, not a compatible one."""
         self.model, self.settings, self.official = model, settings, official
         self.sampled = present(**{to: getattr(settings, at) for at, to in self.sampling.items()})
-        self.is_claude = sizes.family_of(model, self.family) == "claude"
+        self.is_claude = family_of(model, self.family) == "claude"
 
     def headers(self, key: str | None) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"} if key else {}
@@ -86,15 +95,22 @@ class Codec(ABC):
     @abstractmethod
     def reader(self, draft: Draft) -> Reader: ...
 
-    def media_tokens(self, media: Media) -> int:
+    def media_tokens(self, media: Media, ours: bool = False) -> int:
         """The most that an attachment given as bytes can count for. Slow for a PDF."""
-        return sizes.most_tokens(media, self.model, self.family)
+        return most_tokens(media, self.model, self.family, self.flat if ours else Flat())
 
     def objection(self, media: Media) -> str | None:
         """Why an attachment cannot be sent, where that is known beforehand."""
         if media.data is None:
             return None if self.takes_links else "is a link, and this provider takes only bytes"
-        return sizes.claude_objection(media) if self.is_claude else None
+        if self.is_claude and is_image(media):
+            if len(media.data) * 4 // 3 > self.claude_image_mb << 20:
+                return (
+                    f"is over {self.claude_image_mb} MB in base64, the most that this model takes"
+                )
+            if max(pixels(media) or (0,)) > 8000:
+                return "is over 8,000 pixels long, the most that this model takes"
+        return None
 
     def adapt(self, complaint: str) -> str | None:
         """Change the form of later requests to suit the server's complaint, and name the change."""
@@ -109,10 +125,10 @@ class Codec(ABC):
 
     def count_body(self, body: Json) -> Json:
         """The request for `count_path`, from the request that is to be counted."""
-        return body
+        return {key: body[key] for key in self.counted if key in body}
 
     def read_count(self, answer: Json) -> int:
-        return int(answer["input_tokens"])
+        return int(answer[self.count_field])
 
     @property
     def thinking_tokens(self) -> int:
@@ -128,6 +144,10 @@ class Codec(ABC):
         """A call's id as this provider allows it. The same id always maps to the same one."""
         id = call.id
         return id if self.legal_id.fullmatch(id) else hashlib.sha256(id.encode()).hexdigest()[:24]
+
+
+def in_base64(media: Media) -> str:
+    return base64.b64encode(media.data or b"").decode()
 
 
 def to_text(value: Any) -> str:

@@ -40,6 +40,7 @@ class Chat(Codec):
     path = "/chat/completions"
     framing_tokens = 512
     alternates = False
+    legal_id = re.compile(r"[A-Za-z0-9_-]{1,40}")
     sampling: ClassVar = {
         name: name
         for name in (
@@ -124,7 +125,6 @@ class Chat(Codec):
 
     def body(self, request: Request, items: list[msgspec.Raw], max_tokens: int) -> Json:
         setup = request.setup
-        system = [{"role": "system", "content": setup.system}] if setup.system else []
         body: Json = {"model": self.model, "stream": True, self._limit: max_tokens, **self.sampled}
         body |= present(
             stream_options={"include_usage": True} if self._asks_usage else None,
@@ -134,7 +134,7 @@ class Chat(Codec):
         if request.output is not None:
             shape = answer_shape(request.output)
             body["response_format"] = {"type": "json_schema", "json_schema": shape}
-        body["messages"] = [*system, *items]
+        body["messages"] = after_system(setup.system, items)
         return body
 
     def reader(self, draft: Draft) -> Reader:
@@ -144,6 +144,10 @@ class Chat(Codec):
 def answer_shape(schema: Json) -> Json:
     strict = schemas.strict(schema)
     return {"name": "answer", "schema": strict or schema, "strict": bool(strict)}
+
+
+def after_system(system: str, items: list[msgspec.Raw]) -> list[Any]:
+    return [{"role": "system", "content": system}, *items] if system else items
 
 
 def function_tool(tool: Json) -> Json:

@@ -1,6 +1,5 @@
 """Bedrock's Converse, which serves any vendor's model."""
 
-import base64
 import hashlib
 import re
 from typing import Any, ClassVar
@@ -10,13 +9,24 @@ import msgspec
 from ...core import schemas
 from ...core.messages import Block, Json, Media, Message, Text, Thinking, ToolCall, Usage
 from ...core.openai_format import said
+from ..attachments import is_image
 from ..aws_frames import AwsFrames
 from ..draft import Draft, Part
 from ..errors import stream_error
-from ..media import is_image
 from ..request import Request
 from ..settings import Settings
-from .base import Codec, Framing, Reader, decode, objects, present, stop_for, to_text, tokens
+from .base import (
+    Codec,
+    Framing,
+    Reader,
+    decode,
+    in_base64,
+    objects,
+    present,
+    stop_for,
+    to_text,
+    tokens,
+)
 from .hosted import bedrock_path
 from .messages import thinking_budget, thinking_field
 
@@ -28,26 +38,29 @@ _STOPS = {
     "model_context_window_exceeded": "overflow",
 }
 _MARK = {"cachePoint": {"type": "default"}}
-_CACHES = re.compile(r"claude-(?!3-(haiku|sonnet|opus|5-sonnet))|nova")
-_COUNTED = ("messages", "system", "toolConfig", "additionalModelRequestFields")
+_RECENT_CLAUDE = re.compile(r"claude-(?!3-(haiku|sonnet|opus|5-sonnet))")
 _NO_TOOLS = {"name": "no_tools", "description": "Do not use.", "schema": {"type": "object"}}
 """Bedrock refuses a history with calls in it unless some tool is declared."""
 
 
 class Converse(Codec):
+    counted = ("messages", "system", "toolConfig", "additionalModelRequestFields")
+    count_field = "inputTokens"
     framing_tokens = 1024
     takes_links = False
     sampling: ClassVar = {"temperature": "temperature", "top_p": "topP", "stop": "stopSequences"}
-    legal_id = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
     def __init__(self, model: str, settings: Settings, official: bool) -> None:
         super().__init__(model, settings, official)
         self.path = bedrock_path(model, "converse-stream")
         self.count_path = bedrock_path(model, "count-tokens")
-        self._is_claude = "claude" in model or model.startswith("arn:")
-        self._caches = bool(settings.cache and _CACHES.search(model))
+        self.is_claude |= model.startswith("arn:")  # A profile does not name its model.
+        is_recent = bool(_RECENT_CLAUDE.search(model))
+        self._caches = settings.cache and (is_recent or "nova" in model)
+        self._cites = is_recent
+        """Without citations Claude is given only a PDF's text, and none of its scans or charts."""
         self._has_status = "claude" in model or "nova" in model
-        if settings.thinking and self._is_claude:
+        if settings.thinking and self.is_claude:
             self.sampled = present(stopSequences=settings.stop)
 
     @property
@@ -56,6 +69,8 @@ class Converse(Codec):
 
     def items(self, message: Message) -> list[Json]:
         content = list(filter(None, map(self._block, message.blocks)))
+        if self._cites:  # Bedrock allows none inside a result, so those PDFs come after.
+            content += (self._media(m) for r in message.results for m in r.media if not is_image(m))
         if any("document" in each for each in content) and not message.text:
             content.append({"text": "(attached)"})
         return [{"role": message.role, "content": content}]
@@ -64,7 +79,7 @@ class Converse(Codec):
         if isinstance(block, Text):
             return {"text": block.text}
         if isinstance(block, Media):
-            return _media(block)
+            return self._media(block)
         if isinstance(block, ToolCall):
             return {"toolUse": {"toolUseId": block.id, "name": block.name, "input": block.input}}
         if isinstance(block, Thinking):
@@ -76,20 +91,26 @@ class Converse(Codec):
                 {"reasoningContent": {"reasoningText": thought}} if thought["signature"] else None
             )
         text = block.text if self._has_status else said(block)
-        result = {
-            "toolUseId": block.call_id,
-            "content": [{"text": text}, *map(_media, block.media)],
-        }
+        inside = [self._media(m) for m in block.media if is_image(m) or not self._cites]
+        result = {"toolUseId": block.call_id, "content": [{"text": text}, *inside]}
         if block.is_error and self._has_status:
             result["status"] = "error"
         return {"toolResult": result}
+
+    def _media(self, media: Media) -> Json:
+        source = {"bytes": in_base64(media)}
+        if is_image(media):
+            return {"image": {"format": media.mime.removeprefix("image/"), "source": source}}
+        digest = hashlib.sha256(media.data or b"").hexdigest()[:8]  # No two may share a name.
+        document = {"format": "pdf", "name": f"document-{digest}", "source": source}
+        return {"document": document | ({"citations": {"enabled": True}} if self._cites else {})}
 
     def mark(self, items: list[Json]) -> list[Json]:
         for item in items[-2:] if self._caches else ():
             last = item["content"][-1]
             # Nova takes a mark only after text, and no model takes one after these two.
             if "text" in last or (
-                self._is_claude and not last.keys() & {"document", "reasoningContent"}
+                self.is_claude and not last.keys() & {"document", "reasoningContent"}
             ):
                 item["content"].append(_MARK)
         return items
@@ -101,17 +122,19 @@ class Converse(Codec):
         if not tools and any(message.calls for message in request.messages):
             tools = [_tool(_NO_TOOLS)]
         own = {}
-        if self._is_claude:
+        if self.is_claude:
             own = present(
                 thinking=thinking_field(self.model, settings, max_tokens),
                 top_k=None if settings.thinking else settings.top_k,
             )
         strict = request.output and schemas.strict(request.output)
+        if strict and self._cites and request.pdfs:  # Claude takes no schema beside citations.
+            strict = None
         config = present(effort=settings.effort, textFormat=strict and _format(strict))
         body: Json = {"inferenceConfig": {"maxTokens": max_tokens, **self.sampled}}
         body |= present(
             system=setup.system and [{"text": setup.system}, *marks],
-            toolConfig=tools and {"tools": tools + marks * self._is_claude},
+            toolConfig=tools and {"tools": tools + marks * self.is_claude},
             additionalModelRequestFields=own or None,
             outputConfig=config or None,
         )
@@ -125,10 +148,7 @@ class Converse(Codec):
         return body
 
     def count_body(self, body: Json) -> Json:
-        return {"input": {"converse": {key: body[key] for key in _COUNTED if key in body}}}
-
-    def read_count(self, answer: Json) -> int:
-        return int(answer["inputTokens"])
+        return {"input": {"converse": super().count_body(body)}}
 
     def frames(self) -> Framing:
         return AwsFrames()
@@ -145,14 +165,6 @@ def _tool(tool: Json) -> Json:
 def _format(schema: Json) -> Json:
     structure = {"jsonSchema": {"name": "answer", "schema": to_text(schema)}}
     return {"type": "json_schema", "structure": structure}
-
-
-def _media(media: Media) -> Json:
-    source = {"bytes": base64.b64encode(media.data or b"").decode()}
-    if is_image(media):
-        return {"image": {"format": media.mime.removeprefix("image/"), "source": source}}
-    name = f"document-{hashlib.sha256(media.data or b'').hexdigest()[:8]}"  # No two may share one.
-    return {"document": {"format": "pdf", "name": name, "source": source}}
 
 
 class _Fragment(msgspec.Struct, gc=False):
@@ -214,6 +226,8 @@ class _ConverseReader(Reader):
         for index, block in enumerate(answer["output"]["message"]["content"]):
             if block.get("text"):
                 self.draft.text(block["text"])
+            elif cited := block.get("citationsContent"):
+                self.draft.text("".join(each["text"] for each in cited["content"]))
             elif use := block.get("toolUse"):
                 self._start(index, use)
                 self.draft.add(self._parts[index], to_text(use.get("input")))

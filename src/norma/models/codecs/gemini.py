@@ -4,7 +4,6 @@ A thought signature is kept as a `Thinking` block before the part that carried i
 replayed, and dropped, by the same rules as every other provider's signed thinking.
 """
 
-import base64
 import contextlib
 from typing import Any, ClassVar
 from urllib.parse import quote
@@ -16,9 +15,11 @@ from ...core.messages import Json, Media, Message, Text, Thinking, ToolCall, Too
 from ...core.text import one_line
 from ..draft import Draft
 from ..errors import stream_error
+from ..families import is_gemini_3_or_later
+from ..media import Flat
 from ..request import Request
 from ..settings import Settings
-from .base import Codec, Reader, decode, present, stop_for, to_text
+from .base import Codec, Reader, decode, in_base64, present, stop_for, to_text
 
 _REFUSALS = (
     "safety", "recitation", "language", "blocklist", "prohibited_content", "spii", "model_armor",
@@ -41,6 +42,7 @@ _UNSIGNED = "skip_thought_signature_validator"
 
 class Gemini(Codec):
     prefix: ClassVar[str] = "/v1beta/models"
+    count_field = "totalTokens"
     framing_tokens = 256
     family = "gemini"
     sampling: ClassVar = {
@@ -53,6 +55,10 @@ class Gemini(Codec):
         super().__init__(model, settings, official and "gemini-2" not in model)
         at = f"{self.prefix}/{quote(model.removeprefix('models/'), safe='@')}"
         self.path, self.count_path = f"{at}:streamGenerateContent?alt=sse", f"{at}:countTokens"
+        if is_gemini_3_or_later(model):
+            # A PDF's text is free, which Vertex does not promise.
+            is_usual = type(self) is Gemini and "resolution" not in str(settings.extra).lower()
+            self.flat = Flat(image=1120, page=560 if is_usual else None)
 
     def headers(self, key: str | None) -> dict[str, str]:
         return {"x-goog-api-key": key} if key else {}
@@ -103,18 +109,13 @@ class Gemini(Codec):
         config: Json = {"includeThoughts": True} if thinking else {}
         if effort:
             return config | {"thinkingLevel": effort.upper()}
-        return (
-            config
-            if thinking is None or thinking is True
-            else config | {"thinkingBudget": int(thinking)}
-        )
+        if thinking is None or thinking is True:
+            return config
+        return config | {"thinkingBudget": int(thinking)}
 
     def count_body(self, body: Json) -> Json:
         model = f"models/{self.model.removeprefix('models/')}"
         return {"generateContentRequest": body | {"model": model}}
-
-    def read_count(self, answer: Json) -> int:
-        return int(answer["totalTokens"])
 
     def reader(self, draft: Draft) -> Reader:
         return _GeminiReader(draft)
@@ -122,13 +123,13 @@ class Gemini(Codec):
 
 class VertexGemini(Gemini):
     prefix = "/publishers/google/models"
+    counted = ("contents", "systemInstruction", "tools", "generationConfig")
 
     def headers(self, key: str | None) -> dict[str, str]:
         return Codec.headers(self, key)
 
     def count_body(self, body: Json) -> Json:
-        counted = ("contents", "systemInstruction", "tools", "generationConfig")
-        return {key: body[key] for key in counted if key in body}
+        return Codec.count_body(self, body)
 
 
 def _reply(message: Message) -> list[Json]:
@@ -168,7 +169,7 @@ def _media(media: Media) -> Json:
     if media.data is None:
         mime = None if media.mime.endswith("*") else media.mime
         return {"fileData": present(mimeType=mime, fileUri=media.url)}
-    return {"inlineData": {"mimeType": media.mime, "data": base64.b64encode(media.data).decode()}}
+    return {"inlineData": {"mimeType": media.mime, "data": in_base64(media)}}
 
 
 class _Part(msgspec.Struct, gc=False, rename="camel"):
@@ -196,6 +197,7 @@ class _Usage(msgspec.Struct, gc=False, rename="camel"):
     tool_use_prompt_token_count: int | None = None
     total_token_count: int | None = None
     service_tier: str | None = None
+    traffic_type: str | None = None
 
 
 class _Chunk(msgspec.Struct, gc=False, rename="camel"):
@@ -273,4 +275,5 @@ class _GeminiReader(Reader):
             output = (usage.total_token_count or 0) - input
         cached = usage.cached_content_token_count or 0
         self.draft.report(Usage(input, output, cached, reasoning=thoughts))
-        self.draft.tier = usage.service_tier
+        on_vertex = (usage.traffic_type or "").removeprefix("ON_DEMAND_").lower()
+        self.draft.tier = usage.service_tier or on_vertex or None

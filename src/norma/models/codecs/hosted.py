@@ -8,7 +8,7 @@ import msgspec
 from ...core.messages import Json
 from ..aws_frames import AwsFrames
 from ..draft import Draft
-from ..media import BEFORE_CLAUDE_4_7
+from ..families import is_claude_before_4
 from ..request import Request
 from ..settings import Settings
 from .base import Codec, Framing, Reader
@@ -37,6 +37,7 @@ class VertexMessages(Messages):
 
 
 class BedrockMessages(Messages):
+    count_field = "inputTokens"
     takes_links = False
 
     def __init__(self, model: str, settings: Settings, official: bool) -> None:
@@ -56,7 +57,7 @@ class BedrockMessages(Messages):
         body = super().body(request, items, max_tokens)
         del body["model"], body["stream"]
         version = "bedrock-2023-05-31"
-        if "claude" in self.model and not BEFORE_CLAUDE_4_7.search(self.model):
+        if "claude" in self.model and not is_claude_before_4(7, self.model):
             version = self.version(version)
         return {"anthropic_version": version} | body
 
@@ -64,9 +65,6 @@ class BedrockMessages(Messages):
         return {
             "input": {"invokeModel": {"body": base64.b64encode(msgspec.json.encode(body)).decode()}}
         }
-
-    def read_count(self, answer: Json) -> int:
-        return int(answer["inputTokens"])
 
     def frames(self) -> Framing:
         return AwsFrames()

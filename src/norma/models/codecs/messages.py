@@ -1,7 +1,5 @@
 """Anthropic's Messages."""
 
-import base64
-import re
 from typing import Any, ClassVar
 
 import msgspec
@@ -9,8 +7,10 @@ import msgspec
 from ...core import schemas
 from ...core.failures import Refused
 from ...core.messages import Block, Json, Media, Message, Text, Thinking, ToolCall, Usage
+from ..attachments import is_image
 from ..draft import Draft, Part
 from ..errors import stream_error
+from ..families import is_claude_before_4
 from ..request import Request
 from ..settings import Settings
 from .base import (
@@ -18,6 +18,7 @@ from .base import (
     Reader,
     decode,
     decode_event,
+    in_base64,
     latest,
     objects,
     present,
@@ -36,14 +37,12 @@ _STOPS = {
     "schema_enforcement_failed": "error",
 }
 _MARK = {"cache_control": {"type": "ephemeral"}}
-_COUNTED = ("model", "system", "messages", "tools", "tool_choice", "thinking", "output_config")
-_BEFORE_ADAPTIVE = re.compile(r"claude-(3|\w+-4(?![-.](?:[6-9]|\d\d)\b))")
 
 
 def thinking_budget(model: str, settings: Settings) -> int:
     """Older models cannot choose how long to think, so `thinking=True` is a budget for them."""
     if settings.thinking is True:
-        return 4096 if _BEFORE_ADAPTIVE.search(model) else 0
+        return 4096 if is_claude_before_4(6, model) else 0
     return max(1024, settings.thinking) if settings.thinking else 0
 
 
@@ -58,10 +57,15 @@ def thinking_field(model: str, settings: Settings, max_tokens: int) -> Json | No
 class Messages(Codec):
     path = "/v1/messages"
     count_path: str | None = "/v1/messages/count_tokens"
+    counted = ("model", "system", "messages", "tools", "tool_choice", "thinking", "output_config")
     framing_tokens = 1024
     family = "claude"
     sampling: ClassVar = {"temperature": "temperature", "top_p": "top_p", "top_k": "top_k"}
-    legal_id = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+    def __init__(self, model: str, settings: Settings, official: bool) -> None:
+        super().__init__(model, settings, official)
+        if official and type(self) is Messages:  # The clouds take less than Anthropic's own API.
+            self.claude_image_mb = 10
 
     def headers(self, key: str | None) -> dict[str, str]:
         version = self.version("2023-06-01") if self.official else "2023-06-01"
@@ -109,9 +113,6 @@ class Messages(Codec):
     def thinking_tokens(self) -> int:
         return thinking_budget(self.model, self.settings)
 
-    def count_body(self, body: Json) -> Json:
-        return {key: body[key] for key in _COUNTED if key in body}
-
     def reader(self, draft: Draft) -> Reader:
         return MessagesReader(draft)
 
@@ -143,9 +144,8 @@ def _block(block: Block) -> Json | None:
 def _media(media: Media) -> Json:
     source = {"type": "url", "url": media.url}
     if media.data is not None:
-        data = base64.b64encode(media.data).decode()
-        source = {"type": "base64", "media_type": media.mime, "data": data}
-    return {"type": "image" if media.mime.startswith("image/") else "document", "source": source}
+        source = {"type": "base64", "media_type": media.mime, "data": in_base64(media)}
+    return {"type": "image" if is_image(media) else "document", "source": source}
 
 
 class _Delta(msgspec.Struct, gc=False):

@@ -1,19 +1,18 @@
 """Ollama's own format: only here can it be given a window, and told not to drop input."""
 
-import base64
 from typing import Any, ClassVar
 
 import msgspec
 
 from ...core.messages import Json, Media, Message, Thinking, Usage
 from ...core.openai_format import said
+from ..attachments import is_image
 from ..draft import Draft
 from ..errors import stream_error
-from ..media import is_image
 from ..request import Request
 from ..sse import JsonLines
-from .base import Codec, Framing, Reader, decode, present, stop_for, to_text
-from .chat import function_tool
+from .base import Codec, Framing, Reader, decode, in_base64, present, stop_for, to_text
+from .chat import after_system, function_tool
 
 _STOPS = {"stop": "end", "length": "length", "load": "error", "unload": "error"}
 
@@ -52,13 +51,12 @@ class Ollama(Codec):
             items.append({"role": "tool", "content": said(result)} | called)
             media += result.media
         if (text := message.text) or media:
-            images = [base64.b64encode(each.data or b"").decode() for each in media]
+            images = list(map(in_base64, media))
             items.append({"role": "user", "content": text} | present(images=images))
         return items
 
     def body(self, request: Request, items: list[msgspec.Raw], max_tokens: int) -> Json:
         settings, setup = self.settings, request.setup
-        system = [{"role": "system", "content": setup.system}] if setup.system else []
         options = {"num_predict": max_tokens, **self.sampled}
         body: Json = {"model": self.model, "stream": True, "options": options}
         if settings.guards.truncation:
@@ -68,7 +66,7 @@ class Ollama(Codec):
             think=settings.effort or thinking,
             tools=list(map(function_tool, setup.tools)) if request.may_call else None,
             format=request.output,
-            messages=[*system, *items],
+            messages=after_system(setup.system, items),
         )
 
     def frames(self) -> Framing:

@@ -1,6 +1,5 @@
 """OpenAI's Responses, with nothing stored at the provider."""
 
-import re
 from typing import Any, ClassVar
 
 import msgspec
@@ -9,9 +8,9 @@ from ...core.failures import Refused
 from ...core.messages import Json, Media, Message, Text, Thinking, ToolCall, ToolResult, Usage
 from ...core.openai_format import media_url, said
 from ...core.text import clean, one_line
+from ..attachments import is_image
 from ..draft import Draft, Part
 from ..errors import stream_error
-from ..media import is_image
 from ..request import Request
 from .base import Codec, Reader, decode, decode_event, objects, present, stop_for, to_text, tokens
 from .chat import answer_shape
@@ -24,7 +23,6 @@ _STOPS = {
 }
 _ENDS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _THOUGHTS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
-_COUNTED = ("model", "input", "instructions", "tools", "tool_choice", "text", "reasoning")
 _KEPT = ("type", "id", "summary", "content", "encrypted_content")
 _KINDS = {"message": "text", "reasoning": "thinking", "function_call": "call"}
 
@@ -32,11 +30,11 @@ _KINDS = {"message": "text", "reasoning": "thinking", "function_call": "call"}
 class Responses(Codec):
     path = "/responses"
     count_path = "/responses/input_tokens"
+    counted = ("model", "input", "instructions", "tools", "tool_choice", "text", "reasoning")
     framing_tokens = 512
     alternates = False
     hides_cuts = True
     sampling: ClassVar = {"temperature": "temperature", "top_p": "top_p"}
-    legal_id = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
     def items(self, message: Message) -> list[Json]:
         if message.role == "assistant":
@@ -60,9 +58,6 @@ class Responses(Codec):
             text={"format": shape} if shape else None,
             input=items,
         )
-
-    def count_body(self, body: Json) -> Json:
-        return {key: body[key] for key in _COUNTED if key in body}
 
     def reader(self, draft: Draft) -> Reader:
         return _ResponsesReader(draft, self.official)
