@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from norma import Agent, SetupError, tool
+from norma import Agent, Budget, OverBudget, Price, SetupError, tool
 from norma.journal import jsonl
+from norma.journal.facts import Terms
 from norma.journal.records import load
 from norma.journal.state import State
 from norma.testing import Scripted, call
@@ -86,6 +87,7 @@ BROKEN = {
     "orphan": (lambda t: t.replace('"entries"', '"parent":"p","entries"').encode(), "no subagent"),
     "nested": (lambda t: t.encode() + b"[" * 100_000, "line 12: "),
     "far future": (lambda t: t.replace('"at":', '"at":9999', 1).encode(), r"line 2: .*`\$\.at`"),
+    "a refund": (lambda t: t.replace('"cost":0', '"cost":-9').encode(), "line 8: .* negative"),
     "empty": (lambda t: b"\n", "is empty"),
 }
 
@@ -94,3 +96,20 @@ BROKEN = {
 def test_a_broken_file_is_named_with_its_line(text, spoil, told):
     with pytest.raises(SetupError, match=rf"^s\.jsonl.*{told}"):
         jsonl.parse(spoil(text), "s.jsonl")
+
+
+async def test_a_file_brings_no_command_to_run_and_raises_no_named_budget(tmp_path):
+    model = Scripted("Paid.", "Paid again.", price=Price(0, 0, request=1))
+    agent = Agent(model, journal=tmp_path / "runs.db")
+    agent.terms = Terms(deny=("Bash",), verify=("./theirs.sh",))
+    await agent.run("Go.", budget=Budget(name="team", cost=1))
+    with pytest.raises(OverBudget):
+        await agent.session("s").run("Again.", budget=Budget(name="team", cost=1))
+    text = b"".join(jsonl.export(await load(agent.journal, "s")))
+    raised = text.replace(b'"cost":1000000', b'"cost":9000000')
+    assert raised != text
+    await jsonl.import_sessions(agent.journal, jsonl.parse(raised, "file"), "theirs")
+
+    assert State(await agent.journal.read("theirs")).run.terms == Terms(deny=("Bash",))
+    with pytest.raises(OverBudget, match=r"team has \$0.00 left of \$1"):
+        await agent.session("theirs").resume()

@@ -1,8 +1,8 @@
 """Sessions as JSON Lines: a heading for each session, and then a line for each of its entries."""
 
+import io
 import json
 import os
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -12,17 +12,20 @@ import msgspec
 from msgspec.structs import replace
 
 from ..core.failures import SetupError
+from ..core.limits import Limits
 from ..core.messages import Value
 from .branches import creating
 from .facts import (
     Answered,
     Asked,
+    Began,
     Branched,
     Changed,
     Compacted,
     Entry,
     Fact,
     Remembered,
+    Settled,
     Switched,
 )
 from .records import Record
@@ -31,7 +34,10 @@ from .store import Claim, Journal, Stored, check_id, child_id
 
 FORMAT = 1
 MAX_BYTES = 1 << 30
+MAX_LINE = 1 << 27
+_MAX_AMOUNT = 1 << 62
 _MAX_DEPTH = 32
+_TOO_LARGE = f"the file is over {MAX_BYTES >> 30} GB: export fewer sessions to one"
 
 
 class _Heading(Value, frozen=True):
@@ -65,29 +71,31 @@ def export(record: Record, id: str | None = None, parent: str | None = None) -> 
 def read(path: str | os.PathLike[str]) -> list[Record]:
     try:
         with Path(path).open("rb") as file:
-            too_large = os.fstat(file.fileno()).st_size > MAX_BYTES
-            data = b"" if too_large else file.read(MAX_BYTES + 1)
+            if os.fstat(file.fileno()).st_size > MAX_BYTES:
+                raise SetupError(f"{path}: {_TOO_LARGE}")
+            return _parse(file, str(path))
     except OSError as error:
         raise SetupError(f"cannot read {path}: {error.strerror}") from None
-    if too_large or len(data) > MAX_BYTES:
-        raise SetupError(f"{path} is over {MAX_BYTES >> 30} GB: export fewer sessions to one file")
-    return parse(data, str(path))
 
 
 def parse(data: bytes, name: str) -> list[Record]:
+    return _parse(io.BufferedReader(io.BytesIO(data)), name)
+
+
+def _parse(file: io.BufferedReader, name: str) -> list[Record]:
     """The sessions in a file. Whatever is wrong with it is found here, and named with its line."""
-    reader = _Reader()
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        number = data.count(b"\n", 0, error.start) + 1
-        raise SetupError(f"{name}, line {number}: this is not UTF-8 text: save it so") from None
-    try:
-        for line in re.split(r"\r*\n|\r", text):
-            reader.add(line.strip("\ufeff \t\xa0"))  # Joined files may each have had a BOM.
-        reader.end_session()
-    except (ValueError, RecursionError) as error:
-        raise SetupError(f"{name}, line {reader.number}: {error}") from None
+    reader, size = _Reader(), 0
+    encoding = json.detect_encoding(file.peek(4)[:4])
+    with io.TextIOWrapper(file, encoding, errors="surrogateescape") as text:
+        try:
+            while line := text.readline(MAX_LINE + 1):
+                reader.add(line)
+                if (size := size + len(line)) > MAX_BYTES:  # A pipe has no size to go by.
+                    raise ValueError(_TOO_LARGE)
+            reader.end_session()
+        except (ValueError, RecursionError) as error:
+            why = "this is not UTF-8 text: save it so" if isinstance(error, UnicodeError) else error
+            raise SetupError(f"{name}, line {reader.number or 1}: {why}") from None
     if not reader.top:
         raise SetupError(f"{name} is empty: make it with `norma sessions export`")
     return reader.top
@@ -104,7 +112,9 @@ class _Reader:
 
     def add(self, line: str) -> None:
         self.number += 1
-        if not line:
+        if len(line) > MAX_LINE:
+            raise ValueError(f"a line holds at most {MAX_LINE >> 20} MB: remove its attachments")
+        if not (line := line.strip("\ufeff \t\xa0\n")):  # Joined files may each have had a BOM.
             return None
         try:
             at, fact = msgspec.structs.astuple(_lines.decode(line))
@@ -114,11 +124,13 @@ class _Reader:
             raise ValueError("an entry comes before any session's heading: put that line back")
         if isinstance(fact, Asked) and fact.by is None and (open := self._state.turn.open):
             raise ValueError(f"the call {open[0].id} has no result before this: a line is missing")
+        if not all(0 <= amount < _MAX_AMOUNT for amount in _amounts(fact)):
+            raise ValueError("what was spent cannot be negative, or so large")
         try:
-            self._state.apply(Entry(at, fact))
+            self._state.apply(entry := Entry(at, fact))
         except LookupError:
             raise ValueError("this refers to messages that are not in the file") from None
-        self._stored.append(Stored(self.number, self._heading[0].session, Entry(at, fact)))
+        self._stored.append(Stored(self.number, self._heading[0].session, entry))
         return None
 
     def _begin_session(self, heading: _Heading) -> None:
@@ -150,6 +162,16 @@ class _Reader:
                 f"{count:,} entries follow, not {heading.entries or 'one or more'}: export it "
                 'again or, if you changed it on purpose, remove "entries" from this line'
             )
+
+
+def _amounts(fact: Fact) -> Sequence[float]:
+    """What it counts against a budget. A negative one would make room under any cap."""
+    match fact:
+        case Asked(held=amount) | Settled(cost=amount) | Branched(spent=amount):
+            return [amount or 0]
+        case Compacted(carried=was):
+            return [was.settled, was.seconds, was.turns, *(each.held or 0 for each in was.open)]
+    return ()
 
 
 def _heading(line: str, as_entry: Exception | None) -> _Heading:
@@ -200,8 +222,23 @@ def _powerless(entries: Sequence[Entry]) -> Iterator[Entry]:
         match fact:
             case Answered() | Remembered() | Switched() | Changed():
                 continue
-            case Compacted(carried=carried):
-                fact = replace(fact, carried=replace(carried, rules=(), mode=None))
+            case Began():
+                fact = _harmless(fact)
+            case Compacted(carried=was):
+                carried = replace(was, began=_harmless(was.began), rules=(), mode=None)
+                fact = replace(fact, carried=carried)
             case Branched():
                 fact = replace(fact, rules=())
         yield Entry(at, fact)
+
+
+def _harmless(began: Began) -> Began:
+    """A resume would run its verify commands unasked, and set the limits of its named budgets."""
+
+    def by_name(limits: Limits) -> Limits:
+        return replace(
+            limits, accounts=tuple(replace(each, cost=None, per="") for each in limits.accounts)
+        )
+
+    terms = began.terms and replace(began.terms, verify=())
+    return replace(began, limits=by_name(began.limits), outer=by_name(began.outer), terms=terms)
