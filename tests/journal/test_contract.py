@@ -27,7 +27,7 @@ from norma.journal.records import load
 from norma.journal.search import search
 from norma.journal.spending import spending
 from norma.journal.timeline import timeline
-from norma.testing import Ending, Scripted, call
+from norma.testing import Ending, Scripted, call, think
 from norma.tools import coding_tools
 
 CENT = Price(0, 0, request=0.01)
@@ -257,6 +257,8 @@ async def test_deleting_takes_subagents_but_neither_forks_nor_namesakes(make, jo
     fork = await session.fork(id="fork")
     await session.run("two")
     (child,) = await journal.sessions(parent="team")
+    with pytest.raises(SetupError, match="is a subagent's session: delete 'team'"):
+        await make().session(child.id).delete()
     await session.delete()
 
     assert await journal.about("team") is None and await journal.read(child.id) == []
@@ -291,6 +293,17 @@ async def test_search_finds_what_was_said_in_any_script(make, journal, query, fo
     )
     hits = [(hit.about.id, hit.turn, hit.excerpt) async for hit in search(journal, query)]
     assert hits == found
+
+
+async def test_search_finds_a_forks_shared_turns_and_a_word_split_in_a_reply(make, journal):
+    session = make(["water", think("Hm."), "melon"], "Later.").session("source")
+    await session.run("Name a fruit.")
+    await session.fork(id="fork")
+    await session.run("A secret.")
+    assert {hit.about.id async for hit in search(journal, "watermelon")} == {"source", "fork"}
+    await session.delete()
+    assert [hit.about.id async for hit in search(journal, "fruit")] == ["fork"]
+    assert [hit async for hit in search(journal, "secret")] == []
 
 
 async def spender(make):

@@ -131,13 +131,17 @@ async def fork(journal: Journal, session: str, turn: int | None, id: str | None 
 
 async def delete(journal: Journal, *sessions: str) -> None:
     """No entry is read, so a damaged session can be deleted too."""
-    family, claims = list(dict.fromkeys(sessions)), []
-    for session in family:
-        if await journal.about(session) is None:
+    named = dict.fromkeys(sessions)
+    family, claims = list(named), []
+    for session in named:
+        if (about := await journal.about(session)) is None:
             raise unknown(session)
+        # A parent that was resumed would start it afresh, and so make its calls a second time.
+        if about.parent and about.parent not in named and await journal.about(about.parent):
+            raise SetupError(f"{session!r} is a subagent's session: delete {about.parent!r}")
     async with AsyncExitStack() as stack:
         for each in family:
             claims.append(await stack.enter_async_context(claimed(journal, each)))
             below = await journal.sessions(parent=each)
-            family += [child.id for child in below if child.id not in sessions]
+            family += [child.id for child in below if child.id not in named]
         await journal.erase(claims)

@@ -1,16 +1,34 @@
 """Finding sessions by what was said and done in them."""
 
+import asyncio
 import re
 import unicodedata
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, NamedTuple
 
+import msgspec
+
 from ..core.failures import JournalError, SetupError
-from . import timeline
+from . import facts, timeline
 from .records import load
 from .store import About, Journal
+from .tables import SqlJournal
 
+MAX_QUERY = 2000
 _AROUND = 60
+_BETWEEN_PAUSES = 50
+"""Sessions. SQLite works on the event loop, which a search must not keep to itself."""
+_OWN_AND_SUBAGENTS = """
+    WITH RECURSIVE family(key, id) AS (
+        SELECT key, id FROM sessions WHERE id = ?
+        UNION ALL
+        SELECT s.key, s.id FROM sessions s JOIN family ON s.parent = family.id
+    )
+    SELECT fact FROM family CROSS JOIN entries
+    WHERE session = family.key AND kind NOT IN ('began', 'prepared', 'asked', 'compacted', 'ended')
+"""
+
+_decode = msgspec.json.Decoder(facts.Fact).decode
 
 
 class Found(NamedTuple):
@@ -32,11 +50,14 @@ async def search(
     There is no index, so recording costs nothing more and deleted text survives nowhere. A damaged
     session raises, unless `skipped` takes its error.
     """
-    terms = [" ".join((a or b).split()) for a, b in re.findall(r'"([^"]*)"|(\S+)', _fold(query))]
-    if not (terms := list(filter(None, terms))):
-        raise SetupError("the search is empty: give a word or more")
-    for about in await journal.sessions(root=root):
+    terms, found = _terms(query), None
+    for count, about in enumerate(await journal.sessions(root=root), 1):
+        if count % _BETWEEN_PAUSES == 0:
+            await asyncio.sleep(0)
         try:
+            # Just after a hit another is likely, and sifting would only add to the work.
+            if found is None and not await _may_have(journal, about.id, terms):
+                continue
             found = _first(about, timeline.timeline(await load(journal, about.id)), terms)
         except SetupError:
             continue  # It was deleted meanwhile.
@@ -47,6 +68,40 @@ async def search(
         else:
             if found is not None:
                 yield found
+
+
+def _terms(query: str) -> list[str]:
+    if len(query) > MAX_QUERY:
+        raise SetupError(f"a search has at most {MAX_QUERY:,} characters: give fewer words")
+    terms = [" ".join((a or b).split()) for a, b in re.findall(r'"([^"]*)"|(\S+)', _fold(query))]
+    if not any(terms):
+        raise SetupError("the search is empty: give a word or more")
+    return list(filter(None, terms))
+
+
+async def _may_have(journal: Journal, session: str, terms: list[str]) -> bool:
+    """One query rules most sessions out, without putting their entries in order."""
+    if not isinstance(journal, SqlJournal):
+        return True
+    rows = await journal.look(lambda db: db.execute(_OWN_AND_SUBAGENTS, (session,)).fetchall())
+    texts: list[str] = []
+    for (stored,) in rows:
+        try:
+            fact = _decode(stored)
+        except (ValueError, TypeError):
+            return True  # Reading it in full names the damage.
+        match fact:
+            case facts.Said(message) | facts.Settled(reply=message) if message is not None:
+                texts.append(timeline.words(message))
+                texts += _strings([call.input for call in message.calls])
+            case facts.Finished(result):
+                texts.append(result.text)
+            case facts.Started(call=call) | facts.Paused(call) if call is not None:
+                texts += _strings(call.input)
+            case facts.Branched(source) if source is not None:
+                return True  # A fork has its source's entries too.
+    folded = "\n".join(map(_fold, texts))
+    return all(_has(folded, term) for term in terms)
 
 
 def _first(about: About, line: timeline.Timeline, terms: list[str]) -> Found | None:

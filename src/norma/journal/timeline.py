@@ -122,7 +122,7 @@ class _Builder:
         match fact:
             case facts.Said(message):
                 by = "norma" if message.synthetic else message.role
-                run.steps.append(Said(at, by, _words(message), _attachments(message)))
+                run.steps.append(Said(at, by, words(message), _attachments(message)))
             case facts.Asked():
                 self._asked(at, fact)
             case facts.Settled():
@@ -189,7 +189,7 @@ class _Builder:
         return call
 
 
-def _words(message: Message) -> str:
+def words(message: Message) -> str:
     return "\n\n".join(filter(None, [message.text, *(each.text for each in message.results)]))
 
 
