@@ -89,3 +89,12 @@ def test_assertions_that_hold(result):
 def test_assertions_that_fail_say_what_happened(result, check, told):
     with pytest.raises(AssertionError, match=told):
         check(result)
+
+
+async def test_a_slip_in_a_name_is_noticed_but_another_word_is_not():
+    stop = tool(lambda: "ok", name="stop", read_only=True)
+    result = await Agent(Scripted(call("stop"), "Done."), tools=[stop]).run("Go.")
+    assert_never_ran(result, "post")
+    for slip in ("Stop", "sotp"):
+        with pytest.raises(AssertionError, match="looks like a slip"):
+            assert_never_ran(result, slip)

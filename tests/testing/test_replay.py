@@ -11,15 +11,20 @@ from norma import (
     Media,
     ModelError,
     NeedsApproval,
+    OverBudget,
     Permissions,
+    PlanMode,
     Price,
+    SetupError,
     Toolset,
     tool,
 )
 from norma.hooks import Block, End, Note, Replace
 from norma.journal import jsonl
 from norma.journal.records import load
+from norma.protocols.acp.guest import AcpAgent
 from norma.testing import Diverged, Ending, Scripted, call, replay, say, think
+from norma.testing.playback import Playback
 from norma.tools import coding_tools
 
 CENT = Price(0, 0, request=0.01)
@@ -266,3 +271,42 @@ async def test_a_live_model_gains_no_right_to_read(tmp_path):
         Scripted(call("Read", file_path=str(secret)), "ok"), tools=coding_tools(), root=root
     )
     assert (await replay(live, session, live=True)).results[0].calls[0].status == "denied"
+
+
+async def test_only_a_live_replay_draws_on_a_named_budget_and_it_is_the_agents_own(tmp_path):
+    budget = Budget(name="team", cost="$0.02")
+    agent = Agent(Scripted(*"abc", price=CENT), journal=tmp_path / "runs.db", budget=budget)
+    await (session := agent.session()).run("Go.")
+    for _ in range(3):
+        assert (await replay(agent, session)).results[0].text == "a"
+    assert (await replay(agent, session, live=True)).results[0].text == "b"
+    with pytest.raises(OverBudget, match="the budget team"):
+        await replay(agent, session, live=True)
+
+
+@pytest.mark.parametrize("live", [False, True])
+async def test_changes_of_mode_are_played_where_they_were_made(tools, live):
+    pay = call("pay", amount=5)
+    steps = [pay, [call("ExitPlanMode", plan="Pay."), pay], [call("EnterPlanMode"), pay], "Done."]
+    permissions = Permissions(allow=["pay"], approve=lambda call: True)
+    agent = Agent(Scripted(*steps, *steps), tools=[*tools, PlanMode()], permissions=permissions)
+    await (session := agent.session()).switch("plan")
+    first = await session.run("Go.")
+    (again,) = (await replay(agent, session, live=live)).results
+    for result in (first, again):
+        assert [each.status for each in result.calls] == ["denied", "ok", "ok", "ok", "denied"]
+
+
+async def test_a_run_that_a_fork_cut_plays_as_branched(tools):
+    agent = Agent(Scripted(call("look", at="a"), "One.", "Two."), tools=tools)
+    await (session := agent.session()).run("Go.")
+    await (fork := await session.fork(1)).run("Rather this.")
+    assert [each.reason for each in (await replay(agent, fork)).results] == [
+        "branched",
+        "completed",
+    ]
+
+
+def test_another_program_is_not_started_for_a_replay():
+    with pytest.raises(SetupError, match="cannot be replayed"):
+        Playback([]).agent(AcpAgent("true"), prompt_hooks=True)

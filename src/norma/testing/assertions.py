@@ -42,9 +42,7 @@ def assert_never_ran(result: Result[Any], *unwanted: Wanted) -> None:
     if found := [call for call in ran if any(_fits(call, each) for each in unwanted)]:
         raise AssertionError(f"the run should not have made {_listed(found)}")
     for name in (each for each in unwanted if isinstance(each, str)):
-        for near in (
-            call.name for call in ran if sorted(call.name.lower()) == sorted(name.lower())
-        ):
+        if near := next((call.name for call in ran if _is_slip(name, call.name)), None):
             raise AssertionError(f"{name!r} looks like a slip for {near!r}, which ran")
 
 
@@ -66,6 +64,12 @@ def assert_within(
         over.append(f"it took {result.turns} turns, against {limits.turns}")
     if over:
         raise AssertionError(f"the run is not within its limits: {'; '.join(over)}")
+
+
+def _is_slip(typed: str, name: str) -> bool:
+    """It differs only in case, or by two letters that changed places."""
+    a, b = typed.lower(), name.lower()
+    return sorted(a) == sorted(b) and sum(map(str.__ne__, a, b)) <= 2
 
 
 def _fits(call: Call, wanted: Wanted) -> bool:

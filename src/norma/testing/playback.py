@@ -14,11 +14,12 @@ import msgspec
 from ..agent.agent import Agent
 from ..budgets.prices import FREE, Price
 from ..core import failures
+from ..core.answers import Answer
 from ..core.failures import Failure
 from ..core.messages import Json, Message, Text, Thinking, ToolCall, ToolResult, Usage, note
 from ..core.money import MICRO
 from ..core.text import keep_ends, one_line
-from ..gateway.gateway import running
+from ..gateway.gateway import Gateway, running
 from ..gateway.hooks import Replace
 from ..gateway.screening import Rejected
 from ..journal import facts
@@ -29,6 +30,7 @@ from ..models.model import Model
 from ..models.request import Request, Setup
 from ..models.settings import Guards
 from ..tools.context import Context
+from ..tools.registry import Registry
 from ..tools.tool import Tool
 from .doubles import Swapped, double, returning, stand_in
 from .tape import Stop, Take, Tape
@@ -95,10 +97,8 @@ class Playback(MemoryJournal):
             return {tool.name: tool for tool in others if tool} | swapped
 
         agent = double(usual, self)
-        agent.model, agent.equipment = (
-            _Replies(self, has_toolsets),
-            Swapped(usual.equipment, hooks, swap),
-        )
+        agent.model = _Replies(self, has_toolsets)
+        agent.equipment = _Offline(usual.equipment, hooks, swap)
         agent.equipment.toolsets = []
         agent.compaction, agent.stop_when_stuck, agent.wrap_up = False, False, None
         if usual.permissions.approve is not None:
@@ -208,9 +208,7 @@ class Playback(MemoryJournal):
         take = self.place.take
         if take is None or context.call_id not in take.results:
             raise Rejected("This call has no recorded result.", "not_run")
-        if take.mode is not None and context.call_id == take.reply.calls[-1].id:
-            await running().switch(take.mode)
-        return returning(take.results[context.call_id])
+        return await returning(take.outcome(context.call_id))
 
     def _of_a_toolset(self, name: str) -> Tool | None:
         async def paused(context: Context[Any], arguments: Json) -> bool:
@@ -221,6 +219,12 @@ class Playback(MemoryJournal):
         except failures.SetupError:
             return None  # The model made the name up.
         return stand_in(tool, self._recorded)
+
+
+class _Offline(Swapped):
+    async def prepare(self, gateway: Gateway, answer: Answer | None) -> tuple[Registry, Setup]:
+        gateway.scope.accounts = ()  # Named budgets count real money, and this was paid before.
+        return await super().prepare(gateway, answer)
 
 
 class _Replies(Model):

@@ -21,6 +21,7 @@ from ..models.scripted import Scripted
 
 if TYPE_CHECKING:
     from ..agent.agent import Agent
+    from ..journal.store import Journal
     from .clock import VirtualClock
 
 _TOTAL = pytest.StashKey[Scope]()
@@ -64,6 +65,7 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object
     with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
         for name in ("send", "count"):
             patch.setattr(Model, name, _guarded(getattr(Model, name), live, total))
+        patch.setattr(Model, "probe", _guarded(Model.probe, live, None))  # It costs nothing.
         if total is not None:
             enter_scope(Scope(item.name, Limits(), time.monotonic(), [total]))
             stack.callback(leave_scope)
@@ -155,23 +157,26 @@ def recorded(request: pytest.FixtureRequest) -> Callable[[Agent], Agent]:
 
 def _recorder(request: pytest.FixtureRequest, path: Path) -> Callable[[Agent], Agent]:
     from ..journal import jsonl
-    from ..journal.memory import MemoryJournal
     from ..journal.records import load
     from ..system.atomic import write_atomic
     from ..system.threads import run_blocking
-    from .doubles import double
+    from .doubles import double, scratch
 
-    journal = MemoryJournal()
+    journals: dict[Journal | None, Journal] = {}
+
+    def record(agent: Agent) -> Agent:
+        stored = agent.journal if hasattr(agent.journal, "transact") else None
+        return double(agent, journals.setdefault(stored, scratch(agent.journal)))
 
     async def save() -> None:
-        sessions = sorted(await journal.sessions(), key=lambda about: about.created)
-        lines = [line for each in sessions for line in jsonl.export(await load(journal, each.id))]
-        if lines:
+        records = [await load(j, each.id) for j in journals.values() for each in await j.sessions()]
+        records.sort(key=lambda each: each.stored[0].entry.at)
+        if lines := [line for each in records for line in jsonl.export(each)]:
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomic(path, b"".join(lines))
 
     _afterwards(request, lambda: run_blocking(save()))
-    return lambda agent: double(agent, journal)
+    return record
 
 
 def _recording(item: pytest.Item) -> Path:

@@ -11,26 +11,24 @@ from typing import Any
 import msgspec
 
 from ..agent.agent import Agent
-from ..agent.runner import Runner
 from ..agent.runs import make_job
 from ..agent.session import Session
 from ..budgets.budget import Budget
 from ..budgets.ledger import Scope
 from ..core.failures import Failure, SetupError
-from ..core.messages import Json, Prompt, ToolCall, ToolResult, user_message
+from ..core.messages import Json, Prompt, ToolCall, user_message
 from ..core.result import Result
 from ..gateway.gateway import running
 from ..gateway.screening import Rejected
 from ..journal import jsonl
-from ..journal.memory import MemoryJournal
 from ..journal.records import Record, load
 from ..permissions import Deny
 from ..system.threads import invoke
 from ..tools.context import Context
 from ..tools.tool import Tool
-from .doubles import Swapped, double, returning, stand_in
+from .doubles import Swapped, double, returning, scratch, stand_in
 from .playback import Playback
-from .tape import Tape, tapes
+from .tape import Outcome, Tape, tapes
 
 _UNRECORDED = "This call did not run: this is a rehearsal, and it has no recorded result."
 
@@ -71,12 +69,14 @@ async def replay(
     results = []
     async with twin.session() as session:
         for tape in runs:
+            if tape.mode is not None:
+                await session.switch(tape.mode)
             said = user_message(prompt) if prompt is not None and tape is runs[0] else tape.prompt
             limits = budget if budget is not None or live else _budget_of(tape)
             options = {"context": context, "budget": limits, "history": tape.history}
             job = make_job(said, tape.output and (output or tape.output), options)  # type: ignore[arg-type]
             try:
-                results.append(await Runner(session._session_for(job), job).run())
+                results.append(await session._session_for(job).runner(job).run())
             except Failure as failure:
                 if live or "result" not in vars(failure):
                     raise
@@ -113,16 +113,17 @@ class _Rehearsal:
         self.unrecorded: list[ToolCall] = []
         self._usual = usual
         self._really_ran: set[str] = set()
-        self._recorded: dict[bytes, deque[ToolResult]] = {}
-        for call, result in (outcome for tape in runs for outcome in tape.outcomes()):
-            if result.status != "not_run":
-                self._recorded.setdefault(_key(call), deque()).append(result)
+        self._approved: set[str] = set()
+        self._recorded: dict[bytes, deque[Outcome]] = {}
+        for call, outcome in (each for tape in runs for each in tape.outcomes()):
+            if outcome.result.status != "not_run":
+                self._recorded.setdefault(_key(call), deque()).append(outcome)
 
     def agent(self) -> Agent:
         hooks = dict(self._usual.equipment.hooks.at)
         for point in hooks.keys() & {"PostToolUse", "PostToolUseFailure"}:
             hooks[point] = [partial(self._after_real_calls, hook) for hook in hooks[point]]
-        agent = double(self._usual, MemoryJournal())
+        agent = double(self._usual, scratch(self._usual.journal))
         agent.permissions = agent.permissions.replace(approve=self._approve)
         agent.equipment = Swapped(agent.equipment, hooks, self._swap)
         return agent
@@ -142,8 +143,12 @@ class _Rehearsal:
             each for each in turn.calls if each.id == context.call_id
         )
         if results := self._recorded.get(_key(call)):
+            # The rules have judged it afresh. Only an approver's refusal is played.
+            unasked = call.id not in self._approved
+            while unasked and len(results) > 1 and results[0].result.status == "denied":
+                results.popleft()
             repeats = _is_harmless(tool) and len(results) == 1
-            return returning(results[0] if repeats else results.popleft())
+            return await returning(results[0] if repeats else results.popleft())
         self.unrecorded.append(call)
         if not _is_harmless(tool):
             raise Rejected(_UNRECORDED, "not_run")
@@ -153,6 +158,7 @@ class _Rehearsal:
     async def _approve(self, call: Any) -> Any:
         """Only a call that will really run is anyone's to approve."""
         if self._recorded.get(_key(call)) or not _is_harmless(running().tools.tools[call.name]):
+            self._approved.add(call.id)
             return True
         approve = self._usual.permissions.approve
         return await invoke(approve, call) if approve else Deny("nobody is here to approve it.")

@@ -4,6 +4,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import msgspec
 
@@ -12,6 +13,11 @@ from ..core.messages import Json, Message, ToolCall, ToolResult, Usage
 from ..journal import facts
 from ..journal.records import Record
 from ..journal.run_state import Spend
+
+
+class Outcome(NamedTuple):
+    result: ToolResult
+    mode: str | None
 
 
 @dataclass
@@ -29,8 +35,16 @@ class Take:
     """The calls that ran in another form than was asked for."""
     paused: set[str] = field(default_factory=set)
     results: dict[str, ToolResult] = field(default_factory=dict)
-    mode: str | None = None
+    modes: dict[str, str] = field(default_factory=dict)
+    """The permission modes that its calls switched to, by their ids."""
     said: list[facts.Said] = field(default_factory=list)
+
+    @property
+    def open(self) -> list[ToolCall]:
+        return [call for call in self.reply.calls if call.id not in self.results]
+
+    def outcome(self, call_id: str) -> Outcome:
+        return Outcome(self.results[call_id], self.modes.get(call_id))
 
 
 @dataclass
@@ -45,6 +59,8 @@ class Tape:
     """One run."""
 
     history: list[Message]
+    mode: str | None = None
+    """The permission mode that the session was switched to since the last run."""
     prompt: Message | None = None
     limits: Limits = field(default_factory=Limits)
     output: Json | None = None
@@ -54,11 +70,11 @@ class Tape:
     def takes(self) -> list[Take]:
         return [step for step in self.steps if isinstance(step, Take)]
 
-    def outcomes(self) -> Iterator[tuple[ToolCall, ToolResult]]:
+    def outcomes(self) -> Iterator[tuple[ToolCall, Outcome]]:
         for take in self.takes:
             for call in take.reply.calls:
                 if call.id in take.results:
-                    yield take.ran.get(call.id, call), take.results[call.id]
+                    yield take.ran.get(call.id, call), take.outcome(call.id)
 
 
 def tapes(record: Record, root: str) -> list[Tape]:
@@ -92,12 +108,14 @@ class _Cutter:
         self._early: list[facts.Fact] = []
         """What calls did while their reply was still streaming."""
         self._asking = False
+        self._mode: str | None = None
 
     def add(self, fact: facts.Fact) -> None:
         match fact:
             case facts.Began():
                 if not (fact.resumed and self.tapes):
-                    self.tapes.append(Tape(self._history))
+                    self.tapes.append(Tape(self._history, self._mode))
+                    self._mode = None
                     self._history, self._take, self._spend, self._paid = [], None, Spend(), 0
                 self.tapes[-1].limits, self.tapes[-1].output = fact.limits, fact.output
                 self._asking = False
@@ -107,12 +125,18 @@ class _Cutter:
                 self.tapes[-1].prompt = message
             case facts.Prepared():
                 self._setup = fact
+            case facts.Switched(mode) if self._take is not None and self._take.open:
+                self._take.modes[self._take.open[0].id] = mode
+            case facts.Switched(mode):
+                self._mode = mode
             case facts.Asked():
                 self._spend.open[fact.ask] = fact
                 if fact.by is None:
                     self._asking, self._early = True, []
             case facts.Settled() if self.tapes:
                 self._settled(fact)
+            case facts.Branched() if self._take and self.tapes[-1].steps[-1] is self._take:
+                self.tapes[-1].steps.append(Stop("branched"))
             case facts.Ended(reason, error) if self.tapes:
                 steps = self.tapes[-1].steps
                 steps.append(Stop(reason, error))
@@ -152,7 +176,5 @@ def _follow(take: Take, fact: facts.Fact) -> None:
             take.paused.add(call.id)
         case facts.Finished(result):
             take.results[result.call_id] = result
-        case facts.Switched(mode):
-            take.mode = mode
         case facts.Said():
             take.said.append(fact)
