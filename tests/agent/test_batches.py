@@ -1,9 +1,10 @@
 import asyncio
 import itertools
+from dataclasses import dataclass
 
 import pytest
 
-from norma import Agent, Budget, OverBudget, PastDeadline, Price, Usage, tool
+from norma import Agent, Budget, OverBudget, PastDeadline, Price, SetupError, Usage, tool
 from norma.agent import batches
 from norma.journal.memory import MemoryJournal
 from norma.journal.state import State
@@ -73,9 +74,10 @@ async def test_a_batch_in_a_tool_ends_when_the_run_around_it_has_no_money():
     assert isinstance(errors[0], OverBudget) and len(errors) < 99
 
 
-async def test_summing_up_a_batch_forgets_no_money_that_is_being_written(monkeypatch):
+@pytest.mark.parametrize("server", [True, False], ids=["a server", "a file that is busy"])
+async def test_summing_up_a_batch_forgets_no_money_that_is_being_written(monkeypatch, server):
     class Distant(MemoryJournal):
-        remote = True
+        remote = server
         ticks = itertools.cycle([1, 9, 4, 17, 2])
 
         async def append(self, *entry):
@@ -90,3 +92,59 @@ async def test_summing_up_a_batch_forgets_no_money_that_is_being_written(monkeyp
     (batch,) = [each.id for each in await agent.journal.sessions() if each.id.startswith("batch")]
     entries = await agent.journal.read(batch)
     assert State(entries).run.spend.cost == sum(costs) and len(entries) < 120
+
+
+async def test_the_time_limit_holds_while_the_source_waits():
+    async def inputs():
+        yield "a"
+        await asyncio.Future()
+
+    seen = []
+    with pytest.raises(PastDeadline, match="the batch's budget"):
+        async with asyncio.timeout(5):
+            async for item in Agent(Scripted("A.")).map(inputs(), budget=Budget(time=0.3)):
+                seen.append(item.output)
+    assert seen == ["A."]
+
+
+async def test_a_batch_that_stops_has_taken_no_input_that_it_did_not_try():
+    inputs, seen = iter("abcde"), []
+    agent = Agent(Scripted("A.", price=Price(0, 0, request=1)))
+    with pytest.raises(OverBudget):
+        async for item in agent.map(inputs, concurrency=1, budget=Budget(cost=1)):
+            seen.append(item.input)
+    assert seen + list(inputs) == list("abcde")
+
+
+async def test_a_batch_that_is_started_again_with_no_cap_finishes():
+    agent = Agent(Scripted("A.", "B.", price=Price(0, 0, request=1)))
+    with pytest.raises(OverBudget):
+        [_ async for _ in agent.map(["a", "b"], key=str, concurrency=1, budget=Budget(cost=1))]
+    again = {item.output: item.earlier async for item in agent.map(["a", "b"], key=str)}
+    assert again == {"A.": True, "B.": False}
+
+
+class Plain:
+    def __init__(self, tenant):
+        self._tenant, self.itself = tenant, self
+
+
+@dataclass
+class Data:
+    _tenant: str
+
+
+@pytest.mark.parametrize("Tenant", [Plain, Data])
+async def test_an_answer_is_not_reused_for_another_context(Tenant):
+    agent = Agent(Scripted("For Ana.", "For Bo."))
+    answers = [
+        item.output
+        for name in ("ana", "bo", "ana")
+        async for item in agent.map(["x"], key=str, context=Tenant(name))
+    ]
+    assert answers == ["For Ana.", "For Bo.", "For Ana."]
+
+
+def test_an_endless_source_cannot_be_started_all_at_once():
+    with pytest.raises(SetupError, match="give 1 to 10,000"):
+        Agent(Scripted()).map(itertools.repeat("a"), concurrency=10**9)

@@ -6,9 +6,10 @@ import asyncio
 import contextvars
 import hashlib
 import itertools
+import time
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
 from contextlib import aclosing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -16,12 +17,13 @@ import msgspec
 from ..budgets.budget import Budget, enter_scope
 from ..budgets.ledger import Scope
 from ..core.failures import AtLimit, Failure, JournalError, SetupError
+from ..core.limits import Limits
 from ..core.messages import Message, Prompt, user_message
 from ..core.result import Result
 from ..gateway.gateway import Gateway, current
 from ..journal.facts import Asked, Began, Compacted, Ended, Settled
-from ..journal.state import State
 from ..journal.writer import Writer
+from ..system.threads import LockForEachLoop
 from ..tools.context import Context, Kit
 from .runs import make_job
 from .scopes import check_budget, open_scope
@@ -29,8 +31,10 @@ from .scopes import check_budget, open_scope
 if TYPE_CHECKING:
     from .agent import Agent
 
+MAX_CONCURRENCY = 10_000
 _SCOPE = "the batch's budget"
 _ITEM = "the item's budget"
+_DEPTH = 6
 _CHECKPOINT = 500
 """Items between summings-up of the batch's spend, so that a restart reads little."""
 
@@ -59,24 +63,22 @@ class Item:
 class _Books(Gateway):
     """A summing-up replaces all before it, so nothing may be on its way to the journal then."""
 
-    _turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _turn: LockForEachLoop = field(default_factory=LockForEachLoop)
 
     async def account(self, fact: Asked | Settled) -> None:
-        if self.writer.journal.remote:
-            await asyncio.shield(self._account_in_turn(fact))
-        else:
-            await super().account(fact)
+        written = self._account_in_turn(fact)
+        await (asyncio.shield(written) if self.writer.journal.remote else written)
 
     async def _account_in_turn(self, fact: Asked | Settled) -> None:
-        async with self._turn:
+        async with self._turn.here():
             await super().account(fact)
 
     async def sum_up(self) -> None:
-        async with self._turn:
+        async with self._turn.here():
             await self.record(Compacted((), self.state.carried(), "auto", 0))
 
     async def end(self, reason: str) -> None:
-        async with self._turn:
+        async with self._turn.here():
             await self.record(Ended(reason))
 
 
@@ -98,8 +100,10 @@ class Batch:
 
     def __post_init__(self) -> None:
         check_budget(self.budget)
-        if type(self.concurrency) is not int or self.concurrency < 1:
-            raise SetupError(f"concurrency={self.concurrency!r} cannot be used: give 1 or more")
+        if type(self.concurrency) is not int or not 1 <= self.concurrency <= MAX_CONCURRENCY:
+            raise SetupError(
+                f"concurrency={self.concurrency!r} cannot be used: give 1 to {MAX_CONCURRENCY:,}"
+            )
         self._answer = make_job(None, self.output, {}).answer
 
     async def run(self, inputs: Iterable[Any] | AsyncIterable[Any]) -> AsyncGenerator[Item, None]:
@@ -122,18 +126,19 @@ class Batch:
         """The batch has a session of its own, in which every item's money is counted too."""
         agent = self.agent
         context = Context(self.context, "", "", agent.root, agent.permissions, Kit())
-        what = [
-            agent.model.name,
+        system, schema = (
             await agent.equipment.system_text(context),
-            _print_of(self.context),
-        ]
-        self._identity = msgspec.json.encode([*what, self._answer and self._answer.schema])
+            self._answer and self._answer.schema,
+        )
+        data = _print_of(self.context) if self.key else None
+        what = msgspec.json.encode([agent.model.name, system, data, schema])
+        self._identity = hashlib.sha256(what).digest()
         name = self._name("batch", self.key(first)) if self.key else agent.journal.new_id()
         writer = await Writer.open(agent.journal, name)
         try:
             again = writer.state.run.reason != "not_begun"
             past = writer.state.run
-            past.limits = past.outer = type(past.limits)()  # The limits are those given now.
+            past.limits = past.outer = Limits()  # The limits are those given now.
             opened = open_scope(self.budget, None, past, _SCOPE)
             if isinstance(self.budget, Budget):
                 opened.scope.limits = self.budget.limits  # Its turns are shared too.
@@ -190,29 +195,36 @@ class Batch:
         inside.run(current.set, gateway)
         while upcoming is not None:
             key = self.key(upcoming[1]) if self.key else upcoming[0]
-            # A twin has the session, and may leave nothing to do.
-            while len(self._running) > self.concurrency or str(key) in self._running:
-                self._room.clear()
-                await self._room.wait()
+            while str(key) in self._running:  # A twin has the session, and may leave nothing to do.
+                await self._one_has_ended()
             task = asyncio.create_task(self._one(*upcoming, key), context=inside.copy())
             self._track(str(key), task)
-            upcoming = await anext(source, None)
+            # An input is taken only when it can start, since a queue does not give it twice.
+            while len(self._running) > self.concurrency:
+                await self._one_has_ended()
+            upcoming = await _next_in_time(source, gateway.scope)
+
+    async def _one_has_ended(self) -> None:
+        self._room.clear()
+        await self._room.wait()
 
     def _track(self, name: str | None, task: asyncio.Task[Any]) -> None:
         self._running[name] = task
         task.add_done_callback(lambda _: self._ended.put_nowait((name, task)))
 
     async def _one(self, index: int, input: Any, key: object) -> Item:
-        earlier = False
         try:
             prompt = self._prompt_for(input)
             session = self.agent.session(self._name("item", key, prompt) if self.key else None)
             job = make_job(prompt, self.output, {"context": self.context})
-            if self.key and (run := State(await self.agent.journal.read(session.id)).run).prompts:
-                job.prompt, job.budget = None, self.agent.budget
-                earlier = run.reason == "completed"
             job.closes, job.scope_name = True, _ITEM
-            return Item(index, key, input, await session.runner(job).run(), None, earlier)
+            runner = session.runner(job)
+            past = (await runner.claim()).state.run
+            if past.prompts:
+                job.prompt, job.budget = None, self.agent.budget
+                past.outer = Limits()  # The batch's limits are those given now.
+            earlier = past.reason == "completed"
+            return Item(index, key, input, await runner.run(), None, earlier)
         except Failure as failure:
             return Item(index, key, input, None, failure)
 
@@ -235,19 +247,36 @@ def _shared_failure(item: Item) -> Failure | None:
     return item.error if shared or isinstance(item.error, JournalError) else None
 
 
-def _print_of(value: Any, depth: int = 6) -> Any:
-    """The plain data in a context, which is the same after a restart. Of the rest, the type."""
+def _print_of(value: Any, depth: int = _DEPTH) -> Any:
+    """The plain data in a context, which is the same after a restart. Of the rest, the type.
+
+    Private attributes count only on the context itself: below it, they are a client's workings.
+    """
     if isinstance(value, str | int | float | None):
         return repr(value)
     if depth and isinstance(value, Mapping):
         return sorted([str(key), _print_of(item, depth - 1)] for key, item in value.items())
     if depth and isinstance(value, list | tuple):
         return [_print_of(item, depth - 1) for item in value]
-    with suppress(TypeError, ValueError):
-        return msgspec.json.encode(value, order="deterministic").decode()
+    if not (top := depth == _DEPTH) or not is_dataclass(value):
+        with suppress(TypeError, ValueError, RecursionError):
+            return msgspec.json.encode(value, order="deterministic").decode()
     names = getattr(value, "__dict__", None) or getattr(value, "__slots__", ())
-    public = {name: getattr(value, name, None) for name in names if not name.startswith("_")}
-    return [type(value).__name__, _print_of(public, depth - 1) if depth else None]
+    data = {name: getattr(value, name, None) for name in names if top or name[:1] != "_"}
+    return [type(value).__name__, _print_of(data, depth - 1) if depth else None]
+
+
+async def _next_in_time(
+    source: AsyncGenerator[tuple[int, Any], None], scope: Scope
+) -> tuple[int, Any] | None:
+    timeout = asyncio.timeout(scope.seconds_left(time.monotonic()))
+    try:
+        async with timeout:
+            return await anext(source, None)
+    except TimeoutError:
+        if timeout.expired():
+            raise scope.late() from None
+        raise
 
 
 async def _numbered(

@@ -1,8 +1,10 @@
 """Norma runs the commands that verify the work, so that no model's word decides."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any
 
+from ..core.durations import parse_duration
 from ..core.failures import SetupError
 from ..core.text import clean, keep_ends, one_line
 from ..gateway.gateway import current
@@ -48,10 +50,10 @@ async def check(
 class Verify(Toolset):
     """A run completes only once these commands pass. Until then the model is shown why not."""
 
-    def __init__(self, *commands: str, timeout: float = TIMEOUT) -> None:
+    def __init__(self, *commands: str, timeout: str | float | timedelta = TIMEOUT) -> None:
         if not commands or not all(isinstance(each, str) and each.strip() for each in commands):
-            raise SetupError("a verify command is empty: give one such as 'pytest -q'")
-        self._commands, self._timeout = commands, timeout
+            raise SetupError("a verify command is empty, or not text: give one such as 'pytest -q'")
+        self._commands, self._timeout = commands, parse_duration(timeout)
         self.hooks = {"Stop": self._at_stop}
 
     async def instructions(self, context: Context[Any]) -> str:
