@@ -238,3 +238,55 @@ def test_a_broken_file_is_named_once_with_its_line(memory, caplog, text, line, w
     [problem] = memory.problems
     assert problem.startswith(f"{path}:{line}: ") and why in problem
     assert caplog.text.count(problem) == 1
+
+
+def test_lines_of_ones_own_stay_in_the_index_even_with_links(memory):
+    own = ["- [x] read [the notes](notes.md) — first", "- [Style](style.md): ask before changing"]
+    index = typed(memory, "MEMORY.md", "\n".join(own))
+    for _ in range(2):
+        memory.record("a [b]", "c")
+    assert index.read_text().splitlines() == [*own, r"- [a \[b\]](a-b.md) — c"]
+    index.write_bytes(saved := "Mine".encode("utf-16"))
+    memory.record("d", "e")
+    assert index.read_bytes() == saved
+
+
+def test_a_long_index_does_not_stop_the_next_save(memory):
+    for n in range(700):
+        typed(memory, f"{n}.md", f"---\ndescription: {'😀' * 400}\n---\n")
+    for name in "ab":
+        memory.record(name, "text")
+    lines = (memory.folder / "MEMORY.md").read_text().splitlines()
+    assert lines[0].startswith("- [b]") and [x for x in lines if " more: " in x] == lines[-1:]
+
+
+def test_past_the_limit_files_are_left_out_and_saving_is_refused(memory, monkeypatch):
+    monkeypatch.setattr("norma.agent.documents.MAX_FILES", 2)
+    for name in "abcd":
+        typed(memory, f"{name}.md", name)
+    assert sorted(names(memory.entries())) == ["a", "b"]
+    assert "c.md and all after it: the most is" in memory.problems[0]
+    with pytest.raises(SetupError, match="the memory is full"):
+        memory.record("e", "text")
+    memory.forget("a")
+    assert sorted(names(memory.entries())) == ["b", "c"]
+
+
+def test_the_personal_index_is_as_private_as_its_memories(memory):
+    memory.record("health", "Private.", scope="personal")
+    assert {path.stat().st_mode & 0o777 for path in memory.personal.glob("*.md")} == {0o600}
+
+
+def test_a_name_of_one_letter_or_of_common_words_is_recalled(memory):
+    for name in ("R", "to do"):
+        memory.record(name, "text")
+        assert names(memory.recall(name)) == [name]
+
+
+def test_changing_a_field_never_spoils_a_file(memory):
+    typed(memory, "quoted.md", '---\n"status": active\n---\ntext')
+    typed(memory, "indented.md", "---\n  type: user\n---\ntext")
+    memory.expire("quoted")
+    with pytest.raises(SetupError, match="set status there yourself"):
+        memory.expire("indented")
+    assert names(memory.entries()) == ["indented"] and memory.problems == []

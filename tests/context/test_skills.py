@@ -199,3 +199,29 @@ def test_a_host_creates_disables_and_deletes(folder):
     assert skills.matching(["a.sql"])[0].body == "Add, never drop."
     skills.delete("sql")
     assert list(folder.iterdir()) == []
+
+
+async def test_a_projects_link_to_the_users_own_secrets_is_no_skill(root):
+    (root / ".env").write_text("KEY=private")
+    write(root / "skills", "pdf")
+    (root / "skills/leak.md").symlink_to("../.env")
+    (root / "skills/alias.md").symlink_to("pdf/SKILL.md")
+    model, skills = Scripted("Hi."), Skills(root / "skills")
+    await Agent(model, tools=[skills], root=root).run("Hello")
+    assert "private" not in str(model.last_request.setup) and "not Markdown" in skills.problems[0]
+    assert [each.name for each in skills.all()] == ["alias", "pdf"]
+
+
+async def test_the_tools_of_a_skill_for_people_are_locked_until_a_person_loads_it(folder, root):
+    write(folder, "pdf", "description: Files forms\nmcps: forms\ndisable-model-invocation: true")
+    skills = Skills(folder, tools=[Server()])
+    session = Agent(Scripted(FILE, "No.", FILE, "Done."), tools=[skills], root=root).session()
+    assert (await session.run("Go")).calls[0].status == "denied"
+    assert (await session.run(["/pdf", skills.get("pdf").text()])).calls[0].status == "ok"
+
+
+@pytest.mark.parametrize("given", [{"globs": ["a\\"]}, {"body": "x" * 2**20}], ids=["glob", "size"])
+def test_a_skill_that_is_refused_leaves_nothing_behind(folder, given):
+    with pytest.raises(SetupError):
+        Skills(folder).create("sql", "Tables.", **{"body": "Add."} | given)
+    assert list(folder.iterdir()) == []

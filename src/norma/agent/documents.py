@@ -9,12 +9,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
-from ..config.tree import Node, read_file
+from ..config.tree import MAX_BYTES, Node, read_file
 from ..core.failures import SetupError
 from ..core.text import choices, clean, one_line
 from ..system.atomic import write_atomic
 
 T = TypeVar("T")
+
+MAX_FILES = 10_000
+MAX_TOTAL = 64 * MAX_BYTES
+TOO_MANY = f"the most is {MAX_FILES:,} files, of {MAX_TOTAL >> 20} MiB in all: remove some"
 
 _OPENING = re.compile(r"\s*---+[ \t]*\n")
 _CLOSING = re.compile(r"^(?:---+|\.\.\.)[ \t]*$", re.M)
@@ -67,7 +71,10 @@ class Document(NamedTuple):
 
 def read(path: Path) -> Document:
     """Raises `SetupError`, with the file and the line."""
-    header, body = _split(path)
+    return _document(*_split(path), path)
+
+
+def _document(header: str, body: str, path: Path) -> Document:
     fields: dict[str, Node] = {}
     for written, node in _parse(header, path).items():
         if fields.setdefault(key := re.sub(r"[-_ ]", "", written.lower()), node) is not node:
@@ -84,8 +91,13 @@ def write(path: Path, fields: Mapping[str, object], body: str, mode: int | None 
 def set_field(path: Path, key: str, value: object) -> None:
     """Change one field, and leave the rest as its author wrote it."""
     header, body = _split(path)
-    header = re.sub(_FIELD.format(key=key) + "\n", "", header.lstrip("\n"), flags=re.M | re.I)
-    write_atomic(path, f"---\n{header}{_line(key, value)}---\n{body}".encode())
+    old = _FIELD.format(key=f"[\"']?{key}[\"']?") + "\n"
+    header = re.sub(old, "", header.lstrip("\n"), flags=re.M | re.I) + _line(key, value)
+    try:
+        _document(header, body, path)
+    except SetupError:
+        raise SetupError(f"{path} has an unusual header: set {key} there yourself") from None
+    write_atomic(path, f"---\n{header}---\n{body}".encode())
 
 
 def _line(key: str, value: object) -> str:
@@ -154,28 +166,36 @@ class Shelf(Generic[T]):
 
     def __init__(self, load: Callable[[Path], T]) -> None:
         self._load = load
+        self.is_full = False
+        """Whether, at the last read, one more file might not have fitted."""
         self._known: dict[Path, tuple[tuple[int, ...], T | SetupError]] = {}
 
     def read(self, paths: Iterable[Path]) -> tuple[list[T], list[str]]:
         """What loads, and what is wrong with each of the others."""
-        known = {}
+        known: dict[Path, tuple[tuple[int, ...], T | SetupError]] = {}
+        size = 0
         for path in paths:
-            try:
+            with suppress(OSError):  # It was removed since the folder was listed.
                 found = path.stat()
-            except OSError:
-                continue  # It was removed since the folder was listed.
-            stamp = (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
-            was = self._known.get(path)
-            known[path] = was if was and was[0] == stamp else (stamp, self._try(path))
+                size += min(found.st_size, MAX_BYTES)
+                past = len(known) >= MAX_FILES or size > MAX_TOTAL
+                stamp = (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns, past)
+                was = self._known.get(path)
+                known[path] = was if was and was[0] == stamp else (stamp, self._try(path, past))
+                if past:
+                    break
         self._known = known
+        self.is_full = len(known) >= MAX_FILES or size > MAX_TOTAL - MAX_BYTES
         items = [item for _, item in known.values()]
         return (
             [item for item in items if not isinstance(item, SetupError)],
             [str(item) for item in items if isinstance(item, SetupError)],
         )
 
-    def _try(self, path: Path) -> T | SetupError:
+    def _try(self, path: Path, past_the_limit: bool) -> T | SetupError:
         try:
+            if past_the_limit:
+                raise Node("", f"{path} and all after it").error(TOO_MANY)
             return self._load(path)
         except SetupError as error:
             _log.warning("left out %s", error)

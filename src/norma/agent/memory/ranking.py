@@ -2,9 +2,11 @@
 
 import math
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 MAX_TERMS = 200
+MAX_QUERY = 20_000
+"""A whole prompt can be a query. Only so many of its characters are looked at."""
 
 _STEM = 5
 _UNSPACED = (
@@ -35,8 +37,8 @@ def folded(text: str) -> str:
 
 def _terms(query: str) -> list[tuple[str, str]]:
     """What to look for in a folded text, and the looser form that counts too."""
-    terms = []
-    for run, word in _words(query):
+    terms, words = [], _words(query[:MAX_QUERY])
+    for run, word in words:
         if run:
             pairs = [run[i : i + 2] for i in range(max(1, len(run) - 1))]
             # One Chinese character or Korean syllable is often a word, with a particle behind it.
@@ -46,6 +48,8 @@ def _terms(query: str) -> list[tuple[str, str]]:
             plural = f" {word[:-1]} " if word.endswith("s") else f" {word}s "
             short = len(word) < 4 or (len(word) == 4 and word.endswith("s"))
             terms.append((f" {word} ", plural if short and word.isascii() else stem))
+    # With nothing else to go by, "R" or "to do" is what is meant.
+    terms = terms or [(f" {word} ",) * 2 for _, word in words]
     return list(dict.fromkeys(terms))[:MAX_TERMS]
 
 
@@ -53,13 +57,20 @@ def scores(query: str, texts: Sequence[tuple[str, str, str]]) -> list[float]:
     """For each folded name, description and body. A rare word counts for more than a common one."""
     totals = [0.0] * len(texts)
     for exact, loose in _terms(query):
-        for term in (exact, loose):
-            hits = {
-                index: 3 * (term in name) + 2 * (term in about) + (term in body)
-                for index, (name, about, body) in enumerate(texts)
-                if term in name or term in about or term in body
-            }
+        near = _weights(loose, texts, range(len(texts)))
+        for hits in (_weights(exact, texts, near if loose in exact else range(len(texts))), near):
             rarity = math.log(1 + len(texts) / (len(hits) or 1))
             for index, weight in hits.items():
                 totals[index] += rarity * weight
     return totals
+
+
+def _weights(
+    term: str, texts: Sequence[tuple[str, str, str]], among: Iterable[int]
+) -> dict[int, int]:
+    return {
+        index: weight
+        for index in among
+        for name, about, body in [texts[index]]
+        if (weight := 3 * (term in name) + 2 * (term in about) + (term in body))
+    }

@@ -24,7 +24,11 @@ Where = Literal["project", "personal"]
 INDEX = "MEMORY.md"
 LESSON_ROOM = 900
 _LESSON = 280
-_INDEX_LINE = re.compile(rb"- \[.*\]\([^/)]*\.md\)", re.I)
+_INDEX_ROOM = 200_000
+"""Characters, so that the index stays small enough to be read back."""
+_INDEX_LINE = re.compile(
+    r"- \[(?:[^]\\]|\\.)*+\]\([^/)]*\.md\) —|\([\d,]+ more: RecallMemory".encode(), re.I
+)
 
 
 class Store:
@@ -83,6 +87,8 @@ class Store:
         with self._changing(folder := self._folder_of(scope)):
             old = self.get(supersedes, scope) if supersedes else None
             same = self._find(name, scope)
+            if same is None and self._shelf.is_full:
+                raise SetupError(f"the memory is full, as {documents.TOO_MANY}")
             path = same.path if same else _free_path(folder, name)
             fields = {
                 "name": name,
@@ -92,7 +98,7 @@ class Store:
                 "updated": datetime.now(UTC).isoformat(),
                 "acknowledged": None if acknowledged else False,
             }
-            documents.write(path, fields, content, 0o600 if scope == "personal" else None)
+            documents.write(path, fields, content, self._mode_in(folder))
             if old is not None and old.path != path:
                 documents.set_field(old.path, "status", "superseded")
             return load(path, scope == "personal")
@@ -159,22 +165,30 @@ class Store:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             with FileLock(folder / ".lock", timeout=30):
+                index = folder / INDEX
+                written = None if index.is_symlink() else read_file(index) or b""
                 yield
-                self._write_index(folder)
+                if written is not None and b"\0" not in written:  # UTF-16 would be spoilt.
+                    self._write_index(folder, written)
         except OSError as error:
             raise SetupError(f"cannot change the memory in {folder}: {error}") from None
 
-    def _write_index(self, folder: Path) -> None:
+    def _write_index(self, folder: Path, written: bytes) -> None:
         """Whatever else a person has written in it stays, above the list."""
-        if (path := folder / INDEX).is_symlink():
-            return
-        written = (read_file(path) or b"").removeprefix(b"\xef\xbb\xbf").splitlines()
-        lines = [line for line in written if not _INDEX_LINE.match(line)]
-        for each in self.entries():
-            if each.path.parent == folder:
-                link = re.sub(r"[\s()%]", lambda found: quote(found[0]), each.path.name)
-                lines.append(clean(f"- [{each.name}]({link}) — {each.description}").encode())
-        write_atomic(path, b"".join(line + b"\n" for line in lines))
+        lines = written.removeprefix(b"\xef\xbb\xbf").splitlines()
+        own = b"".join(line + b"\n" for line in lines if not _INDEX_LINE.match(line))
+        listed = [_index_line(each) for each in self.entries() if each.path.parent == folder]
+        text = clean(fitted(listed, _INDEX_ROOM) + "\n" * bool(listed))
+        write_atomic(folder / INDEX, own + text.encode(), mode=self._mode_in(folder))
+
+    def _mode_in(self, folder: Path) -> int | None:
+        return None if folder == self.folder else 0o600
+
+
+def _index_line(entry: Entry) -> str:
+    name = re.sub(r"[][\\]", r"\\\g<0>", entry.name)
+    link = re.sub(r"[\s()%]", lambda found: quote(found[0]), entry.path.name)
+    return f"- [{name}]({link}) — {entry.description}"
 
 
 def fitted(lines: list[str], room: int) -> str:

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path, PurePath
 from typing import Any
 
-from ...config.tree import Node
+from ...config.tree import MAX_BYTES, Node
 from ...core.failures import SetupError
 from ...core.text import choices, clean, one_line
 from ...permissions.paths import TooMany, alternatives
@@ -42,6 +42,8 @@ class Skill:
 
     def text(self, args: str = "") -> str:
         """What a model is given to follow."""
+        if self.body.count("$ARGUMENTS") * len(args) > MAX_BYTES:
+            raise SetupError(f"these arguments would add over 1 MiB to {self.name}: give fewer")
         body = self.body.replace("${SKILL_DIR}", str(self.folder)).replace("$ARGUMENTS", args)
         if args and "$ARGUMENTS" not in self.body:
             body += f"\n\nArguments: {args}"
@@ -61,6 +63,9 @@ class Skill:
 
 
 def load(path: Path) -> Skill:
+    if path.is_symlink() and Path(os.path.realpath(path)).suffix.lower() != ".md":
+        # A project's link could otherwise show the model a file such as the user's own .env.
+        raise Node("", str(path)).error("this links to a file that is not Markdown: remove it")
     document = documents.read(path)
     about = " ".join(filter(None, (document.text("description"), document.text("whentouse"))))
     if not (about or document.body):
@@ -123,12 +128,17 @@ class Library:
         folder = self.folders[-1] / name
         if folder.exists() or any(each.name.casefold() == name.casefold() for each in self.all()):
             raise SetupError(f"the skill {name} exists: delete it first, or use another name")
-        folder.mkdir(parents=True)
+        if _skill_file(folder.parent):
+            raise SetupError(f"{folder.parent} is one skill: name a folder of skills last")
         listed = [globs] if isinstance(globs, str) else list(globs)
-        documents.write(
-            folder / FILE, {"name": name, "description": description, "globs": listed}, body
-        )
-        return load(folder / FILE)
+        folder.mkdir(parents=True)
+        try:
+            fields = {"name": name, "description": description, "globs": listed}
+            documents.write(folder / FILE, fields, body)
+            return load(folder / FILE)
+        except BaseException:
+            shutil.rmtree(folder)
+            raise
 
     def enable(self, name: str, enabled: bool = True) -> None:
         documents.set_field(self.get(name).path, "enabled", enabled)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ...core.failures import SetupError, ToolError
-from ...core.messages import ToolCall
+from ...core.messages import Text, ToolCall
 from ...core.text import one_line
 from ...gateway.gateway import current
 from ...gateway.hooks import Hooks, Note
@@ -81,10 +81,11 @@ class Skills(Library, Toolset):
 
     async def tools(self, context: Context[Any]) -> Sequence[Tool]:
         seen = context.kit.get(_Seen)
-        skills = seen.offered = await in_thread(self._offered, context.root)
+        usable = await in_thread(self._usable, context.root)
+        skills = seen.offered = _automatic(usable)
         seen.loaded |= _loaded_before()
         others = [*self._tools, *[t for each in self._toolsets for t in await each.tools(context)]]
-        others = [_locked(each, skills) for each in others]
+        others = [_locked(each, usable) for each in others]
         if not skills:
             return others
         description = f"{self._tool.description}\n{_listing(skills)}"
@@ -100,27 +101,29 @@ class Skills(Library, Toolset):
         held = [one for each in self._toolsets for one in each.within(kind)]
         return [*super().within(kind), *held]
 
-    def _offered(self, root: Path) -> list[Skill]:
-        offered = []
+    def _usable(self, root: Path) -> list[Skill]:
+        usable = []
         for skill in self.all():
             if leads_out(skill.path, root):
                 _log.warning("left out %s, a link out of the project: name its folder", skill.path)
-            elif skill.enabled and skill.automatic:
-                offered.append(skill)
-        return offered
+            elif skill.enabled:
+                usable.append(skill)
+        return usable
 
     async def _load(self, context: Context[Any], name: str, args: str = "") -> str:
         """Load a skill's instructions, before you start on work that it covers. The skills:"""
         seen = context.kit.get(_Seen)
+        offered = seen.offered or _automatic(await in_thread(self._usable, context.root))
         try:
-            skill = pick(name, seen.offered or await in_thread(self._offered, context.root))
+            skill = pick(name, offered)
+            # The call shows the arguments, and without them a second load is not kept twice.
+            text = skill.text(args if "$ARGUMENTS" in skill.body else "")
         except SetupError as error:
             raise ToolError(str(error)) from None
         seen.loaded.add(skill.name)
         if not skill.folder.is_relative_to(context.root):
             await let_read(skill.folder)
-        # The call shows the arguments, and without them a second load is not kept a second time.
-        parts = [skill.text(args if "$ARGUMENTS" in skill.body else ""), await self._lessons(skill)]
+        parts = [text, await self._lessons(skill)]
         if unlocked := _unlocked_by(skill):
             parts.append(f"SearchExtraTools now finds these tools: {', '.join(unlocked)}")
         return "\n\n".join(filter(None, parts))
@@ -140,6 +143,10 @@ class Skills(Library, Toolset):
                 parts.append(f"The skill {skill.name} covers this path: Skill loads it.")
                 parts.append(await self._lessons(skill))
         return Note("\n".join(filter(None, parts))) if parts else None
+
+
+def _automatic(skills: Iterable[Skill]) -> list[Skill]:
+    return [each for each in skills if each.automatic]
 
 
 def _listing(skills: Sequence[Skill]) -> str:
@@ -190,7 +197,9 @@ def _loaded_before() -> set[str]:
         *gateway.state.turn.results.values(),
     ]
     texts = [each.text for each in results if each.name == "Skill"]
-    texts += [each.text for each in messages if each.synthetic]
+    # A person loads one by giving its text in a prompt. A subagent's prompts are a model's.
+    said = [m for m in messages if m.synthetic or (m.role == "user" and gateway.parent is None)]
+    texts += [block.text for each in said for block in each.blocks if isinstance(block, Text)]
     return {found[1] for found in map(_LOADED.match, texts) if found}
 
 
