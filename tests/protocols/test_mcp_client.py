@@ -79,6 +79,22 @@ async def test_floods_long_lines_requests_and_media():
     assert [each.mime for each in model.last_request.messages[-1].results[0].media] == ["image/png"]
 
 
+async def test_a_result_that_is_odd_or_past_a_limit_costs_only_that_call():
+    image, text = '{"type": "image", "mimeType": "image/png", "data": "AAAA"},', '{"text": "'
+    results = {
+        "first 20 of 21": ('{"content": [', image, 21, '7, {"type": "new"}]}'),
+        "not a list of blocks": ('{"content": "', "x", 1, '"}'),
+        "characters left out": ('{"content": [' + text, '\\",[', 1_100_000, '\\\\"}]}'),
+        "over 2,000,000 values": ('{"a": "\\\\", "structuredContent": [', "[],", 1_400_000, "1]}"),
+        "nested too deeply": ("", "[", 100_000, ""),
+        "over 64 MB": ('"', "x", 64 << 20, '"'),
+        "fine": ('{"content": [' + text, "fine", 1, '"}]}'),
+    }
+    async with Servers({"u": unruly()}) as servers:
+        calls, _ = await use(servers, *[call("mcp__u__echo", result=r) for r in results.values()])
+    assert all(words in each.text for words, each in zip(results, calls, strict=True))
+
+
 async def test_a_server_gets_only_the_variables_that_it_is_given(monkeypatch):
     monkeypatch.setenv("DATABASE_URL", "private")
     monkeypatch.setenv("MY_TOKEN", "dummy")
@@ -92,6 +108,7 @@ async def test_a_server_gets_only_the_variables_that_it_is_given(monkeypatch):
 async def test_a_server_that_cannot_start_costs_only_its_own_tools(caplog):
     config = {
         "u": unruly(), "broken": unruly("broken"), "endless": unruly("endless"),
+        "countless": unruly("countless"),
         "absent": {"command": "no-such-server"}, "keyless": unruly(env={"KEY": "${NO_SUCH}"}),
     }  # fmt: skip
     async with (
@@ -103,6 +120,7 @@ async def test_a_server_that_cannot_start_costs_only_its_own_tools(caplog):
     causes = {
         "broken": "GITHUB_TOKEN",
         "endless": "never ends",
+        "countless": "over 5,000 tools",
         "absent": "install it",
         "keyless": "NO_SUCH",
     }
@@ -195,6 +213,8 @@ async def test_over_http_an_expired_session_is_renewed_and_headers_are_sent():
             return web.Response(status=404)
         if message["method"] == "tools/list":
             return web.json_response(reply | {"result": {"tools": [{"name": "once"}]}})
+        if message.get("params", {}).get("arguments"):
+            return web.Response(body=b" " * (65 << 20), content_type="application/json")
         if message["method"] == "tools/call":
             ran.append(sessions.pop())
             return web.json_response(
@@ -212,6 +232,8 @@ async def test_over_http_an_expired_session_is_renewed_and_headers_are_sent():
         }
         async with Servers(config) as servers:
             calls, _ = await use(servers, call("mcp__w__once"), call("mcp__w__once"))
+            [huge], _ = await use(servers, call("mcp__w__once", size="huge"))
+    assert "over 64 MB" in huge.text
     assert [each.text for each in calls] == ['{"n":1}', '{"n":2}'] and ran == ["s0", "s1"]
     assert "HTTP 401" in servers.problems["keyless"]
 

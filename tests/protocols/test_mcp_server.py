@@ -1,6 +1,7 @@
 import asyncio
 
-from mcp import Client
+import pytest
+from mcp import Client, MCPError
 
 from norma import Agent, Budget, Context, Permissions, tool
 from norma.hooks import Block
@@ -31,13 +32,15 @@ async def test_each_call_passes_the_gateway_and_is_journalled(tmp_path, scratch_
         ("Read", {}, "does not fit"),
         ("Write", {"file_path": "b.txt", "content": "x"}, "b.txt) would let it through"),
         ("LS", {}, "Not that."),
-        ("Raed", {}, "did you mean Read"),
     ]
     async with served, Client(served.server) as client:
         listed = {each.name: each for each in (await client.list_tools()).tools}
         for name, input, words in tries:
             result = await client.call_tool(name, input)
             assert words in result.content[0].text and result.is_error == (words != "hello")
+        with pytest.raises(MCPError, match="did you mean Read") as unknown:
+            await client.call_tool("Raed")
+    assert unknown.value.code == -32602
     assert listed["Read"].annotations.read_only_hint and not (tmp_path / "b.txt").exists()
     assert await recorded(served) == [
         ("LS", "denied"), ("Raed", "error"), ("Read", "denied"), ("Read", "error"), ("Read", "ok"),

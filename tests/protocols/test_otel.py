@@ -14,6 +14,7 @@ from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 from provider import Reply, Status
 
 from norma import Agent, Budget, ModelError, NeedsApproval, PastDeadline, Permissions, tool
+from norma.protocols.mcp import ToolServer
 from norma.protocols.otel import Telemetry
 
 
@@ -193,3 +194,10 @@ from norma.testing import Scripted, say
 norma.Agent(Scripted(say("Done."))).run_sync("Go.")
 print([name for name in sys.modules if name.startswith("opentelemetry")])"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+async def test_a_served_call_is_no_run_and_no_ask(otel):
+    with otel.on(), otel.span("request"):
+        async with ToolServer([weather]) as served:
+            await served.desk.call("weather", {"city": "Oslo"})
+    assert otel.tree() == [("request", ["execute_tool weather"])]

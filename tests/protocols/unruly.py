@@ -25,6 +25,9 @@ TOOLS = [
 ]
 if MANNER == "many":
     TOOLS = [{"name": f"tool{n}", "description": f"Does job{n}."} for n in range(100)]
+if MANNER == "countless":
+    TOOLS = [{"name": f"tool{n}"} for n in range(5001)]
+PAGE = 7 if len(TOOLS) < 1000 else 1000
 
 
 def send(**message):
@@ -33,6 +36,12 @@ def send(**message):
 
 def call(id, name, arguments):
     text = name
+    if name == "echo" and "result" in arguments:
+        start, piece, count, end = arguments["result"]
+        print(
+            f'{{"jsonrpc": "2.0", "id": {id}, "result": {start}{piece * count}{end}}}', flush=True
+        )
+        return None
     if name == "echo":
         text = arguments["text"]
     elif name == "env":
@@ -77,9 +86,9 @@ while line := sys.stdin.readline():
         }
     elif method == "tools/list":
         start = int(params.get("cursor", 0))
-        result = {"tools": TOOLS[start : start + 7]}
-        if start + 7 < len(TOOLS):
-            result["nextCursor"] = "0" if MANNER == "endless" else str(start + 7)
+        result = {"tools": TOOLS[start : start + PAGE]}
+        if start + PAGE < len(TOOLS):
+            result["nextCursor"] = "0" if MANNER == "endless" else str(start + PAGE)
     elif method == "tools/call":
         result = call(id, params["name"], params.get("arguments"))
     else:

@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 from host.serving import NORMA, serving
+from protocols.conformance import applying
 from protocols.isolation import isolated, program
 
 from norma import Context, Media, ToolError, tool
@@ -21,14 +22,8 @@ OF_ANY_SERVER = [
 ]  # fmt: skip
 WITH_ITS_TOOLS = [
     "tools-call-simple-text", "tools-call-image", "tools-call-error", "tools-call-with-progress",
-    "json-schema-2020-12",
+    "tools-call-embedded-resource", "tools-call-mixed-content", "json-schema-2020-12",
 ]  # fmt: skip
-NOT_OFFERED = {
-    r"(resources|prompts|completion|logging)-.*": "a host offers tools, and nothing else",
-    r"tools-call-(audio|embedded-resource|mixed-content)": "tools return text, images and PDFs",
-    r"tools-call-(with-logging|sampling)|.*elicitation.*": "a tool cannot call back to the client",
-    r"server-sse-polling": "streams are not stored, so they cannot be resumed",
-}
 PIXEL = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8DwHwAFBQIAX8jx0gAAAABJRU5ErkJggg=="
 )
@@ -91,9 +86,7 @@ def test_a_signal_ends_it_while_its_input_is_open(tmp_path):
 @isolated
 def test_norma_serve_conforms(tmp_path):
     """The suite cannot send a token."""
-    listed = set(re.findall(r"^\s*- ([\w-]+)", run("conformance", "list", "--server")[1], re.M))
-    others = {name for name in listed if not any(re.fullmatch(each, name) for each in NOT_OFFERED)}
-    assert others == {*OF_ANY_SERVER, *WITH_ITS_TOOLS}
+    assert applying("server") == {*OF_ANY_SERVER, *WITH_ITS_TOOLS}
     with serving(tmp_path, "--addr", "127.0.0.1:0", "--no-token") as host:
         check(host.entry["url"], OF_ANY_SERVER)
 
@@ -108,10 +101,13 @@ def test_a_host_with_the_suites_own_tools_conforms(tmp_path):
             ctx.progress(part)
             await asyncio.sleep(0.05)
 
+    image, pdf = Media("image/png", PIXEL), Media("application/pdf", b"%PDF-1.4")
     usual = {"read_only": True, "description": "For the suite."}
     tools = [
         tool(lambda: "Some text.", name="test_simple_text", **usual),
-        tool(lambda: Media("image/png", PIXEL), name="test_image_content", **usual),
+        tool(lambda: image, name="test_image_content", **usual),
+        tool(lambda: pdf, name="test_embedded_resource", **usual),
+        tool(lambda: ["Some text.", image, pdf], name="test_multiple_content_types", **usual),
         tool(fail, name="test_error_handling", **usual),
         tool(progress, name="test_tool_with_progress", **usual),
         tool(lambda **given: "", name="json_schema_2020_12_tool", schema=SCHEMA, **usual),

@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, suppress
 
 import aiohttp
 import pytest
+from protocols.conformance import applying
 from protocols.isolation import isolated, program
 
 from norma import Agent, Permissions, events
@@ -21,10 +22,7 @@ pytestmark = [pytest.mark.real, pytest.mark.timeout(170)]
 ANYTHING = Permissions("bypassPermissions")
 PORT = 3001  # The namespace is ours alone.
 
-NOT_OFFERED = {
-    "auth/2025-03-26-oauth-metadata-backcompat": "its metadata names another issuer than its own",
-    "auth/cross-app-access-complete-flow": "an extension for enterprise identity providers",
-}
+WRONG_ISSUER = "auth/2025-03-26-oauth-metadata-backcompat"
 RELAY = """
 import json, os, socket, sys
 with socket.create_connection(("127.0.0.1", int(sys.argv[1]))) as test:
@@ -107,9 +105,9 @@ async def browse(url):
         pass
 
 
-async def play_client(url, context):
+async def play_client(url, context, **oauth):
     """Call every tool, as a user would who agrees to all."""
-    oauth = {"clientMetadataUrl": "https://conformance-test.local/client-metadata.json"}
+    oauth["clientMetadataUrl"] = "https://conformance-test.local/client-metadata.json"
     oauth["redirectUri"] = "http://127.0.0.1:0/callback"
     if "client_id" in context:
         metadata = url.replace("/mcp", "/.well-known/oauth-protected-resource/mcp")
@@ -139,7 +137,7 @@ async def play_client(url, context):
 async def test_the_conformance_suites_client_scenarios(tmp_path):
     async def attend(reader, writer):
         try:
-            await play_client(*json.loads(await reader.readline()))
+            await play_client(*json.loads(await reader.readline()), **oauth)
         except Exception as error:
             writer.write(repr(error).encode())
         writer.close()
@@ -152,11 +150,16 @@ async def test_the_conformance_suites_client_scenarios(tmp_path):
         )  # fmt: skip
         return (await suite.communicate())[0].decode()
 
+    oauth = {}
     (tmp_path / "relay.py").write_text(RELAY)
     async with await asyncio.start_server(attend, "127.0.0.1", PORT):
         report = await judge("--suite", "all")
         timed = await judge("--scenario", "sse-retry")  # It times the client, so it runs alone.
-    listed = set(re.findall(r"^[✓✗] (\S+):", report, re.M)) - {"sse-retry"}
+        oauth["skipIssuerCheck"] = True
+        lenient = await judge("--scenario", WRONG_ISSUER)
     passed = set(re.findall(r"^✓ (\S+): [1-9]\d* passed, 0 failed$", report, re.M))
-    assert len(listed) == 25 and listed - passed == NOT_OFFERED.keys(), report[-3000:]
-    assert "OVERALL: PASSED" in timed, timed[-3000:]
+    assert passed - {"sse-retry"} == applying("client") - {"sse-retry", WRONG_ISSUER}, report[
+        -3000:
+    ]
+    for alone in timed, lenient:
+        assert "OVERALL: PASSED" in alone, alone[-3000:]

@@ -39,39 +39,41 @@ class Endpoint:
     """
 
     def __init__(self, served: ToolServer, token: str | None, hosts: Sequence[str] = ()) -> None:
+        from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
         from mcp.server.transport_security import TransportSecuritySettings
-        from starlette.responses import JSONResponse
-        from starlette.routing import Route
 
         if token is not None and not (token.isascii() and token.isprintable() and token.strip()):
             raise SetupError("the token is empty, or has more than ASCII: give another")
 
-        async def health(request: object) -> JSONResponse:
-            return JSONResponse({"ok": True, "name": server.name, "mcp": "/mcp"})
-
-        server = served.server
         hosts = ["127.0.0.1:*", "localhost:*", "[::1]:*", *hosts]
         checks = TransportSecuritySettings(
             allowed_hosts=hosts, allowed_origins=[f"http://{host}" for host in hosts]
         )
-        self._token = token and token.strip()
-        self._app = server.streamable_http_app(
-            transport_security=checks, max_request_body_size=MAX_REQUEST_BYTES,
-            custom_starlette_routes=[Route("/health", health)],
-        )  # fmt: skip
-        self._sessions = server.session_manager
+        self._name, self._token = served.server.name, token and token.strip()
+        self._sessions = StreamableHTTPSessionManager(
+            served.server, security_settings=checks, max_request_body_size=MAX_REQUEST_BYTES
+        )
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        from starlette.responses import PlainTextResponse
+        if scope["type"] == "http":
+            await self._route(scope)(scope, receive, send)
 
-        if self._admits(scope):
-            await self._app(scope, receive, send)
-        else:
-            why = "The token is missing or wrong: use the entry that the server printed."
-            await PlainTextResponse(why, 401, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
+    def _route(self, scope: Any) -> Any:
+        path = scope["path"].removeprefix(scope.get("root_path", "")).rstrip("/")
+        admitted = self._admits(scope)
+        if path == "/mcp" and admitted:
+            return self._sessions.handle_request
+        from starlette.responses import JSONResponse, PlainTextResponse
+
+        if path == "/health":
+            return JSONResponse({"ok": True, "name": self._name, "mcp": "/mcp"})
+        if admitted:
+            return PlainTextResponse("The tools are at /mcp.", 404)
+        why = "The token is missing or wrong: use the entry that the server printed."
+        return PlainTextResponse(why, 401, {"WWW-Authenticate": "Bearer"})
 
     def _admits(self, scope: Any) -> bool:
-        if self._token is None or scope.get("path") == f"{scope.get('root_path', '')}/health":
+        if self._token is None:
             return True
         kind, _, given = dict(scope.get("headers", ())).get(b"authorization", b"").partition(b" ")
         return kind.lower() == b"bearer" and secrets.compare_digest(given, self._token.encode())

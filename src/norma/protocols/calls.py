@@ -57,8 +57,11 @@ class Desk:
 
     def schema(self, name: str) -> Json | None:
         """That of a tool's input, as far as it is known without asking the toolsets."""
-        known = self._tools.tools.values() if self._tools else self.agent.equipment.tools
-        return next((each.schema for each in known if each.name == name), None)
+        if self._tools is not None:
+            found = self._tools.tools.get(name)
+        else:
+            found = next((each for each in self.agent.equipment.tools if each.name == name), None)
+        return None if found is None else found.schema
 
     async def call(self, name: str, input: Json, emit: Emit = ignore) -> ToolResult:
         """Raises a `Failure` only if the call has no result, as when the journal fails."""

@@ -16,7 +16,7 @@ from ..core.text import one_line, printable
 from ..system.processes import Process
 from ..system.threads import wake_from_anywhere
 from . import log
-from .messages import MAX_MESSAGE_BYTES, read_object
+from .messages import MAX_MESSAGE_BYTES, TooMuch, read_object
 
 _KEPT_ERRORS = 2000
 _GRACE = 0.25
@@ -48,11 +48,12 @@ class Child:
         """The next message, or None at the end. Lines that are none count as its errors."""
         try:
             while line := await self.reader.readline():
-                with suppress(ValueError):
-                    if "jsonrpc" in (message := read_object(_as_utf8(line))):
-                        log.debug("<- %s", message)
-                        return message
+                if message := _message(line):
+                    log.debug("<- %s", message)
+                    return message
                 self.hear(line)
+        except TooMuch as error:
+            self._fault = f"it sent a message that is {error}"
         except ValueError:
             self._fault = f"it sent a message of over {MAX_MESSAGE_BYTES >> 20} MB"
         return None
@@ -78,16 +79,23 @@ class Child:
         return text and f", after saying: {text}"
 
 
+def find_program(name: str, cwd: Path, env: Mapping[str, str]) -> str | None:
+    return shutil.which(str(cwd / name) if "/" in name else name, path=env.get("PATH"))
+
+
+def require_program(name: str, cwd: Path, env: Mapping[str, str]) -> None:
+    if os.name != "posix":
+        raise SetupError(f"cannot start {name}: on Windows, run Norma in WSL")
+    if find_program(name, cwd, env) is None:
+        raise SetupError(f"cannot start {name}: install it, or give its full path")
+
+
 @asynccontextmanager
 async def spawn(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> AsyncIterator[Child]:
     """Leaving closes its input, waits briefly, and ends it with all that it started."""
-    program = str(cwd / argv[0]) if "/" in argv[0] else argv[0]
-    if os.name != "posix":
-        raise SetupError(f"cannot start {argv[0]}: on Windows, run Norma in WSL")
     if not cwd.is_dir():
         raise SetupError(f"cannot start {argv[0]}: {cwd} is not a folder")
-    if shutil.which(program, path=env.get("PATH")) is None:
-        raise SetupError(f"cannot start {argv[0]}: install it, or give its full path")
+    require_program(argv[0], cwd, env)
     child = Child()
     with ExitStack() as stack:
         await _start(child, argv, cwd, env, stack)
@@ -131,9 +139,15 @@ async def _start(
     process.exit.add_done_callback(hang_up)
 
 
-def _as_utf8(line: bytes) -> bytes:
+def _message(line: bytes) -> Json | None:
     """A stray byte in a result should not cost the whole of it."""
-    return line if line.isascii() else line.decode(errors="replace").encode()
+    try:
+        found = read_object(line if line.isascii() else line.decode(errors="replace").encode())
+    except TooMuch:
+        raise
+    except ValueError:
+        return None
+    return found if "jsonrpc" in found else None
 
 
 def _drop(writer: asyncio.WriteTransport) -> None:

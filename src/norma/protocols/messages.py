@@ -9,21 +9,48 @@ from ..core.messages import Json
 from ..core.text import clean_json
 
 MAX_MESSAGE_BYTES = 64 << 20
+MAX_VALUES = 2_000_000
+"""Once parsed, a value of two bytes can take a hundred."""
 
 _decoder = msgspec.json.Decoder()
 
 
+class TooMuch(ValueError):
+    """It may be JSON, but is past a limit."""
+
+
 def read_object(data: bytes) -> Json:
     """Raises `ValueError`, which says what it is instead."""
+    limit_values(data)
     try:
         value = _read(data)
     except RecursionError:
-        raise ValueError("nested too deeply") from None
+        raise TooMuch("nested too deeply") from None
     except ValueError:
         raise ValueError("not JSON") from None
     if not isinstance(value, dict):
         raise ValueError("not a JSON object")
     return value
+
+
+def limit_values(data: bytes) -> None:
+    """Raises `TooMuch`. Each value but the first comes after a comma or a bracket."""
+
+    def are_many(text: bytes) -> bool:
+        return len(text) > 2 * MAX_VALUES and sum(map(text.count, b",[{")) > MAX_VALUES
+
+    if are_many(data):
+        pieces = data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 2 * MAX_VALUES)
+        if are_many(b'""'.join(pieces[::2])):  # Those are the ones outside strings.
+            raise TooMuch(f"made of over {MAX_VALUES:,} values")
+
+
+def as_object(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def as_objects(value: Any) -> list[Json]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
 def error_reply(id: int | str | None, code: int, why: str) -> Json:

@@ -16,7 +16,7 @@ from ..core.failures import ModelError, SetupError
 from ..core.messages import Block, Json, Message, Text, Thinking, ToolCall, ToolResult, Usage
 from ..core.money import MICRO
 from ..journal.facts import Asked, Began, Ended, Fact, Finished, Prepared, Settled, Started
-from ..journal.writer import Writer, watchers
+from ..journal.writer import OneCallWriter, Writer, watchers
 
 try:
     from opentelemetry import context, metrics, trace
@@ -109,6 +109,8 @@ class Telemetry:
 
     def _note(self, writer: Writer, session: _Session, fact: Fact | None) -> None:
         match fact:
+            case Began() | Asked(by=None) if isinstance(writer, OneCallWriter):
+                pass  # Another program's call: no agent ran here, and no model was asked.
             case Began(resumed=resumed):
                 session.usage, session.cost = Usage(), 0
                 about = {"norma.resumed": resumed}

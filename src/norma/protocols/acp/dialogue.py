@@ -19,9 +19,10 @@ from ...gateway.gateway import Gateway
 from ...journal.facts import Said
 from ..kept import Kept
 from ..mcp.content import block_of
+from ..messages import as_object
 from .link import Incoming, Launch, Link, connect
 from .minutes import Minutes
-from .reading import as_object, usage_of
+from .reading import usage_of
 from .requests import Requests
 
 CANCEL_SECONDS = 2

@@ -19,9 +19,9 @@ from ...core.messages import Json
 from ...core.text import one_line, printable
 from ...system.threads import in_thread
 from .. import log
-from ..child import Child, spawn
+from ..child import Child, find_program, spawn
 from ..mcp.config import Entry
-from .reading import as_object, as_objects
+from ..messages import as_object, as_objects
 
 START_SECONDS = 120
 """Long enough for `npx` to fetch an agent."""
@@ -168,7 +168,7 @@ class Link:
             )
         if launch.auth is not None:
             await self.request("authenticate", {"methodId": launch.auth})
-        servers = [self._server(name, entry) for name, entry in launch.servers.items()]
+        servers = [self._server(name, entry, launch) for name, entry in launch.servers.items()]
         params = {"cwd": str(launch.root), "mcpServers": servers}
         meta = {"_meta": launch.meta} if launch.meta else {}
         self.session = await self.request("session/new", params | meta)
@@ -196,12 +196,13 @@ class Link:
                 raise
             log.warning("%s cannot be given a %s, so it keeps its own", self.name, category)
 
-    def _server(self, name: str, entry: Entry) -> Json:
+    def _server(self, name: str, entry: Entry, launch: Launch) -> Json:
         def pairs(table: Mapping[str, str]) -> list[Json]:
             return [{"name": key, "value": value} for key, value in table.items()]
 
         if entry.type == "stdio":
-            command, *args = entry.argv
+            given, *args = entry.argv
+            command = find_program(given, launch.root, launch.env) or given  # ACP wants its path.
             return {"name": name, "command": command, "args": args, "env": pairs(entry.variables)}
         if not self.offers("mcpCapabilities", entry.type):
             raise SetupError(f"{self.name} cannot use {name!r} over {entry.type}: give a command")

@@ -15,7 +15,8 @@ from ...core.messages import Json, Message, Status, Text, Thinking, ToolCall, Us
 from ...gateway.calling import UNKNOWN, finish
 from ...gateway.gateway import Gateway
 from ...journal.facts import Asked, Ending, Settled, Started
-from .reading import as_object, input_of, name_of, output_of, plan_of, text_of
+from ..messages import as_object
+from .reading import input_of, name_of, output_of, plan_of, text_of
 
 _ENDS: dict[str, Status] = {"completed": "ok", "failed": "error"}
 

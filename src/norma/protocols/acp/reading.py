@@ -10,6 +10,7 @@ from ...core.messages import Json, Usage
 from ...core.text import keep_ends
 from ...permissions import Touches
 from ...tools.tool import MAX_OUTPUT
+from ..messages import as_object, as_objects
 
 UNCLEAR = "Unclear"
 """The name of a call that does not say what it would touch."""
@@ -26,14 +27,6 @@ _GEMINI_REMARK = re.compile(
     r"\[(?:in|current working directory) ([^\]]+)\](?: \([^\]]*\))?(?: \[background\])?"
 )
 _FOLDER_KEYS = ("cwd", "workdir", "dir_path", "directory")
-
-
-def as_object(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
-def as_objects(value: Any) -> list[Json]:
-    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
 def text_of(content: Any) -> str:

@@ -21,8 +21,9 @@ from ...tools.files.write import write
 from ...tools.paths import explained, locate, open_regular
 from ...tools.registry import Registry
 from ..calls import screen_now
+from ..messages import as_object, as_objects
 from .minutes import Minutes
-from .reading import UNCLEAR, as_from_gemini, as_object, as_objects, input_of, name_of, touches_of
+from .reading import UNCLEAR, as_from_gemini, input_of, name_of, touches_of
 
 _FAILED = -32603
 

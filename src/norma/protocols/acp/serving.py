@@ -17,8 +17,9 @@ from ...core.failures import Cancelled, Failure, OutOfTurns, Refused, SetupError
 from ...core.messages import Json, ToolCall, ToolResult
 from ...gateway.gateway import Gateway, running
 from ...gateway.screening import Approval
-from ...journal.facts import Changed
+from ...journal.facts import Changed, Fact
 from ...journal.state import State
+from ...journal.writer import Writer, watchers
 from ...permissions import Allow, Deny
 from ...system.threads import in_thread
 from ...tools.context import Context
@@ -66,6 +67,8 @@ class _Conversation(Toolset):
         self._editor = editor
         self._gateway: Gateway | None = None
         self._calls: dict[str, ToolCall] = {}
+        self._replaced: dict[str, bytes] = {}
+        """What was in the file that a call has changed, until its result is shown."""
         self._caught_up = asyncio.Event()
         """Set while the editor has been shown all that the run has to tell."""
 
@@ -108,6 +111,7 @@ class _Conversation(Toolset):
             raise SetupError("this session is at work: wait for its turn to end, or cancel it")
         self.run = self.session.stream(parts_of(blocks))
         self._caught_up.set()
+        watchers.append(self._recorded)
         try:
             async with self.run:
                 async for event in self.run:
@@ -118,7 +122,9 @@ class _Conversation(Toolset):
             return {"stopReason": _STOPS[type(failure)]}
         finally:
             self.run = self._gateway = None
+            watchers.remove(self._recorded)
             self._calls.clear()
+            self._replaced.clear()
         return {"stopReason": "end_turn"}
 
     async def close(self) -> None:
@@ -128,19 +134,21 @@ class _Conversation(Toolset):
     async def _show(self, event: Event) -> None:
         before = None
         if isinstance(event, ToolResult):
-            before = await self._replaced(event.call_id) if event.name == "Write" else None
+            replaced = self._replaced.pop(event.call_id, None)
+            before = None if replaced is None else replaced.decode(errors="replace")
             if self._gateway and (mode := self._gateway.permissions.mode) != self.mode:
                 self.mode = mode
                 await self._send({"sessionUpdate": "current_mode_update", "currentModeId": mode})
         for update in updates_of(event, self.agent.root, self._calls, before):
             await self._send(update)
 
-    async def _replaced(self, call_id: str) -> str | None:
-        for _, fact in reversed(await self.agent.journal.read(self.session.id)):
-            if isinstance(fact, Changed) and fact.call_id == call_id:
-                before = fact.change.before
-                return None if before is None else before.data.decode(errors="replace")
-        return None
+    def _recorded(self, writer: Writer, fact: Fact | None) -> None:
+        if (
+            isinstance(fact, Changed)
+            and writer.session == self.session.id
+            and fact.change.before is not None
+        ):
+            self._replaced[fact.call_id] = fact.change.before.data
 
     async def _send(self, update: Json) -> None:
         params = {"sessionId": self.session.id, "update": update}

@@ -36,6 +36,8 @@ class OAuth(msgspec.Struct, frozen=True, rename="camel"):
     private_key: str | None = None
     """In PEM, to sign with in place of a secret."""
     algorithm: str = "ES256"
+    skip_issuer_check: bool = False
+    """For a server whose metadata names another issuer than the one that it was fetched from."""
 
 
 class Entry(msgspec.Struct, frozen=True, rename="camel"):

@@ -1,7 +1,6 @@
 """MCP's content blocks, which ACP shares, as text and media."""
 
 import base64
-import binascii
 from collections.abc import Iterable
 from urllib.parse import quote
 
@@ -9,22 +8,30 @@ import msgspec
 
 from ...core.failures import ToolError
 from ...core.messages import MEDIA_TYPES, Json, Media
+from ..messages import as_object, as_objects
+
+MAX_ATTACHMENTS = 20
+"""In one result. A provider refuses a whole conversation that has too many."""
 
 
 def parts_of(blocks: Iterable[Json]) -> list[str | Media]:
-    return [_part(block.get("resource", block)) for block in blocks]
+    return [_part(as_object(block.get("resource")) or block) for block in blocks]
 
 
 def outcome_of(result: Json) -> list[str | Media] | str:
     """What the model is shown of a tool's result. Raises `ToolError` if that reports one."""
-    parts = parts_of(result.get("content", ()))
+    if not isinstance(content := result.get("content"), list | None):
+        raise ToolError("The tool ran, but its result is not a list of blocks, as MCP requires.")
+    parts = parts_of(as_objects(content))
     texts = [part for part in parts if isinstance(part, str)]
     if not texts and (structured := result.get("structuredContent")) is not None:
         texts = [msgspec.json.encode(structured).decode()]
     if result.get("isError"):
         raise ToolError("\n".join(texts) or "The tool reported an error, and gave no reason.")
     media = [part for part in parts if isinstance(part, Media)]
-    return [*texts, *media] if media else "\n".join(texts)
+    if len(media) > MAX_ATTACHMENTS:
+        texts.append(f"[Only the first {MAX_ATTACHMENTS} of {len(media):,} attachments are shown.]")
+    return [*texts, *media[:MAX_ATTACHMENTS]] if media else "\n".join(texts)
 
 
 def blocks_of(text: str, media: Iterable[Media]) -> list[Json]:
@@ -43,14 +50,14 @@ def block_of(media: Media) -> Json:
 
 
 def _part(block: Json) -> str | Media:
-    uri, mime = block.get("uri"), block.get("mimeType") or "data"
+    uri, mime = block.get("uri"), str(block.get("mimeType") or "data")
     if (text := block.get("text")) is not None:
         return f"{uri}:\n{text}" if uri else str(text)
     if (encoded := block.get("data", block.get("blob"))) is None:
         return f"[{block.get('name', 'A resource')}: {uri}]"
     try:
         data = base64.b64decode(encoded)
-    except (binascii.Error, ValueError):
+    except (ValueError, TypeError):
         return f"[{mime} that is not valid base64]"
     if mime in MEDIA_TYPES:
         return Media(mime, data)

@@ -25,20 +25,21 @@ from ...core.messages import Json
 from ...core.text import one_line, printable
 from ..kept import Kept, cause
 from .config import Entry
-from .listing import repaired
-from .transports import Login, Transport
+from .leniency import lenient, original
+from .login import Login
+from .transports import Transport
 
 T = TypeVar("T")
 
-MAX_PAGES = 1000
+MAX_PAGES, MAX_TOOLS, MAX_ITEMS = 1000, 5000, 100_000
 _LOGIN_SECONDS = 300
 _LISTS = {
-    "tools": ("tools", "list_tools"),
-    "prompts": ("prompts", "list_prompts"),
-    "resources": ("resources", "list_resources"),
-    "resource_templates": ("resources", "list_resource_templates"),
+    "tools": ("tools", "list_tools", MAX_TOOLS),
+    "prompts": ("prompts", "list_prompts", MAX_ITEMS),
+    "resources": ("resources", "list_resources", MAX_ITEMS),
+    "resource_templates": ("resources", "list_resource_templates", MAX_ITEMS),
 }
-"""For each kind of thing, the capability that offers it and the method that lists it."""
+"""For each kind of thing, the capability that offers it, the method that lists it, and the most."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class Peer:
 
     async def listed(self, kind: str) -> list[Json] | None:
         """None if the server does not offer that kind of thing."""
-        capability, method = _LISTS[kind]
+        capability, method, most = _LISTS[kind]
 
         async def pages(client: Client) -> list[Json] | None:
             if getattr(client.server_capabilities, capability) is None and kind != "tools":
@@ -92,7 +93,9 @@ class Peer:
                             return None
                         raise
                     for each in getattr(page, kind):
-                        found.append(each.meta["listed"] if kind == "tools" else plain(each))
+                        found.append(original(each) if kind == "tools" else plain(each))
+                    if len(found) > most:
+                        raise ValueError(f"it lists over {most:,} {kind}")
                     if not (cursor := page.next_cursor):
                         return found
             raise ValueError(f"its list of {kind} never ends")
@@ -104,7 +107,7 @@ class Peer:
             tell(message or f"{progress:g}" + (f" of {total:g}" if total else ""))
 
         async def send(client: Client) -> Json:
-            return plain(await client.call_tool(tool, input, self._terms.timeout, report))
+            return original(await client.call_tool(tool, input, self._terms.timeout, report))
 
         return await self._use(send, acts=True)
 
@@ -200,35 +203,10 @@ class Peer:
             read_timeout_seconds=self._terms.start_timeout,
             client_info=types.Implementation(name="norma", version=version("norma-agent")),
             elicitation_callback=elicited if self._terms.elicit else None,
-            middleware=[_lenient],
+            middleware=[lenient],
             validate_tool_results=False,
             cache=None,
         )
-
-
-async def _lenient(message: Any, send: Callable[[Any], Awaitable[Json]]) -> Json:
-    """The package would refuse a whole list for one odd tool, so each travels in a sound one."""
-    result = await send(message)
-    if message.method != "tools/list" or not isinstance(tools := result.get("tools"), list):
-        return result
-    named = [each for each in tools if isinstance(each, dict) and isinstance(each.get("name"), str)]
-    return result | {"tools": [_sound(each) for each in named]}
-
-
-def _sound(tool: Json) -> Json:
-    try:
-        schema = repaired(tool.get("inputSchema"))
-    except (ValueError, TypeError, RecursionError):
-        schema = {}
-    # The package reads the properties to see which of them go into HTTP headers.
-    shown = {
-        name: each for name, each in schema.get("properties", {}).items() if isinstance(each, dict)
-    }
-    return {
-        "name": tool["name"],
-        "inputSchema": {"type": "object", "properties": shown},
-        "_meta": {"listed": tool},
-    }
 
 
 def plain(model: Any) -> Json:

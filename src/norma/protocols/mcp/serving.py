@@ -110,7 +110,7 @@ class ToolServer:
     async def _call(
         self, request: Any, params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        from mcp import types
+        from mcp import MCPError, types
 
         reports: list[asyncio.Task[None]] = []
 
@@ -123,6 +123,8 @@ class ToolServer:
         work = asyncio.create_task(self.desk.call(params.name, params.arguments or {}, watch))
         try:
             result = await asyncio.shield(work)
+            if result.status == "error" and self.desk.schema(params.name) is None:
+                raise MCPError(types.INVALID_PARAMS, result.text)  # It names no tool.
             content, failed = blocks_of(result.text, result.media), result.is_error
         except Failure as failure:
             content, failed = blocks_of(str(failure), ()), True

@@ -1,28 +1,22 @@
 """The ways to reach a server: a child process, streamable HTTP, and the older SSE."""
 
-import time
-import uuid
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 import httpx2
-from mcp.client import oauth
 from mcp.client.sse import sse_client
 from mcp.client.stdio import get_default_environment
 from mcp.client.streamable_http import streamable_http_client
 
 from ...core.failures import SetupError
-from ...system.paths import Paths, private_dir
-from ...system.threads import invoke
 from ..child import Child, spawn
-from ..messages import MAX_MESSAGE_BYTES
-from .config import Entry, OAuth
+from ..messages import MAX_MESSAGE_BYTES, TooMuch, limit_values
+from .config import Entry
+from .login import Login, auth_for
 from .streams import Stream
-
-Login = Callable[[str], Any] | bool
 
 
 class Transport:
@@ -62,7 +56,7 @@ class Transport:
         entry = self.entry
         if not entry.url.lower().startswith(("http://", "https://")):
             raise SetupError("its url must start with http:// or https://")
-        auth = _auth(entry, self._login)
+        auth = auth_for(entry, self._login)
         # A key that was pasted, or read from a file, often brings a space or a newline along.
         headers = {name.strip(): value.strip() for name, value in entry.headers.items()}
         if entry.type == "sse":
@@ -75,9 +69,12 @@ class Transport:
         async def note(response: httpx2.Response) -> None:
             if response.request.method == "POST":
                 self.status = response.status_code
+            if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
+                response.stream = _Bounded(response.stream)
 
         http = httpx2.AsyncClient(
-            headers=headers, auth=auth, timeout=httpx2.Timeout(30, read=None),
+            headers={"Accept-Encoding": "identity"} | headers, auth=auth,
+            timeout=httpx2.Timeout(30, read=None),
             event_hooks={"response": [note]},
         )  # fmt: skip
         transport = streamable_http_client(
@@ -90,50 +87,23 @@ class Transport:
             yield streams
 
 
-def _auth(entry: Entry, login: Login) -> httpx2.Auth | None:
-    if entry.oauth is False or "authorization" in map(str.lower, entry.headers):
-        return None
-    given = entry.oauth if isinstance(entry.oauth, OAuth) else OAuth()
-    client: dict[str, Any] = {}
-    if given.client_id or given.grant == "client_credentials":
-        if not (given.issuer and given.client_id):
-            raise SetupError("its oauth needs both a clientId and the issuer that knows it")
-        client = {
-            "issuer": given.issuer, "client_id": given.client_id,
-            "client_secret": given.client_secret,
-            "assertion_provider": _signer(given) if given.private_key else None,
-        }  # fmt: skip
-    if given.grant == "client_credentials":
-        return oauth.ClientCredentialsAuth(entry.url, scopes=given.scopes or [], **client)
-    if login is False:
-        return None
+class _Bounded(httpx2.AsyncByteStream):
+    """The package limits the size of an event, but not that of a plain reply."""
 
-    async def show(url: str) -> None:
-        assert callable(login)
-        await invoke(login, url)
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
 
-    settings = oauth.ServerSettings(
-        client=oauth.RegisteredClient(**client) if client else None,
-        scopes=given.scopes,
-        redirect_uri=given.redirect_uri,
-        allow_fixed_redirect_uri=given.redirect_uri is not None,
-    )
-    return oauth.BrowserAuth(
-        "Norma",
-        store=oauth.FileOAuthStore(private_dir(Paths("norma").data / "mcp"), encryption_key=None),
-        client_metadata_url=given.client_metadata_url,
-        server_settings={entry.url: settings},
-        open_url=show if callable(login) else None,
-    )
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        body = bytearray()
+        async for chunk in self._stream:
+            body += chunk
+            if len(body) > MAX_MESSAGE_BYTES:
+                raise httpx2.StreamError(f"it sent a message of over {MAX_MESSAGE_BYTES >> 20} MB")
+        try:
+            limit_values(whole := bytes(body))
+        except TooMuch as error:
+            raise httpx2.StreamError(f"it sent a message that is {error}") from None
+        yield whole
 
-
-def _signer(given: OAuth) -> Callable[[str], Any]:
-    import jwt
-
-    async def sign(audience: str) -> str:
-        now = int(time.time())
-        claims = {"iss": given.client_id, "sub": given.client_id, "aud": audience}
-        times = {"iat": now, "exp": now + 300, "jti": str(uuid.uuid4())}
-        return jwt.encode(claims | times, given.private_key or "", given.algorithm)
-
-    return sign
+    async def aclose(self) -> None:
+        await self._stream.aclose()

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 import signal
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,11 +12,12 @@ from ...agent.runner import Job, Runner
 from ...budgets.bounds import Bound, reserve
 from ...budgets.budget import Budget
 from ...budgets.prices import Worst
-from ...core.failures import Failure, SetupError
+from ...core.failures import Failure
 from ...core.messages import user_message
 from ...core.text import clean
 from ...gateway.gateway import Gateway
 from ...system.processes import Attached
+from ..child import require_program
 from ..modelless import NoModel
 from .pricing import Rates
 from .server import Proxy, Shift
@@ -64,10 +64,7 @@ class Program(Runner):
         budget: Budget,
         journal: str,
     ) -> None:
-        if os.name != "posix":
-            raise SetupError(f"cannot start {argv[0]}: on Windows, run Norma in WSL")
-        if shutil.which(argv[0], path=env.get("PATH")) is None:
-            raise SetupError(f"cannot start {argv[0]}: install it, or give its full path")
+        require_program(argv[0], Path.cwd(), env)
         self.name = clean(Path(argv[0]).name)
         self.proxy, self._argv, self._env = Proxy(env, rates), argv, env
         self.shift: Shift | None = None
