@@ -2,13 +2,14 @@
 
 import io
 import os
+from collections import ChainMap
 from pathlib import Path
 from typing import NamedTuple
 
 from ..core.failures import SetupError
 from ..core.text import printable
 from .settings import Document
-from .tree import Node, read_file
+from .tree import MAX_FILLED, TOO_FULL, Node, read_file
 from .typed import tidy
 
 NAMES = ("config.yaml", "config.yml", "cli.yaml")
@@ -39,9 +40,8 @@ def project_root(root: str | os.PathLike[str]) -> Path:
 
 class EnvFile(NamedTuple):
     path: Path
-    text: str
-    written: dict[str, str]
-    """Its variables, before `${NAME}` is filled in."""
+    assignments: list[tuple[str, str]]
+    """In order, and before `${NAME}` is filled in."""
     fault: SetupError | None
     """It is raised only on use: a project's `.env` is often meant for another program."""
 
@@ -50,31 +50,41 @@ class EnvFile(NamedTuple):
         try:
             data = read_file(path)
         except SetupError as error:
-            return cls(path, "", {}, error)
+            return cls(path, [], error)
         if not data:
-            return cls(path, "", {}, None)
+            return cls(path, [], None)
         from dotenv.parser import parse_stream
 
         text = data.decode("utf-8-sig", "surrogateescape")
-        written, fault = {}, None
+        assignments, fault = [], None
         for key, value, (source, line), failed in parse_stream(io.StringIO(text, newline=None)):
             if failed or "\0" in source or "=" in (key or ""):
                 line += source[: -len(source.lstrip()) or None].count("\n")
                 place = Node("", f"{path}:{line}")
                 fault = fault or place.error("write each variable as NAME=value, in UTF-8")
             elif key and value is not None:
-                written[key] = value
-        return cls(path, text, written, fault)
+                assignments.append((key, value))
+        return cls(path, assignments, fault)
+
+    @property
+    def written(self) -> dict[str, str]:
+        return dict(self.assignments)
 
     def values(self) -> dict[str, str]:
         if self.fault:
             raise self.fault
-        if not self.written:
+        if not self.assignments:
             return {}
-        from dotenv import dotenv_values
+        from dotenv.variables import parse_variables
 
-        values = dotenv_values(stream=io.StringIO(self.text, newline=None))
-        return {name: value for name, value in values.items() if value is not None}
+        values: dict[str, str] = {}
+        known, room = ChainMap(values, dict(os.environ)), MAX_FILLED
+        for name, written in self.assignments:
+            parts = [atom.resolve(known) for atom in parse_variables(written)]
+            if (room := room - sum(map(len, parts))) < 0:
+                raise Node("", str(self.path)).error(TOO_FULL)
+            values[name] = "".join(parts)
+        return values
 
 
 class Project(NamedTuple):

@@ -171,13 +171,14 @@ def _lay(under: Node, over: Node) -> Node:
     old, new = under.find("model"), over.find("model")
     if old and new and old.value != new.value:
         under = under.without("price", "window")
-        if len({_provider(old), _provider(new)} - {""}) > 1:
+        if len({provider_of(str(old.value)), provider_of(str(new.value))} - {""}) > 1:
             under = under.without("base_url")
     return merge(under, over, adding=ADDING)
 
 
-def _provider(model: Node) -> str:
-    provider, colon, _ = str(model.value).lower().partition(":")
+def provider_of(model: str) -> str:
+    """Whose key and address a model's name uses. Empty for a bare name."""
+    provider, colon, _ = model.lower().partition(":")
     return provider.removesuffix("-chat").removesuffix("-responses") if colon else ""
 
 

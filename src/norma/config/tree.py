@@ -13,6 +13,8 @@ from ..core.text import one_line, printable
 Key = tuple[str, ...]
 
 MAX_BYTES = 1024 * 1024
+MAX_FILLED = 8 * MAX_BYTES
+TOO_FULL = "the file holds too much, with its aliases and variables filled in: shorten it"
 
 _VARIABLE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
 
@@ -65,12 +67,17 @@ class Node(NamedTuple):
     def expanded(self, variables: Mapping[str, str]) -> Node:
         """Fill in `$NAME` and `${NAME}`. `$$` is a dollar sign."""
         unset: dict[str, Node] = {}
+        room = MAX_FILLED
 
         def fill(node: Node) -> Node:
             def look_up(found: re.Match[str]) -> str:
+                nonlocal room
                 if (name := found[1] or found[2]) and name not in variables:
                     unset.setdefault(name, node)
-                return variables.get(name, "") if name else "$"
+                value = variables.get(name, "") if name else "$"
+                if (room := room - len(value)) < 0:
+                    raise node.error(TOO_FULL)
+                return value
 
             if isinstance(node.value, dict):
                 return Node({name: fill(child) for name, child in node.value.items()}, node.where)

@@ -5,10 +5,9 @@ from typing import Any
 
 import yaml
 
-from .tree import MAX_BYTES, Node
+from .tree import MAX_FILLED, TOO_FULL, Node
 
 _MAX_DEPTH = 32
-_MAX_SIZE = 8 * MAX_BYTES
 _NODE_SIZE = 64
 """What a value counts for beside its text, so that aliases cannot multiply empty ones freely."""
 _NULL = ("", "~", "null", "Null", "NULL")
@@ -97,8 +96,8 @@ class _Reader:
 
     def _grow(self, size: int, here: Node) -> None:
         self._size += size
-        if self._size > _MAX_SIZE:
-            raise here.error("the file holds too much, with its aliases filled in: shorten it")
+        if self._size > MAX_FILLED:
+            raise here.error(TOO_FULL)
 
 
 def _depth(node: Node) -> int:
