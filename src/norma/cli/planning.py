@@ -1,8 +1,6 @@
-"""The planner's two faces."""
+"""Talking to the planner, line by line or on the whole screen."""
 
 import asyncio
-import io
-import os
 import sys
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -15,6 +13,7 @@ from ..core.messages import Text, ToolCall
 from ..core.text import printable
 from ..orchestrator.planner import Planner
 from ..system.threads import in_thread
+from .chat.lines import MAX_PROMPT, TOO_LONG, Lines
 from .printing import describe
 from .tasks import open_tasks
 from .working import make_crew, until_stopped
@@ -69,15 +68,13 @@ def converse(given: dict[str, Any], face: Callable[[Talk], Coroutine[Any, Any, N
 
 
 async def read_lines(talk: Talk) -> None:
-    # Unbuffered, since a thread that waits on `sys.stdin` holds a lock that the exit needs.
-    source = io.FileIO(os.dup(sys.stdin.fileno()))
+    lines = Lines()
     click.echo(_GREETING, nl=False)
     while True:
         click.echo("> " * sys.stdin.isatty(), nl=False)
-        data = await in_thread(source.readline)
-        line = data.decode("utf-8-sig", "replace").strip()
-        if not data or line.lower() in ("exit", "quit"):
-            return source.close()
+        line = await in_thread(lines.read)
+        if line is None or line.lower() in ("exit", "quit"):
+            return
         if line:
             await talk.hear(line, lambda text: click.echo(text, nl=False))
 
@@ -104,6 +101,9 @@ async def full_screen(talk: Talk) -> None:
         """What is typed during a turn stays in the box, so no yes can come before its question."""
         if not typed.text.strip() or (turns and not turns[-1].done()):
             return True
+        if len(typed.text) > MAX_PROMPT:
+            put(f"\nNot sent: {TOO_LONG}.\n")
+            return False
         put(f"\nYou: {printable(typed.text)}\n")
         turns.append(app.create_background_task(talk.hear(typed.text.strip(), put)))
         return False

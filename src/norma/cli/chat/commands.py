@@ -11,6 +11,7 @@ from rich.console import Group
 from ...agent.documents import leads_out
 from ...agent.skills import Skill, Skills
 from ...budgets.budget import Budget
+from ...config.load import provider_of
 from ...core.failures import SetupError, ToolError
 from ...core.messages import Message, Text, ToolCall
 from ...core.money import Money
@@ -110,13 +111,9 @@ def _model_named(chat: Chat, name: str, price: str) -> Model:
     flags, first = chat.flags, chat.flags.make_model()
     if name != first.name:
         flags = dataclasses.replace(flags, model=name, provider=None, price=None, window=None)
-    if _family(name) != _family(first.name):
+    if provider_of(name) != provider_of(first.name):
         flags = dataclasses.replace(flags, base_url=None, api_key=None)
     return (dataclasses.replace(flags, price=price) if price else flags).make_model()
-
-
-def _family(name: str) -> str:
-    return name.partition(":")[0].lower().removesuffix("-chat").removesuffix("-responses")
 
 
 async def _mode(chat: Chat, rest: str) -> None:

@@ -11,10 +11,10 @@ from rich.console import RenderableType
 
 from ...agent.stream import Run
 from ...core.failures import SetupError
-from ...core.messages import MAX_FILE_BYTES
 from ...core.text import printable
 from ...system.threads import in_thread
 from .. import printing
+from .lines import Lines
 from .paint import marked, paint, text
 from .screen import LEAVING, Screen
 from .view import View, said
@@ -120,8 +120,7 @@ class Plain:
     def __init__(self, as_json: bool) -> None:
         self.attended = bool(sys.stdin and sys.stdin.isatty())
         self._as_json = as_json
-        # Not sys.stdin itself, whose lock a thread that is still reading would hold at exit.
-        self._input = open(0, "rb", closefd=False) if sys.stdin else None  # noqa: SIM115
+        self._lines = Lines()
         self._reading: asyncio.Future[str | None] | None = None
 
     def show(self, what: RenderableType) -> None:
@@ -148,17 +147,9 @@ class Plain:
         """There is no editor."""
 
     async def _next(self, wanted: Callable[[str], object]) -> str | None:
-        self._reading = self._reading or in_thread(self._read)
+        self._reading = self._reading or in_thread(self._lines.read)
         line = await asyncio.shield(self._reading)
         if line is None or not wanted(line):
             return None
         self._reading = None
         return line
-
-    def _read(self) -> str | None:
-        data = self._input.readline(MAX_FILE_BYTES + 1) if self._input else b""
-        if len(data) > MAX_FILE_BYTES:
-            raise SetupError(f"a line is over {MAX_FILE_BYTES >> 20} MB: name a file instead")
-        if b"\0" in data:
-            raise SetupError("the piped input is not UTF-8 text: save it as that")
-        return data.decode("utf-8-sig", "replace").strip() if data else None

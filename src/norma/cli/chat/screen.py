@@ -37,6 +37,8 @@ from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 
 from ...core.text import clean, printable
+from .lines import MAX_PROMPT, TOO_LONG
+from .pastes import WholePastes
 
 LEAVING = ("/exit", "/quit")
 
@@ -89,6 +91,8 @@ class Screen:
             before_render=lambda _: self.flush(), after_render=lambda _: self.drawn.set(),
         )  # fmt: skip
         self.app.ttimeoutlen, self.app.timeoutlen = 0.05, 0.25  # Esc also begins other keys.
+        if reader := getattr(self.app.input, "stdin_reader", None):  # Windows has none.
+            reader.read = WholePastes(reader.read)
 
     @property
     def width(self) -> int:
@@ -164,6 +168,8 @@ class Screen:
         if buffer.document.text_before_cursor.endswith("\\"):
             buffer.delete_before_cursor()
             return buffer.newline(copy_margin=False)
+        if not self._fits(buffer.text):  # It may come from $EDITOR.
+            return None
         text, answer = clean(buffer.text).strip(), None if self._drafting else self._answer
         self._drafting = False
         buffer.reset(append_to_history=answer is None)
@@ -175,6 +181,16 @@ class Screen:
             self.lines.append(text)
             self._changed.set()
         return None
+
+    def _paste(self, event: KeyPressEvent) -> None:
+        pasted = event.data.replace("\r\n", "\n").replace("\r", "\n")
+        if self._fits(self.buffer.text + pasted):
+            self.buffer.insert_text(pasted)
+
+    def _fits(self, text: str) -> bool:
+        if len(text) > MAX_PROMPT:
+            self.print(f"\n{textwrap.fill(f'Not taken: {TOO_LONG}.', self.width - 1)}\n")
+        return len(text) <= MAX_PROMPT
 
     def _control_c(self, event: KeyPressEvent) -> None:
         if self.buffer.text:
@@ -201,6 +217,7 @@ class Screen:
         keys.add("escape", "enter", filter=editing)(lambda _: buffer.newline(copy_margin=False))
         keys.add("escape", filter=editing)(lambda _: self._stop())
         keys.add("escape", filter=has_completions)(lambda _: buffer.cancel_completion())
+        keys.add("<bracketed-paste>", filter=editing)(self._paste)
         keys.add("c-c", filter=editing)(self._control_c)
         keys.add("<sigint>")(self._control_c)
         keys.add("c-d", filter=editing & Condition(lambda: not buffer.text))(self._control_d)

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from ...core import events, messages
 from ...core.messages import Json, ToolCall, ToolResult
-from ...core.text import one_line
+from ...core.text import keep_ends, one_line
 from ..printing import describe
 from .calls import EDITS, Diff, from_input
 from .markdown import Block, Blocks
@@ -17,6 +17,7 @@ from .paint import Indented, marked, span, text
 
 _SPINNER = "◐◓◑◒"
 _MOST_DIFF, _MOST_OUTPUT, _MOST_LIVE = 30, 4, 6
+_MOST_ECHOED = 20_000
 _TODOS = {"pending": ("☐", ""), "in_progress": ("▸", "bold"), "completed": ("✓", "dim")}
 _OUTCOMES = {"error": "failed", "not_run": "not run", "unknown": "outcome unknown"}
 _WITH_OUTPUT = ("Bash", "TaskOutput")
@@ -169,7 +170,7 @@ class View:
 
 
 def said(line: str) -> RenderableType:
-    return marked(">", text(line, "bold"), "cyan bold")
+    return marked(">", text(keep_ends(line, _MOST_ECHOED), "bold"), "cyan bold")
 
 
 def _title(call: ToolCall) -> Text:

@@ -1,0 +1,24 @@
+"""What a person or a pipe may give as one prompt, and reading that from standard input."""
+
+import sys
+
+from ...core.failures import SetupError
+
+MAX_PROMPT = 4_000_000
+"""Characters, or from a pipe bytes. It is about a million tokens."""
+TOO_LONG = f"a prompt may be up to {MAX_PROMPT // 10**6} MB: save the text in a file, and name that"
+
+
+class Lines:
+    def __init__(self) -> None:
+        # Not sys.stdin itself, whose lock a thread that is still reading would hold at exit.
+        self._input = open(sys.stdin.fileno(), "rb", closefd=False) if sys.stdin else None  # noqa: SIM115
+
+    def read(self) -> str | None:
+        """None at the end of input. It blocks."""
+        data = self._input.readline(MAX_PROMPT + 1) if self._input else b""
+        if len(data) > MAX_PROMPT:
+            raise SetupError(TOO_LONG)
+        if b"\0" in data:
+            raise SetupError("the piped input is not UTF-8 text: save it as that")
+        return data.decode("utf-8-sig", "replace").strip() if data else None
