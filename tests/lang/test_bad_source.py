@@ -13,7 +13,7 @@ from norma.lang.interpreter import Interpreter
 from norma.lang.problems import Problem
 from norma.lang.reader import source_of
 from norma.lang.scripted import Scripted
-from norma.lang.summary import Summary
+from norma.lang.summary import summaries
 
 DOUBLING = "".join(f"(define f{n + 1} (x) (f{n} (f{n} x)))" for n in range(40))
 BAD = {
@@ -98,8 +98,7 @@ def problems_of(text, *, check):
         report.problem(problem)
     else:
         run_loaded(interpreter, loaded, partial(Scripted, echo=report.say), report)
-        for form in loaded.forms if check else ():
-            str(Summary.of(form, interpreter.checker))
+        list(map(str, summaries(loaded.forms if check else (), interpreter.checker)))
     problems = list(map(json.loads, lines))
     assert all(problem["file"] == "fuzz.nrm" and problem["line"] for problem in problems), text
     return problems

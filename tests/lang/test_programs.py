@@ -224,6 +224,22 @@ def test_check_gives_types_effects_and_the_costs_that_have_a_bound(norma):
     ) in norma("check", "p.nrm").out
 
 
+def test_check_bounds_calls_that_go_deep_and_fan_out(norma):
+    calls = "".join(f"(define f{n + 1} () (if (= (at) 0) (f{n}) (f{n})))" for n in range(300))
+    ran = norma("check", "p.nrm", source=f"{ASKING} (define f0 () 0) {calls}")
+    assert ran.out.endswith("at most $0.0393\n")
+
+
+def test_functions_that_are_alike_keep_their_own_names_values_and_places(norma):
+    source = "(val a 6) (val b 0)\n(/ a 2)\n(/ 2 b)\n(/ a b)\n(/ a a)\n(/ b a)"
+    ran = norma("test", "p.nrm", source=source)
+    assert (ran.out, re.findall(r"p.nrm:(\d+)", ran.err)) == ("3\n1\n0\n", ["3", "4"])
+
+
+def test_the_prompt_reads_a_text_of_several_lines_with_brackets_in_it(norma):
+    assert norma("repl", stdin='(string-length ")\n\\"(\n" ; (\n)\n1\n').out == "5\n1\n"
+
+
 def test_the_prompt_reads_whole_forms_and_outlives_mistakes(norma):
     typed = '(define f (x)\n (+ x 1))\n(f "a")\n(val y (nope))\n'
     typed += "(val y (f 1))\n(define f (x) y)\n(f 0)\n(f"

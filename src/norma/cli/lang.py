@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import gc
 import json
 import sys
@@ -23,13 +22,11 @@ from ..lang.machine import MAX_STEPS
 from ..lang.problems import Problem
 from ..lang.reader import MAX_SOURCE, read_file, read_stream
 from ..lang.scripted import Scripted
-from ..lang.values import Grant, ModelGrant, ToolGrant
 from .options import F, model_options, project_options
 
 if TYPE_CHECKING:
     from ..core.result import Result
     from ..lang.program import Program
-    from .assembly import Flags
 
 _GRANTING = [
     click.option("--grant", multiple=True, metavar="NAME[=TO]", help="Allow a grant, and bind it."),
@@ -97,16 +94,14 @@ def test(
 @_format
 def check(files: tuple[str, ...], style: str) -> None:
     """Print each definition's type, effects and worst-case cost. Nothing is run."""
-    from ..lang.summary import Summary
+    from ..lang.summary import summaries
 
     report = _report(style)
     for file in files:
         if (loaded := _load(interpreter := Interpreter(), file, report)) is None:
             continue
-        for form in loaded.forms:
-            if form.name and form.kind != "grant":
-                summary = Summary.of(form, interpreter.checker)
-                report.say(json.dumps(summary._asdict()) if style == "json" else str(summary))
+        for summary in summaries(loaded.forms, interpreter.checker):
+            report.say(json.dumps(summary._asdict()) if style == "json" else str(summary))
         for each in loaded.tests:
             if each.form != "check-type-error" and (fault := interpreter.checker.test(each)):
                 report.problem(fault)
@@ -161,16 +156,17 @@ def run(file: str, record: str | None, resume: str | None, as_json: bool, **flag
     """Call main against real models and tools, and print its result as JSON."""
     from ..lang.program import Program
     from ..system.threads import run_blocking
+    from .granting import Granting
 
-    program, operator = Program(file), _Operator(flags)
+    program, granting = Program(file), Granting(flags)
     program.interpreter.steps = flags["max_steps"]
     _report().warnings(program.interpreter)
     answers = _answers(flags)
     if (flags["given"] is not None) if resume else answers:
         raise click.UsageError("--input starts a run, while answers go with --resume")
     arguments = [] if resume else _arguments(program, flags["function"], flags["given"])
-    program.allow(grants=operator.grants(program.interpreter.grants), **operator.settings())
-    session, budget = resume or program.new_session(), operator.flags.given_budget()
+    program.allow(grants=granting.grants(program.interpreter.grants), **granting.settings())
+    session, budget = resume or program.new_session(), granting.flags.given_budget()
     click.echo(f"session {printable(session)}", err=True)
     try:
         result = run_blocking(
@@ -214,14 +210,11 @@ def _load(interpreter: Interpreter, file: str, report: Report) -> Loaded | None:
 
 def _answers(flags: dict[str, Any]) -> dict[str, Any]:
     from ..lang.live.people import Approve, Decline
+    from .granting import pairs
 
     answers: dict[str, Any] = dict.fromkeys(flags["approve"], Approve())
-    answers |= {id: Decline(why) for id, why in _pairs(flags["decline"]).items()}
-    return answers | {id: _json(text, "--answer") for id, text in _pairs(flags["answer"]).items()}
-
-
-def _pairs(given: tuple[str, ...]) -> dict[str, str]:
-    return {name: value for name, _, value in (each.partition("=") for each in given)}
+    answers |= {id: Decline(why) for id, why in pairs(flags["decline"]).items()}
+    return answers | {id: _json(text, "--answer") for id, text in pairs(flags["answer"]).items()}
 
 
 def _json(text: str, flag: str) -> Any:
@@ -252,83 +245,6 @@ def _arguments(program: Program, function: str, given: str | None) -> list[Any]:
     return data if len(names) != 1 and isinstance(data, list) else [data]
 
 
-class _Operator:
-    """What the flags and the config allow."""
-
-    def __init__(self, given: dict[str, Any], *, testing: bool = False) -> None:
-        from ..lang.live.settings import LangSettings
-        from .assembly import Flags
-
-        self.flags: Flags = Flags.of(**given)
-        self._given, self._testing = given, testing
-        self._named = _pairs((*given["grant"], *given["human"]))
-        self._configured = self.flags.config.section("lang", LangSettings)
-
-    def settings(self) -> dict[str, Any]:
-        from ..budgets.budget import Budget
-
-        config, permissions = self.flags.config, self.flags.make_permissions()
-        if self._given["no_sandbox"]:
-            permissions = permissions.replace(sandbox=False)
-        usual = config.budget
-        return {
-            "budget": Budget(cost=usual.cost, time=usual.time, turns=usual.turns),
-            "journal": self.flags.journal_place(),
-            "permissions": permissions,
-            "root": config.root,
-        }
-
-    def grants(self, declared: list[Grant]) -> dict[str, Any]:
-        from ..lang.live.grants import check_names
-
-        if not self._testing:
-            check_names(self._named, declared)
-        models = [grant for grant in declared if isinstance(grant, ModelGrant)]
-        names = {grant.name: self._model_name(grant) for grant in models}
-        bound = {name: to and self._model(to, set(names.values())) for name, to in names.items()}
-        return bound | {grant.name: self._host(grant) for grant in declared if grant not in models}
-
-    def _binding(self, grant: Grant, for_all: str | None = None) -> str | None:
-        """The grant's own flag, the flag for its kind, or the config. Empty if only allowed."""
-        configured = self._configured.binding(grant, self.flags.config.root)
-        found = [to for to in (self._named.get(grant.name), for_all, configured) if to is not None]
-        return next(filter(None, found), "") if found else None
-
-    def _model_name(self, grant: ModelGrant) -> str | None:
-        to = self._binding(grant, self.flags.model)
-        allowed = self._testing or to is not None
-        return to or self.flags.config.model or (grant.id if allowed else None)
-
-    def _model(self, name: str, all_names: set[str | None]) -> Any:
-        """An address, a key or a price is for one model, and must not reach another."""
-        if name == self.flags.config.model:
-            return self.flags.make_model()
-        flags = dataclasses.replace(self.flags, model=name)
-        if self.flags.model or len(all_names) > 1:
-            if not self.flags.model and (flags.base_url or flags.api_key or flags.price):
-                raise SetupError("with several models, --base-url, --api-key and --price need -m")
-            flags = dataclasses.replace(flags, base_url=None, api_key=None, price=None, window=None)
-        return flags.make_model()
-
-    def _host(self, grant: Grant) -> Any:
-        from ..lang.api import Files, Http, Kernel
-
-        kind = grant.kind if isinstance(grant, ToolGrant) else "human"
-        to = self._binding(grant, (self._given["python"] or None) if kind == "kernel" else None)
-        if to is None:
-            return None
-        if kind == "kernel":
-            return Kernel(to or sys.executable, resume_empty=bool(self._given.get("empty_kernels")))
-        if kind == "http":
-            return Http(*filter(None, to.split(",")))
-        if kind == "filesystem":
-            folder = to.removesuffix(":rw")
-            return Files(folder or self.flags.config.root, write=folder != to)
-        if to == "pause" and self._testing:
-            raise SetupError(f"only `norma lang run` can pause: give --human {grant.name}=tty")
-        return to or "tty"
-
-
 @contextmanager
 def _worlds(
     report: Report, given: dict[str, Any], *, fresh: bool
@@ -344,8 +260,9 @@ def _worlds(
     from ..journal.store import open_journal
     from ..lang.live import run as live
     from ..system.threads import run_blocking
+    from .granting import Granting
 
-    granting = _Operator(given, testing=True)
+    granting = Granting(given, testing=True)
     settings = granting.settings()
     settings["journal"] = journal = open_journal(settings["journal"])
     operator = live.Operator({}, echo=report.say, **settings)

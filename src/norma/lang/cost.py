@@ -38,15 +38,17 @@ class _Closure(NamedTuple):
 
 _UNKNOWN = _Sized(math.inf)
 _Known = dict[s.Local, Any]
+Settled = dict[object, tuple[Any, float]]
+"""The value and cost of each `val` and call that has been worked out, in any of one program."""
 
 
 class _GaveUp(Exception):
     pass
 
 
-def worst_case(target: s.Global) -> float:
+def worst_case(target: s.Global, settled: Settled) -> float:
     """Micro-dollars, whatever the arguments; infinite where no bound was found."""
-    estimate = _Estimate()
+    estimate = _Estimate(settled)
     try:
         if isinstance(target.body, s.Lambda):
             estimate.apply(estimate.of_global(target), [_UNKNOWN] * len(target.body.parameters))
@@ -72,8 +74,9 @@ def _of_shape(shape: Shape) -> _Sized:
 
 
 class _Estimate:
-    def __init__(self) -> None:
+    def __init__(self, settled: Settled) -> None:
         self.cost: float = 0
+        self._settled = settled
         self._fuel = _FUEL
         self._active: list[tuple[_Closure, list[Any]]] = []
         self._looping: set[int] = set()
@@ -82,10 +85,11 @@ class _Estimate:
     def of_global(self, target: s.Global) -> Any:
         if target.body is None:
             return target.grant or target
-        before = self.cost
-        value = self.value(target.body, {})
-        self.cost = before  # A val was paid for when the program started.
-        return value
+        if target not in self._settled:
+            before = self.cost
+            self._settled[target] = self.value(target.body, {}), 0
+            self.cost = before  # A val was paid for when the program started.
+        return self._settled[target][0]
 
     def value(self, node: s.Expression, known: _Known) -> Any:
         self._fuel -= 1
@@ -202,6 +206,9 @@ class _Estimate:
         if (call := (function, arguments)) in self._active:
             self._looping.add(self._active.index(call))
             return _UNKNOWN
+        if settled := self._settled.get(key := (function, *arguments, *map(type, arguments))):
+            self.cost += settled[1]
+            return settled[0]
         known = dict(zip(_locals(function.code), function.captured, strict=True))
         known.update(zip(function.code.parameters, arguments, strict=True))
         before, self.cost = self.cost, 0
@@ -211,6 +218,8 @@ class _Estimate:
         if len(self._active) in self._looping:
             self._looping.remove(len(self._active))
             self.cost = math.inf if self.cost else 0
+        if not self._looping:  # Else it rests on a call that has not ended.
+            self._settled[key] = value, self.cost
         self.cost += before
         return value
 

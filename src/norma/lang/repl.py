@@ -8,7 +8,7 @@ from .checks import Report, run_loaded
 from .interpreter import Interpreter, Worlds
 from .problems import Problem, Source
 from .reader import MAX_SOURCE, left_open, source_of, too_large
-from .summary import Summary
+from .summary import summaries
 
 
 def converse(
@@ -26,10 +26,11 @@ def converse(
             with interpreter.namespace.all_or_nothing():
                 loaded, worlds = interpreter.load(source), worlds_for(interpreter)
             run_loaded(interpreter, loaded, worlds, report)
-            for form in loaded.forms:
-                bound = form.name and interpreter.code.value(form) is not None
-                if bound and form.kind != "grant" and interpreter.code.checked:
-                    report.say(str(Summary.of(form, interpreter.checker)))
+            bound = [form for form in loaded.forms if interpreter.code.value(form) is not None]
+            for summary in summaries(
+                bound if interpreter.code.checked else (), interpreter.checker
+            ):
+                report.say(str(summary))
         except Problem as problem:
             report.problem(problem)
             if problem.at is None and problem.kind == "unreadable file":

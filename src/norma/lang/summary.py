@@ -1,10 +1,11 @@
 """What the checker knows of a definition: its type, its effects and its worst-case cost."""
 
 import math
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from .checker import Checker
-from .cost import worst_case
+from .cost import Settled, worst_case
 from .notation import amount
 from .syntax import Global
 from .values import Money
@@ -18,14 +19,6 @@ class Summary(NamedTuple):
     cost: str | None
     """None where no bound was found."""
 
-    @classmethod
-    def of(cls, target: Global, checker: Checker) -> "Summary":
-        text, effects, where = checker.describe(target)
-        free = all(effect.startswith(("call", "observe")) for effect in effects)
-        worst = 0 if free and target.kind == "define" else worst_case(target)
-        cost = None if worst == math.inf else amount(Money(int(worst)))
-        return cls(target.name, text, where, effects, cost)
-
     def __str__(self) -> str:
         lines = [f"{self.name} : {self.type}"]
         lines += [f"  where   {', '.join(self.where)}"] if self.where else []
@@ -34,3 +27,15 @@ class Summary(NamedTuple):
             bound = f"at most {self.cost}" if self.cost else "no bound of its own"
             lines.append(f"  cost    {bound}")
         return "\n".join(lines)
+
+
+def summaries(forms: Iterable[Global], checker: Checker) -> Iterator[Summary]:
+    """Of those that are a named `val` or a function."""
+    settled: Settled = {}
+    for target in forms:
+        if target.name and target.kind != "grant":
+            text, effects, where = checker.describe(target)
+            free = all(effect.startswith(("call", "observe")) for effect in effects)
+            worst = 0 if free and target.kind == "define" else worst_case(target, settled)
+            cost = None if worst == math.inf else amount(Money(int(worst)))
+            yield Summary(target.name, text, where, effects, cost)
