@@ -22,7 +22,7 @@ def prompt(params):
     role = found[1] if (found := re.search(r'"name": "(plan|do|check|act)"', text)) else "other"
     print(f"playing {role}", file=sys.stderr, flush=True)
     line = dict(each.split("=", 1) for each in sys.argv[1:]).get(role)
-    if line and subprocess.run(["sh", "-c", line, "sh", servers], stdout=sys.stderr).returncode:
+    if line and subprocess.run(["sh", "-c", line, "sh", *given], stdout=sys.stderr).returncode:
         sys.exit("the actor gives up")
     content = {"type": "text", "text": json.dumps(ANSWERS.get(role, "Done."))}
     update = {"sessionUpdate": "agent_message_chunk", "content": content}
@@ -35,7 +35,7 @@ for request in map(json.loads, sys.stdin):
         capabilities = {"mcpCapabilities": {"http": True}}
         send(id=request["id"], result={"protocolVersion": 1, "agentCapabilities": capabilities})
     elif request.get("method") == "session/new":
-        servers = json.dumps(request["params"]["mcpServers"])
+        given = [json.dumps(request["params"].get(key)) for key in ("mcpServers", "_meta")]
         send(id=request["id"], result={"sessionId": "s"})
     elif request.get("method") == "session/prompt":
         send(id=request["id"], result=prompt(request["params"]))

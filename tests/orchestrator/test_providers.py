@@ -1,8 +1,10 @@
+import json
 import os
 import time
+from pathlib import Path
 
 import pytest
-from orchestrator.yard import ROLES, actor
+from orchestrator.yard import ACTOR, ROLES, actor, calls
 
 from norma.orchestrator.crew import command_of
 from norma.orchestrator.settings import Acp, Provider
@@ -79,3 +81,24 @@ def test_an_agent_that_hangs_is_killed_with_what_it_started(yard, tmp_path):
         for _ in range(500):
             os.kill(int((tmp_path / "pid").read_text()), 0)
             time.sleep(0.01)
+
+
+def test_an_agent_gets_its_defaults_and_only_debug_mirrors_its_output(yard):
+    meta = {"codex": {"sandbox": "read-only", "ephemeral": True}}
+    block = {"cmd": [*ACTOR, 'do=printf %s "$2" > a.txt'], "meta": json.dumps(meta)}
+    agent = {"type": "codex_acp", "codex_acp": block}
+    yard.configure({}, {"do": "it"}, {"it": agent})
+    assert "playing" not in yard.norma("run", yard.add()).err
+    assert json.loads((yard.root / "a.txt").read_text()) == meta
+    with yard.start("--debug", "run", yard.add()) as child:
+        said, _ = child.communicate()
+    assert "stderr: playing do" in said and "stdout: {}" in said
+
+
+def test_a_reader_of_our_own_that_ran_a_command_is_checked_for_changes(yard):
+    def meddle(given):
+        Path(given["paths"]["workspace_dir"], "stray").touch()
+        return [calls(("Bash", {"command": "ls"}))]
+
+    yard.team.on["plan"] = meddle
+    assert "plan may change nothing, yet changed stray" in yard.norma("run", yard.add()).out

@@ -10,10 +10,8 @@ from ..core.failures import SetupError
 from ..core.text import one_line, printable
 
 if TYPE_CHECKING:
-    from ..orchestrator.backlog import Backlog
+    from ..orchestrator.backlog import Backlog, Task
     from ..orchestrator.git import Repository
-
-MAX_IMPORT = 256 << 20
 
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON, in Beads' shape.")
 
@@ -35,11 +33,12 @@ def open_tasks(root: str | None = None) -> Backlog:
 
 
 def echo_json(value: object) -> None:
+    """In ASCII, so that no text can speak to the terminal."""
     import json
 
     import msgspec
 
-    click.echo(json.dumps(msgspec.to_builtins(value), indent=2))
+    click.echo(msgspec.json.format(json.dumps(msgspec.to_builtins(value))))
 
 
 @click.group()
@@ -76,12 +75,15 @@ def list_tasks(everything: bool, ready: bool, as_json: bool) -> None:
     found = [task for task in found if everything or task.status != "closed"]
     found.sort(key=lambda task: (task.priority, task.created_at, task.id))
     if as_json:
-        return echo_json(found)
-    for task in found:
-        line = f"{task.id}  {task.status:11}  P{task.priority}  {task.issue_type:7}  {task.title}"
-        assignee = f"  @{task.assignee}" if task.assignee else ""
-        click.echo(printable(f"{line}{assignee}").replace("\n", " "))
-    return None
+        echo_json(found)
+    elif found:
+        click.echo("\n".join(map(_line, found)))
+
+
+def _line(task: Task) -> str:
+    line = f"{task.id}  {task.status:11}  P{task.priority}  {task.issue_type:7}  {task.title}"
+    assignee = f"  @{task.assignee}" if task.assignee else ""
+    return printable(f"{line}{assignee}").replace("\n", " ")
 
 
 @tasks.command()
@@ -149,13 +151,11 @@ def approve(id: str) -> None:
 @click.argument("file", type=click.File("rb"))
 def import_tasks(file: BinaryIO) -> None:
     """Add or replace tasks from Beads' JSONL."""
-    from ..orchestrator.backlog.builtin import BuiltinBacklog
+    from ..orchestrator.backlog.builtin import MAX_IMPORT, BuiltinBacklog
 
     if not isinstance(backlog := open_tasks(), BuiltinBacklog):
         raise SetupError("this repository keeps its tasks in Beads: use `bd import`")
-    if len(data := file.read(MAX_IMPORT + 1)) > MAX_IMPORT:
-        raise SetupError(f"{file.name} is over {MAX_IMPORT >> 20} MB: split it")
-    click.echo(f"Tasks imported: {backlog.load(data, file.name)}")
+    click.echo(f"Tasks imported: {backlog.load(file.read(MAX_IMPORT + 1), file.name)}")
 
 
 @tasks.command()

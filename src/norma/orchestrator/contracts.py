@@ -1,19 +1,19 @@
 """What each PDCA role is told, may do, and must answer."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
 
 from .crew import Rights
 
-STOP_REASONS = ("budget_exceeded", "dependency_blocked", "verify_missing", "replan_required")
+StopReason = Literal["budget_exceeded", "dependency_blocked", "verify_missing", "replan_required"]
+STOP_REASONS = get_args(StopReason)
+MAX_PLANNED = 200
 
 
 class Answer(Struct, kw_only=True):
     status: Literal["ok", "stop", "error"] = "ok"
-    stop_reason: (
-        Literal["budget_exceeded", "dependency_blocked", "verify_missing", "replan_required"] | None
-    ) = None
+    stop_reason: StopReason | None = None
     summary: str = ""
 
     def _needs(self, name: str) -> None:
@@ -45,6 +45,10 @@ class Plan(Answer, kw_only=True):
 
     def __post_init__(self) -> None:
         self._needs("do_steps")
+        criteria = self.acceptance_criteria
+        checks = sum(len(each.checks) for each in criteria)
+        if max(len(self.do_steps), len(criteria), checks) > MAX_PLANNED:
+            raise ValueError(f"give at most {MAX_PLANNED} each of steps, criteria and checks")
 
 
 class Done(Answer, kw_only=True):

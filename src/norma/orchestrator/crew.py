@@ -18,6 +18,7 @@ from ..budgets.budget import Budget
 from ..budgets.prices import Price
 from ..core.failures import ModelError, SetupError
 from ..core.messages import Json
+from ..core.result import Call
 from ..gateway.screening import Approval
 from ..models.model import Model
 from ..permissions import Deny, Permissions, Sandbox
@@ -25,7 +26,7 @@ from ..tools import Tool, coding_tools
 from . import environment
 from .git import Repository
 from .project import blocking
-from .settings import Own, Provider, Settings
+from .settings import Own, Provider, Settings, read_meta
 
 Rights = Literal["write", "read", "none"]
 
@@ -143,6 +144,14 @@ class Crew:
         rules = [("Edit", self.repo.store), *(("Read", root / each) for each in secrets)]
         return [f"{act}({_WILD.sub(_escaped, str(path))})" for act, path in rules]
 
+    def could_have_written(self, seat: Seat, calls: Sequence[Call]) -> bool:
+        """A reader that is Norma's own agent can reach files only by a command or a server."""
+        runtime = self.settings.runtime
+        return any(call.name == "Bash" for call in calls) or any(
+            runtime.providers[name].type != "norma" or self._servers(name, seat)
+            for name in runtime.members(seat.provider)
+        )
+
     @asynccontextmanager
     async def hire(
         self, name: str, seat: Seat, root: Path, errors: Path | None = None
@@ -217,6 +226,7 @@ class Crew:
             system=system,
             model=provider.acp.model,
             mode=provider.acp.mode,
+            meta=read_meta(provider.acp.meta),
             mcp_servers={"servers": servers},
             price=Price(**asdict(provider.acp.price)) if provider.acp.price else None,
         )

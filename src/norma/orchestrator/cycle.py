@@ -4,29 +4,27 @@ import asyncio
 import re
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TextIO
-
-import msgspec
+from typing import Any
 
 from ..budgets.ledger import Scope
 from ..core import events
 from ..core.durations import parse_duration
 from ..core.failures import Failure, OverBudget, SetupError
-from ..core.messages import Text, Thinking, ToolResult
+from ..core.messages import ToolResult
 from ..core.money import Money
 from ..core.result import Result
-from ..core.text import one_line, printable
+from ..core.text import one_line
 from ..permissions import Sandbox
 from . import checks, landing
 from .backlog import Task
 from .checks import Command, Outcome
 from .crew import Crew, Seat
 from .ending import MERGED, WORKSPACE, Ended, Ending, Then, finish
-from .project import Project, blocking, log
-from .records import Record, now
+from .project import Project, blocking
+from .records import Record
+from .step_files import StepFiles
 from .worktrees import BRANCHES, Worktree
 
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
@@ -191,17 +189,14 @@ class Cycle:
         self.steps += 1
         folder = self.folder / "steps" / f"{self.steps:03}-{role}"
         await blocking(self._records.begin_step, self.run, self.steps, role)
-        (folder / "logs").mkdir(parents=True)
-        given, answer = ("input.json", "output.json") if output else ("prompt.txt", "response.txt")
-        with _private(folder / given) as file:
-            file.write(prompt)
-        result = await self._try_members(role, seat, prompt, output, folder / "logs")
-        with _private(folder / answer) as file:
-            file.write(as_json(result.output) if output else result.text)
+        files = StepFiles(folder, prompt, typed=output is not None)
+        files.save(result := await self._try_members(role, seat, prompt, output, files))
         if seat.rights == "write":
             text = landing.message(f"chore: {role} step of {self.task.id}", self.run, self.steps)
             await blocking(self.tree.checkpoint, text)
-        elif changed := await blocking(self.tree.restore):
+        elif self.shop.crew.could_have_written(seat, result.calls) and (
+            changed := await blocking(self.tree.restore)
+        ):
             why = f"{role} may change nothing, yet changed {one_line(', '.join(changed), 200)}"
             raise Ended(Ending("failed", why, "retry"))
         status = getattr(result.output, "status", "ok")
@@ -210,15 +205,15 @@ class Cycle:
         return result.output
 
     async def _try_members(
-        self, role: str, seat: Seat, prompt: str, output: Any, logs: Path
+        self, role: str, seat: Seat, prompt: str, output: Any, files: StepFiles
     ) -> Result[Any]:
         members, failures = self.settings.runtime.members(seat.provider), list[Failure]()
         for member in members:
             if failures:
                 await blocking(self.tree.restore)
-            session = f"{self.run.run_id}-{logs.parent.name}" + f"-{member}" * bool(failures)
+            session = f"{self.run.run_id}-{files.folder.name}" + f"-{member}" * bool(failures)
             try:
-                return await self._converse(member, seat, session, prompt, output, logs)
+                return await self._converse(member, seat, session, prompt, output, files)
             except Failure as failure:
                 if self._limit(failure):
                     raise
@@ -230,36 +225,25 @@ class Cycle:
         raise Ended(Ending("failed", f"{role} failed. {said}", then, failures[-1].reason))
 
     async def _converse(
-        self, member: str, seat: Seat, id: str, prompt: str, output: Any, logs: Path
+        self, member: str, seat: Seat, id: str, prompt: str, output: Any, files: StepFiles
     ) -> Result[Any]:
-        with ExitStack() as files:
-            names = ("events.log", "stdout.txt", "stderr.txt")
-            timeline, text, errors = (files.enter_context(_private(logs / n)) for n in names)
+        with files.logged(self.task.id) as write:
             async with (
-                self.shop.crew.hire(member, seat, self.tree.path, logs / names[2]) as guest,
+                self.shop.crew.hire(member, seat, self.tree.path, files.errors) as guest,
                 guest.session(id) as session,
                 session.stream(prompt, output=output, budget=self.scope) as run,
             ):
                 async for event in run:
-                    timeline.write(f'{{"logged_at":"{now()}",{event.to_json()[1:]}\n')
-                    await self._notice(event, text, errors)
+                    write(event)
+                    await self._notice(event)
             return run.result
 
-    async def _notice(self, event: events.Event, text: TextIO, errors: TextIO) -> None:
-        match event:
-            case Text():
-                text.write(event.text)
-            case ToolResult(status="denied"):
-                self.denied.append(event.name)
-                await blocking(
-                    self._records.note, self.run, "denied", f"{event.name}: {event.text}"
-                )
-            case events.Spent():
-                await blocking(self._records.change, self.run, cost_micros=self.cost.micros)
-            case events.Done(error=str(error)):
-                errors.write(f"{error}\n")
-        if not isinstance(event, Text | Thinking):
-            log.debug("%s %s", self.task.id, printable(event.to_json()))
+    async def _notice(self, event: events.Event) -> None:
+        if isinstance(event, ToolResult) and event.status == "denied":
+            self.denied.append(event.name)
+            await blocking(self._records.note, self.run, "denied", f"{event.name}: {event.text}")
+        elif isinstance(event, events.Spent):
+            await blocking(self._records.change, self.run, cost_micros=self.cost.micros)
 
     async def land(self, commands: Sequence[Command]) -> Ending:
         """One task at a time, and only once `commands` pass on the very commit that lands."""
@@ -291,12 +275,3 @@ class Cycle:
             remark = f", and changed existing tests ({tests})" if tests else ""
             return f"landed on {base} as {commit[:12]}{remark}"
         return None
-
-
-def as_json(value: object) -> str:
-    return msgspec.json.format(msgspec.json.encode(value)).decode()
-
-
-def _private(path: Path) -> TextIO:
-    path.touch(0o600)
-    return path.open("a", encoding="utf-8", errors="replace", buffering=1)

@@ -11,7 +11,7 @@ from ..budgets.ledger import Scope
 from ..core.durations import parse_duration
 from ..core.failures import Failure, SetupError
 from .backlog import Task
-from .backlog.selection import choose
+from .backlog.selection import awaited, choose
 from .cycle import Cycle, Shop
 from .ending import Ending, recover, replacement
 from .project import blocking, log
@@ -181,7 +181,5 @@ def _check_startable(task: Task, tasks: Mapping[str, Task]) -> None:
         raise SetupError(
             f"{task.id} is {task.status}: to work on it, run `norma tasks reopen {task.id}`"
         )
-    unfinished = (each for each in tasks.values() if each.status != "closed")
-    for other in unfinished:
-        if other.parent == task.id or other.id in task.blockers:
-            raise SetupError(f"{task.id} waits for {other.id}: finish that first")
+    if other := awaited(task, tasks):
+        raise SetupError(f"{task.id} waits for {other.id}: finish that first")

@@ -6,7 +6,7 @@ from pathlib import Path
 from ..core.failures import SetupError
 from ..system.paths import private_dir
 
-_IGNORE = "*\n!.gitignore\n!config.yaml\n!mcp.json\n!skills/\n!skills/**\n"
+_IGNORE = "*\n!.gitignore\n!config.yaml\n!config.yml\n!cli.yaml\n!mcp.json\n!skills/\n!skills/**\n"
 
 
 def state_folder(root: Path, *, create: bool = False) -> Path:

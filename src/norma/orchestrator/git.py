@@ -13,6 +13,7 @@ _SETTINGS = (
     f"core.hooksPath={os.devnull}", "core.fsmonitor=false", "gc.auto=0", "maintenance.auto=false",
     "rerere.enabled=false", "submodule.recurse=false", "merge.autoStash=false", "merge.ff=true",
     "merge.verifySignatures=false", "log.showSignature=false", "core.quotePath=false",
+    "checkout.workers=0",
 )  # fmt: skip
 _OPTIONS = [word for each in _SETTINGS for word in ("-c", each)]
 _PLACES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")

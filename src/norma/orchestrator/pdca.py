@@ -8,9 +8,10 @@ from . import checks
 from .checks import Command, Outcome
 from .contracts import COMMON, CONTRACTS, STOP_REASONS, Act, Check, Done, Plan, PlannedCriterion
 from .crew import Crew, Seat
-from .cycle import Cycle, as_json
+from .cycle import Cycle
 from .ending import Ended, Ending, replan_depth
 from .project import blocking
+from .step_files import as_json
 from .task_tools import TaskTools
 
 _MAX_DIFF = 60_000

@@ -16,6 +16,7 @@ from ..core.failures import Failure, ModelError, SetupError, ToolError
 from ..core.text import choices
 from ..tools import tool
 from .backlog import Backlog
+from .backlog.base import check_fields
 from .backlog.task import Criterion, verify_commands, write_criteria
 from .crew import Crew, Seat
 from .git import Git
@@ -47,6 +48,10 @@ class PlannedTask(Struct, kw_only=True):
         commands = "".join(f"\n- {command.strip()}" for command in self.verify)
         return f"Objective: {objective}\nArtifact: {artifact}\nVerify:{commands}"
 
+    @property
+    def met_if(self) -> str:
+        return write_criteria(Criterion(text=text) for text in self.criteria)
+
 
 class Feature(Struct, kw_only=True):
     title: Title
@@ -75,6 +80,12 @@ class Epic(Struct, kw_only=True):
 
 
 def _check(epic: Epic) -> None:
+    try:
+        check_fields({"title": epic.title, "description": epic.goal})
+        for task in epic.tasks:
+            check_fields({"description": task.description, "acceptance_criteria": task.met_if})
+    except SetupError as error:
+        raise ToolError(str(error)) from None
     order = {task.key: task.after for task in epic.tasks}
     if len(order) < len(epic.tasks):
         raise ToolError("two tasks have the same key: give each its own")
@@ -176,12 +187,11 @@ class Planner:
             for feature in epic.features:
                 parent = add(feature.title, "feature", top)
                 for task in feature.tasks:
-                    criteria = write_criteria(Criterion(text=text) for text in task.criteria)
-                    ids[task.key] = add(task.title, "task", parent, task.description, criteria)
+                    ids[task.key] = add(task.title, "task", parent, task.description, task.met_if)
                     backlog.mark(ids[task.key], "deferred")
             for task in epic.tasks:
-                for key in task.after:
-                    backlog.depend(ids[task.key], ids[key])
+                for key in dict.fromkeys(task.after):
+                    backlog.link(ids[task.key], ids[key], "blocks")
             for id in ids.values():
                 backlog.mark(id, "open")
         except Failure:

@@ -2,12 +2,14 @@
 
 from typing import Annotated, Literal
 
+import msgspec
 from msgspec import Struct
 
 from ..config import Config
 from ..config.settings import Count, PriceSettings
 from ..core.durations import parse_duration
 from ..core.failures import SetupError
+from ..core.messages import Json
 from ..core.money import Money
 from ..core.text import choices
 
@@ -23,6 +25,14 @@ def _not_negative(count: int) -> None:
 def _inside(path: str) -> None:
     if not path.strip("./") or path.startswith(("/", "~")) or ".." in path.split("/"):
         raise ValueError(f"{path!r} is not a path inside the project: write it from the root")
+
+
+def read_meta(text: str) -> Json:
+    """JSON, since a config's own values are all text, and an agent may need true or 3."""
+    try:
+        return msgspec.json.decode(text, type=Json)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"it is not a JSON object ({error}): write one, in '...'") from None
 
 
 Span = Annotated[str, parse_duration]
@@ -48,6 +58,8 @@ class Acp(Struct, frozen=True):
     cmd: tuple[str, ...] = ()
     extra_args: tuple[str, ...] = ()
     env: dict[str, str] = {}
+    meta: Annotated[str, read_meta] = "{}"
+    """The `_meta` of each new session, where Codex takes its defaults."""
     activate: bool | None = None
     """Whether a writer gets the worktree's Python. Left out: all but `generic_acp` do."""
     price: PriceSettings | None = None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ..core.failures import SetupError
 from . import checks
 from .backlog import Task
-from .backlog.selection import is_under
+from .backlog.selection import awaited, is_under
 from .backlog.task import CONTAINERS
 from .crew import Seat
 from .cycle import Cycle, Shop
@@ -81,10 +81,9 @@ class Swarm:
             return Ending("stopped", f"{name} set it aside", "defer", assignee=assignee)
         if not assignee:
             return Ending("stopped", f"{name} left it for a person", assignee="")
-        unfinished = [each for each in tasks.values() if each.status != "closed"]
         if assignee != task.assignee:
             message = f"{name} handed it to {assignee}"
-        elif any(each.parent == task.id or each.id in after.blockers for each in unfinished):
+        elif awaited(after, tasks):
             message = f"{name} made it wait for other tasks"
         elif shift.primary:
             return Ending("failed", f"{name} made no progress")

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from ..folders import state_folder
-from .base import Backlog, BacklogError, ancestors
+from .base import Backlog, BacklogError
 from .beads import BeadsBacklog
 from .builtin import BuiltinBacklog
 from .task import Task
 
-__all__ = ["Backlog", "BacklogError", "BeadsBacklog", "Task", "ancestors", "open_backlog"]
+__all__ = ["Backlog", "BacklogError", "BeadsBacklog", "Task", "open_backlog"]
 
 
 def open_backlog(root: Path) -> Backlog:

@@ -45,7 +45,8 @@ class Backlog(ABC):
     def _close(self, id: str, reason: str) -> None: ...
 
     @abstractmethod
-    def _link(self, id: str, other: str, type: str) -> None: ...
+    def link(self, id: str, other: str, type: str) -> None:
+        """Unchecked. `depend` refuses a cycle, for which it reads every task."""
 
     @abstractmethod
     def _delete(self, id: str) -> None: ...
@@ -68,7 +69,7 @@ class Backlog(ABC):
         self, *, parent: str | None = None, labels: Sequence[str] = (), **fields: Unpack[Fields]
     ) -> str:
         """Returns the new task's id."""
-        _check({"title": "", **fields}, labels)
+        check_fields({"title": "", **fields}, labels)
         return self._create(fields, parent and self.get(parent).id, labels)
 
     def update(
@@ -80,7 +81,7 @@ class Backlog(ABC):
         **fields: Unpack[Fields],
     ) -> None:
         """`add` and `remove` are labels."""
-        _check(fields, [*add, *remove])
+        check_fields(fields, [*add, *remove])
         labels = self.get(id).labels
         add, remove = [a for a in add if a not in labels], [r for r in remove if r in labels]
         if fields or add or remove:
@@ -115,7 +116,7 @@ class Backlog(ABC):
         if _waits_for(blocker, id, tasks):
             raise SetupError(f"{id} cannot wait for {blocker}: that would make a cycle")
         if blocker not in task.blockers:
-            self._link(id, blocker, "blocks")
+            self.link(id, blocker, "blocks")
 
     def relate(self, id: str, other: str) -> None:
         """Two tasks have at most one link, so this leaves any other as it is."""
@@ -123,7 +124,7 @@ class Backlog(ABC):
         if id == other:
             raise SetupError(f"{id} cannot be related to itself: name another task")
         if not any(link.depends_on_id in (id, other) for link in links):
-            self._link(id, other, "related")
+            self.link(id, other, "related")
 
     def delete(self, id: str) -> None:
         self._delete(self.get(id).id)
@@ -172,7 +173,7 @@ def _waits_for(id: str, target: str, tasks: Mapping[str, Task]) -> bool:
     return target in seen
 
 
-def _check(fields: Fields, labels: Collection[str]) -> None:
+def check_fields(fields: Fields, labels: Collection[str] = ()) -> None:
     title = fields.get("title", "-")
     if not title.strip() or len(title.encode(errors="replace")) > 500:
         raise SetupError("a title has 1 to 500 bytes: put the rest in the description")

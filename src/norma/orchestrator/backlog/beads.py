@@ -68,7 +68,7 @@ class BeadsBacklog(Backlog):
     def _close(self, id: str, reason: str) -> None:
         self.run("close", id, "--force", f"--reason={reason}")
 
-    def _link(self, id: str, other: str, type: str) -> None:
+    def link(self, id: str, other: str, type: str) -> None:
         links = [(id, link.depends_on_id) for link in self.get(id).dependencies]
         if (id, other) in links:
             self.run("dep", "remove", id, other)

@@ -18,6 +18,12 @@ from ..database import Database
 from .base import Backlog, BacklogError, Fields
 from .task import Task, check_id
 
+MAX_TASKS = 200_000
+MAX_IMPORT = 128 << 20
+MAX_LINE = 1 << 20
+
+_FULL = f"a backlog holds up to {MAX_TASKS:,} tasks: start a new one, without those that are closed"
+_LINE = re.compile(r"\S[^\r\n]*")
 _decoder = msgspec.json.Decoder(Task)
 
 
@@ -41,10 +47,13 @@ class BuiltinBacklog(Backlog):
 
     def load(self, data: bytes, name: str) -> int:
         """Add or replace the tasks of a JSONL file: all of them, or none if a line is wrong."""
+        if len(data) > MAX_IMPORT:
+            raise SetupError(f"{name} is over {MAX_IMPORT >> 20} MiB: split it")
         bodies = _read_lines(data, name)
         with self._db.transaction():
-            for body in bodies:
-                self._save(body)
+            for id, body in bodies.items():
+                self._store(id, body)
+            self._check_size()
         return len(bodies)
 
     def _create(self, fields: Fields, parent: str | None, labels: Sequence[str]) -> str:
@@ -55,6 +64,7 @@ class BuiltinBacklog(Backlog):
             body: Json = {"id": id, "status": "open", "priority": 2, "issue_type": "task", **fields}
             body["dependencies"] = [_edge(id, parent, "parent-child")] if parent else []
             self._save(body | {"labels": list(labels), "created_at": now, "updated_at": now})
+            self._check_size()
         return id
 
     def _update(
@@ -70,7 +80,7 @@ class BuiltinBacklog(Backlog):
         with self._changing(id) as body:
             body.update(status="closed", close_reason=reason, closed_at=_now())
 
-    def _link(self, id: str, other: str, type: str) -> None:
+    def link(self, id: str, other: str, type: str) -> None:
         with self._changing(id) as body:
             body["dependencies"] = [*_without(body, other), _edge(id, other, type)]
 
@@ -90,27 +100,38 @@ class BuiltinBacklog(Backlog):
             self._save(body | {"updated_at": _now()})
 
     def _save(self, body: Json) -> None:
-        data = msgspec.json.encode(clean_json(_present(body)))
-        self._db.rows("INSERT OR REPLACE INTO tasks VALUES (?, ?)", body["id"], data)
+        self._store(body["id"], msgspec.json.encode(clean_json(_present(body))))
+
+    def _store(self, id: str, body: bytes) -> None:
+        self._db.rows("INSERT OR REPLACE INTO tasks VALUES (?, ?)", id, body)
+
+    def _check_size(self) -> None:
+        if self._db.rows("SELECT count(*) FROM tasks")[0][0] > MAX_TASKS:
+            raise SetupError(_FULL)
 
 
-def _read_lines(data: bytes, name: str) -> list[Json]:
+def _read_lines(data: bytes, name: str) -> dict[str, bytes]:
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
         raise SetupError(f"cannot read {name}: save it as UTF-8 text") from None
-    bodies: dict[str, Json] = {}
-    for number, line in enumerate(text.replace("\r", "\n" * ("\n" not in text)).split("\n"), 1):
+    bodies: dict[str, bytes] = {}
+    for line in _LINE.finditer(text):
         try:
-            body = msgspec.json.decode(line.strip() or '{"_type": ""}', type=dict[str, Any])
+            if len(line[0]) > MAX_LINE:
+                raise ValueError(f"the line is over {MAX_LINE >> 20} MiB")
+            body = _present(msgspec.json.decode(line[0].strip(), type=dict[str, Any]))
             if body.get("_type", "issue") == "issue":
-                id = check_id(msgspec.convert(_present(body), Task).id)
+                id = check_id(msgspec.convert(body, Task).id)
                 _tidy(body)
-                if bodies.setdefault(id, body) != body:
+                if bodies.setdefault(id, encoded := msgspec.json.encode(body)) != encoded:
                     raise ValueError(f"{id} is there twice")
         except (ValueError, OverflowError, RecursionError) as error:
+            number = text.count("\n" if "\n" in text else "\r", 0, line.start()) + 1
             raise SetupError(f"{name}:{number} is not a task, so none was read: {error}") from None
-    return list(bodies.values())
+        if len(bodies) > MAX_TASKS:
+            raise SetupError(_FULL)
+    return bodies
 
 
 def _tidy(body: Json) -> None:

@@ -25,6 +25,13 @@ def is_under(task: Task, scope: str, tasks: Mapping[str, Task]) -> bool:
     return any(above.id == scope for above in ancestors(task, tasks))
 
 
+def awaited(task: Task, tasks: Mapping[str, Task]) -> Task | None:
+    """A child or a blocker of it that is not closed."""
+    blockers = set(task.blockers)
+    unfinished = (each for each in tasks.values() if each.status != "closed")
+    return next((t for t in unfinished if t.parent == task.id or t.id in blockers), None)
+
+
 def _rank(task: Task) -> tuple[bool, int, bool, str, str]:
     text = task.description.lower()
     verified = "verify:" in text

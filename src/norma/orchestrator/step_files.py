@@ -1,0 +1,69 @@
+"""A step's folder: what its role was given, what it answered, and its logs."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+import msgspec
+
+from ..core.events import Done, Event
+from ..core.messages import Text, Thinking
+from ..core.result import Result
+from ..core.text import printable
+from .project import log
+from .records import now
+
+
+class StepFiles:
+    def __init__(self, folder: Path, prompt: str, *, typed: bool) -> None:
+        """A `typed` step's prompt and answer are JSON."""
+        self.folder, self._typed = folder, typed
+        self.errors = folder / "logs" / "stderr.txt"
+        self.errors.parent.mkdir(parents=True)
+        with _private(folder / ("input.json" if typed else "prompt.txt")) as file:
+            file.write(prompt)
+
+    def save(self, result: Result[Any]) -> None:
+        with _private(self.folder / ("output.json" if self._typed else "response.txt")) as file:
+            file.write(as_json(result.output) if self._typed else result.text)
+
+    @contextmanager
+    def logged(self, task_id: str) -> Iterator[Callable[[Event], None]]:
+        """Gives the function that takes each event. `--debug` shows what it writes."""
+        said: list[str] = []
+
+        def mirror() -> None:
+            if log.isEnabledFor(logging.DEBUG):
+                for name, new in (("stdout", "".join(said)), ("stderr", copied.read())):
+                    if new:
+                        log.debug("%s %s: %s", task_id, name, printable(new.rstrip()))
+            said.clear()
+
+        def write(event: Event) -> None:
+            timeline.write(f'{{"logged_at":"{now()}",{event.to_json()[1:]}\n')
+            if isinstance(event, Text):
+                text.write(event.text)
+                said.append(event.text)
+            elif not isinstance(event, Thinking):
+                mirror()
+                log.debug("%s %s", task_id, printable(event.to_json()))
+            if isinstance(event, Done) and event.error:
+                errors.write(f"{event.error}\n")
+
+        with ExitStack() as files:
+            paths = self.errors.with_name("events.log"), self.errors.with_name("stdout.txt")
+            timeline, text, errors = map(files.enter_context, map(_private, (*paths, self.errors)))
+            copied = files.enter_context(self.errors.open(encoding="utf-8", errors="replace"))
+            files.callback(mirror)
+            yield write
+
+
+def as_json(value: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(value)).decode()
+
+
+def _private(path: Path) -> TextIO:
+    path.touch(0o600)
+    return path.open("a", encoding="utf-8", errors="replace", buffering=1)
