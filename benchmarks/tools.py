@@ -137,6 +137,10 @@ async def main(top, log_mb):
     )
     await measure("Read log, first lines", top, "Read", log, "INFO")
     await measure("Read log, last lines", top, "Read", log | {"offset": last - 100}, "ERROR")
+    for megabytes in 1, 10, 60:
+        (top / "text").write_text(LINE * (megabytes * 10**6 // len(LINE)) + "END", newline="\r\n")
+        edit = {"file_path": "text", "old_string": "END", "new_string": "line\nEND"}
+        await measure(f"Edit, {megabytes} MB with CRLF", top, "Edit", edit, "Made 1", rounds=3)
     await measure("Bash, endless output", tree, "Bash", {"command": "yes"}, "Stopped after")
     for label, sandbox in ("Bash, echo", False), ("Bash, echo in the sandbox", True):
         await measure(label, tree, "Bash", {"command": "echo x"}, "x", rounds=51, sandbox=sandbox)

@@ -6,6 +6,7 @@ import shlex
 import socket
 import subprocess
 import sys
+import time
 from collections import defaultdict
 
 import pytest
@@ -63,12 +64,26 @@ def test_a_denied_file_cannot_be_read(run, line):
 
 
 def test_a_denied_file_is_hidden_even_if_it_is_new(root, tmp_path):
+    def cat(name):
+        argv = permissions.confine(["cat", name], root, tmp_path / "scratch")
+        return subprocess.run(argv, cwd=root, capture_output=True, text=True).stderr
+
     permissions = Permissions(deny=["Read(.env)"])
-    for _ in range(2):
-        argv = permissions.confine(["cat", ".env"], root, tmp_path / "scratch")
-        done = subprocess.run(argv, cwd=root, capture_output=True, text=True)
-        (root / ".env").write_text("KEY=dummy\n")
-    assert "Permission denied" in done.stderr
+    (root / "lib/deep").mkdir(parents=True)
+    time.sleep(2.1)  # Only a folder that has been still for so long has its listing kept.
+    for name in "lib/deep/.env", "lib/new/.env", ".env":
+        assert "No such file" in cat(name)
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).write_text("KEY=dummy\n")
+        assert "Permission denied" in cat(name)
+
+
+def test_more_denied_files_than_can_be_guarded_stop_the_command(run, root):
+    for number in range(1001):
+        (root / f"app/{number}.pem").touch()
+    with pytest.raises(ToolError, match="over 1,000 paths"):
+        run("true", deny=["Read(*.pem)"])
+    assert run("cat app/1.pem", deny=["Read(app)"]).returncode
 
 
 def test_credential_folders_are_unreadable_unless_granted(run, scratch_home):

@@ -4,23 +4,34 @@ import sys
 
 import pytest
 
+from norma import Agent
 from norma.core.failures import ToolError
 from norma.core.shapes import Misfit
 from norma.permissions import Permissions
 from norma.permissions.actions import Action
-from norma.tools import Todo, Todos, question_tool, todo_tool
+from norma.testing import Scripted, call
+from norma.tools import Todo, question_tool, todo_tool, todos_of
 
 OPTIONS = [{"label": "Red"}, {"label": "Blue", "description": "Calmer"}]
 
 
-async def test_the_todo_list_is_replaced_and_a_host_can_read_it(use):
-    use.add(todo_tool)
-    await use("TodoWrite", todos=[{"content": "Plan", "status": "pending"}] * 2)
-    said = await use("TodoWrite", todos=[{"content": "Test", "status": "completed"}])
-    assert said == "Noted: 1 of 1 completed."
-    with pytest.raises(Misfit, match=r"todos\[0\].status"):
-        await use("TodoWrite", todos=[{"content": "Ship", "status": "soon"}])
-    assert use.kit.get(Todos) == [Todo("Test", "completed")]
+async def test_the_todo_list_follows_a_restart_a_fork_and_a_rewind(root, tmp_path):
+    def write(content, status):
+        return call("TodoWrite", todos=[{"content": content, "status": status}])
+
+    def agent(*replies):
+        return Agent(Scripted(*replies), tools=[todo_tool], root=root, journal=tmp_path / "j.db")
+
+    replies = write("Plan", "pending"), write("Test", "completed"), write("Ship", "soon"), "Done."
+    result = await agent(*replies).session("s").run("Go.")
+    assert result.calls[1].text == "Noted: 1 of 1 completed."
+    assert "todos[0].status" in result.calls[2].text
+    later = agent()
+    session, journal = later.session("s"), later.journal
+    assert await todos_of(journal, "s") == [Todo("Test", "completed")]
+    assert await todos_of(journal, (await session.fork(1)).id) == [Todo("Plan", "pending")]
+    await session.rewind(0)
+    assert await todos_of(journal, "s") == []
 
 
 async def test_each_question_is_put_to_the_handler(use):

@@ -17,6 +17,7 @@ from norma.tools.spill import spill
 SAVED = {
     "plain": lambda text: text.encode(),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
     "bom": lambda text: text.encode("utf-8-sig"),
     "notepad": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "powershell": lambda text: codecs.BOM_UTF16_LE + text.replace("\n", "\r\n").encode("utf-16-le"),
@@ -38,7 +39,7 @@ async def test_read_then_edit_changes_only_the_edited_bytes(use, root, form):
     assert (root / "f").read_bytes() == save("1\n1.5\n2\n\ncafé\x0c\nthe\nend\n")
 
 
-@pytest.mark.parametrize("form", ["plain", "crlf", "bom", "notepad", "powershell"])
+@pytest.mark.parametrize("form", ["plain", "crlf", "cr", "bom", "notepad", "powershell"])
 async def test_an_overwrite_keeps_the_mark_the_encoding_and_the_endings(use, root, form):
     use.make({"f": SAVED[form]("old\ntext\n")})
     assert (await use("Write", file_path="f", content="né\nw\n")).startswith("Overwrote")

@@ -1,13 +1,17 @@
 import asyncio
 import os
 import random
+import re
 import shutil
 import subprocess
 
 import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
 
 from norma.core.failures import ToolError
 from norma.permissions import Permissions
+from norma.tools.search.globs import compile_glob
 
 needs_ripgrep = pytest.mark.skipif(not shutil.which("rg"), reason="rg is not installed")
 
@@ -218,3 +222,42 @@ async def test_brackets_also_match_a_folder_of_that_name(engine, use, route):
 async def test_a_glob_may_be_a_folder_or_a_list(engine, use):
     assert await use("Grep", pattern="needle", glob="vendor/") == "vendor/v.go"
     assert await use("Grep", pattern="needle", glob="*.ts, *.go") == "src/win.ts\nvendor/v.go"
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("glob", ["*.py", "a*", "**/{b,c.txt}", "? f.py", "*/a*b*"])
+async def test_a_glob_brings_back_nothing_that_git_ignores(use, root, monkeypatch, seed, glob):
+    grow(root, random.Random(seed))
+    everything = set((await use("Glob", pattern="**/*")).split("\n"))
+    found = await use("Glob", pattern=glob)
+    assert set(found.split("\n")) <= everything | {"No files match."}
+    monkeypatch.setenv("PATH", "")
+    assert await use("Glob", pattern=glob) == found
+
+
+@given(
+    st.text("ab/", min_size=1, max_size=9),
+    st.lists(st.sampled_from(["a", "b", "*", "?", "/", "/**/"])),
+)
+def test_a_glob_matches_what_its_plain_expression_does(path, tokens):
+    glob = f"x/{''.join(tokens)}a"
+    assume("**" not in glob.replace("/**/", "/") and "//" not in glob)
+    plain = glob.replace("?", "[^/]").replace("**/", "@").replace("*", "[^/]*")
+    expected = re.fullmatch(plain.replace("@", "(.*/)?"), path := f"x/{path}a")
+    assert bool(compile_glob(glob).fullmatch(path)) == bool(expected)
+
+
+async def test_glob_shows_the_newest_thousand_that_are_not_ignored(use, engine, root):
+    use.make({f"m/{n}.x": "" for n in range(1100)} | {"m/.gitignore": "109?.x"})
+    for n in range(1100):
+        os.utime(root / f"m/{n}.x", (n, n))
+    *names, last = (await use("Glob", pattern="*.x")).split("\n")
+    assert names == [f"m/{n}.x" for n in range(1089, 89, -1)]
+    assert last == "[There is more: narrow the search.]"
+
+
+async def test_a_page_is_right_when_files_have_far_more_matches_than_it_shows(use, engine):
+    use.make({f"m/{name}": f"{'hit' * 40}\r\n{'x' * 99}\r\n" * 2000 for name in "ab"})
+    input = {"pattern": "hit", "path": "m", "output_mode": "content", "-A": 1, "head_limit": 2}
+    lines = (await use("Grep", **input, offset=4001)).split("\n")
+    assert lines[:2] == [f"m/b:1:{'hit' * 40}", f"m/b-2-{'x' * 99}"]

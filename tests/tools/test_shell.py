@@ -157,8 +157,6 @@ async def test_endless_output_is_stopped_in_bounded_memory(use):
 
 
 async def test_a_command_that_cannot_start_is_an_error(use, root):
-    with pytest.raises(ToolError, match="could not start"):
-        await use("Bash", command="#" * 3_000_000)
     root.rmdir()
     with pytest.raises(ToolError, match="could not start"):
         await use("Bash", command="true")

@@ -1,13 +1,18 @@
 import os
 import random
+import tempfile
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 import pytest
 
+from norma import Agent
 from norma.core.changes import Change
 from norma.core.failures import SetupError, ToolError
 from norma.permissions import Permissions
+from norma.testing import Scripted, call
+from norma.tools import coding_tools
 from norma.tools.files.undo import restore
 
 
@@ -156,3 +161,42 @@ async def test_undo_does_not_write_through_a_folder_that_became_a_link(use, root
     with pytest.raises(SetupError, match="d/a"):
         restore(use.changes)
     assert not (tmp_path / "a").exists()
+
+
+@pytest.fixture
+def session_with(root, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    (root / "a").write_text("first")
+    permissions = Permissions("bypassPermissions", sandbox=False)
+    return lambda *replies: Agent(
+        Scripted(*replies), tools=coding_tools(), root=root, permissions=permissions
+    ).session()
+
+
+WRITE = call("Write", file_path="a", content="agent")
+
+
+@pytest.mark.parametrize("command", ["echo ' tidied' >> a", "echo ' tidied' >> a; false", "rm a"])
+async def test_a_rewind_takes_back_what_a_command_did_to_an_edited_file(
+    session_with, root, command
+):
+    async with session_with(WRITE, call("Bash", command=command), "Done.") as session:
+        await session.run("Go.")
+        done = await session.rewind(0)
+    assert (root / "a").read_text() == "first" and done.restored == [str(root / "a")]
+    assert [each.input["command"] for each in done.not_undone] == [command]
+    if command == "rm a":
+        assert done.copies is None
+    else:
+        assert Path(f"{done.copies}{root}/a").read_text() == "agent tidied\n"
+
+
+async def test_a_command_does_not_hide_a_persons_edit_from_a_rewind(session_with, root):
+    async with session_with(WRITE, "Done.", call("Bash", command="echo >> a"), "Done.") as session:
+        await session.run("Write.")
+        (root / "a").write_text("person")
+        await session.run("Tidy.")
+        with pytest.raises(SetupError, match="later changes"):
+            await session.rewind(0)
+        assert (await session.rewind(2)).restored == []  # No command is undone by halves.
+    assert (root / "a").read_text() == "person\n"

@@ -264,3 +264,16 @@ async def test_a_page_of_endless_tags_is_cut_off(use, site):
     site.reply = html("start" + "<br>" * 70_000 + "finish")
     text = await use("WebFetch", url=site.url)
     assert "Only the first" in text and "start" in text and "finish" not in text
+
+
+@pytest.mark.parametrize(
+    "middle",
+    ["<div></b>" * 20_000, f"<a {' '.join(f'a{n}' for n in range(20_000))}>"],
+    ids=["deep", "wide"],
+)
+async def test_a_page_that_would_take_minutes_to_parse_is_cut_off(use, site, middle):
+    site.reply = html(f"start{middle}finish")
+    text = await use("WebFetch", url=site.url)
+    assert "Only the first" in text and "start" in text and "finish" not in text
+    with pytest.raises(ToolError, match="at most 8,192"):
+        await use("WebFetch", url=site.url + "a" * 9000)

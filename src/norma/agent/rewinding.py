@@ -1,6 +1,8 @@
 """Taking a session, and the files that it changed, back to an earlier turn."""
 
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 
 from ..journal import timeline
 from ..journal.branches import Cut, claimed
@@ -8,8 +10,9 @@ from ..journal.facts import Changed
 from ..journal.records import Record, subagents_of
 from ..journal.store import Journal, unknown
 from ..system.threads import in_thread
-from ..tools.files.undo import restore
+from ..tools.files.undo import content_at, put, restore
 
+_SHELL = "Bash"
 _FILE_TOOLS = ("Write", "Edit", "MultiEdit", "Move", "Copy", "Delete", "Mkdir")
 """They announce each change first, so one that failed without announcing any made none."""
 
@@ -21,6 +24,8 @@ class Rewound:
     """The paths that were put back."""
     not_undone: list[timeline.Call]
     """Commands, and other calls that may have changed things. Their effects remain."""
+    copies: str | None
+    """A folder with the restored files that a command had changed too, as they last were."""
 
 
 async def rewind(journal: Journal, session: str, turn: int) -> Rewound:
@@ -30,17 +35,34 @@ async def rewind(journal: Journal, session: str, turn: int) -> Rewound:
     async with claimed(journal, session) as claim:
         cut = Cut.at(await journal.lineage(session), turn)
         later = Record(session, None, cut.dropped, await subagents_of(journal, cut.dropped))
+        steps = [step for _, _, step in timeline.timeline(later).steps()]
+        calls = [step for step in steps if isinstance(step, timeline.Call)]
+        # What commands did is taken back only in files that go back anyway.
+        edited = {path for call in calls if call.name != _SHELL for path in call.changed}
+        copies = _Copies({path for call in calls if call.name == _SHELL for path in call.changed})
         in_order = sorted(stored for record in later.walk() for stored in record.stored)
         changes = [fact.change for _, _, (_, fact) in in_order if isinstance(fact, Changed)]
-        restored = await in_thread(restore, changes)
+        restored = await in_thread(restore, [c for c in changes if c.path in edited], copies.take)
         await journal.graft(claim, cut.kept, cut.rewound())
-    steps = [step for _, _, step in timeline.timeline(later).steps()]
-    calls = [step for step in steps if isinstance(step, timeline.Call)]
-    return Rewound(cut.turn, restored, list(filter(_remains, calls)))
+    return Rewound(cut.turn, restored, list(filter(_remains, calls)), copies.folder)
+
+
+class _Copies:
+    """A person's edit while a command ran looks like the command's, and must not be lost."""
+
+    def __init__(self, paths: set[str]) -> None:
+        self._paths = paths
+        self.folder: str | None = None
+
+    def take(self, path: Path) -> None:
+        if str(path) in self._paths and path.is_file() and not path.is_symlink():
+            self.folder = self.folder or tempfile.mkdtemp(prefix="norma-rewound-")
+            put(Path(self.folder, *path.parts[1:]), content_at(path))
 
 
 def _remains(call: timeline.Call) -> bool:
     if call.delegated:
         return call.subagent is None
+    undone = call.changed and call.name != _SHELL
     harmless = call.name in _FILE_TOOLS and call.status == "error"
-    return call.mutating and not (call.changed or harmless)
+    return call.mutating and not (undone or harmless)

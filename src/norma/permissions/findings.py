@@ -112,9 +112,8 @@ class Findings:
         if self._granted(r for r in self._rules.allow if r.bare and r.names(name)):
             return True
         if action.approval is False or (action.read_only and action.approval is None):
-            self._grounds[f"{name} {'is read-only' if action.read_only else 'allows itself'}"] = (
-                None
-            )
+            why = "is read-only" if action.read_only else "allows itself"
+            self._grounds[f"{name} {why}"] = None
             return True
         if not acts_on and not self._own_rules_cover_reads():
             self._want(name, name)

@@ -160,14 +160,14 @@ class Project:
             self._patterns[glob, wide] = self._compile(glob, wide)
         return self._patterns[glob, wide]
 
-    def find_any(self, globs: Iterable[str]) -> list[str]:
+    def find_any(self, globs: Iterable[str]) -> Iterator[str]:
         """The matches of restricting patterns, in one pass over the folders that they share."""
         if (key := tuple(globs)) not in self._unions:
             patterns = [self.pattern(glob, True) for glob in key]
             regex = re.compile("|".join(each.regex.pattern for each in patterns), re.S | re.I)
             starts = dict.fromkeys(start for each in patterns for start in each.starts)
             self._unions[key] = Pattern(regex, tuple(starts))
-        return list(self._unions[key].find())
+        return self._unions[key].find()
 
     def _compile(self, whole: str, wide: bool) -> Pattern:
         regexes = []

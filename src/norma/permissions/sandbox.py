@@ -11,10 +11,11 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from ..core.failures import SetupError
+from ..core.failures import SetupError, ToolError
 from ..core.text import one_line
 from ..system.paths import Paths
 from .paths import JOURNALS, PROTECTED, real, within
@@ -28,6 +29,9 @@ CREDENTIALS = (
     ".local/share/keyrings", ".mozilla", ".config/google-chrome", "Library/Keychains",
 )  # fmt: skip
 """Under the home folder."""
+
+MAX_GUARDED = 1000
+"""Of unreadable paths, and of read-only ones. Bubblewrap takes 9,000 arguments at most."""
 
 _CACHES = {
     "UV_CACHE_DIR": "~/.cache/uv",
@@ -118,7 +122,13 @@ class Sandbox:
             return [project.locate(os.path.expanduser(path))[-1] for path in paths]
 
         def matches(globs: list[str]) -> list[str]:
-            return [real(path) for path in project.find_any(globs)]
+            found = list(islice(project.find_any(globs), MAX_GUARDED + 1))
+            if len(found) > MAX_GUARDED:
+                raise ToolError(
+                    f"deny rules match over {MAX_GUARDED:,} paths, which is more than a sandbox "
+                    "can guard: the user must deny their folders instead"
+                )
+            return list(map(real, found))
 
         writable = [*project.folders, scratch, *resolve(self.writable)]
         read_only = [real(f"{project.root}/{name}") for name in PROTECTED] + matches(unwritable)

@@ -1,19 +1,14 @@
 """Child processes that do not outlive their use, nor this process, however it ends.
 
-A child leads a session of its own, so one signal reaches its group. On Linux it also carries a mark
-that whatever it starts inherits, which finds daemons and others that left the group. The mark is a
-value of RLIMIT_LOCKS, which the kernel no longer enforces: unlike a variable, it survives `env -i`
-and servers that overwrite their environment. A warden kills what is left if this process dies.
+A child leads a session of its own, so one signal reaches its group. `warden` finds the rest.
 """
 
 import asyncio
-import itertools
 import os
 import re
 import select
 import signal
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -21,34 +16,20 @@ from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 
-from .threads import in_thread, wake_from_anywhere
+from .threads import in_thread, start_daemon, wake_from_anywhere
+from .warden import set_mark, warden
 
 _SECRET = re.compile(
     r"API_?KEY|ACCESS_KEY|PRIVATE_KEY|SECRET|PASSWORD|CREDENTIALS|(^|_)TOKEN(_|$)|_KEY$"
     r"|^NORMA_JOURNAL$",  # Its URL may hold a password.
     re.I,
 )
-_RLIMIT_LOCKS = 10
-_MARKS_EACH = 10**8
+_THREAD = "norma-process"
 
 # The child waits for a line, so that it starts nothing until it is marked and watched.
 _GATE = 'read -r _ && exec "$@" </dev/null'
 _TERMINAL_GATE = 'read -r tty && exec "$@" <>"$tty" >&0 2>&0'
 _ATTACHED_GATE = 'read -r _ <"$1" && shift && exec "$@"'
-
-# Each line lists the live groups. The pipe closes when its only writer dies.
-_WARDEN = r"""
-trap '' HUP INT TERM
-while read -r line; do groups=$line; done
-[ -n "$groups" ] || exit
-for group in $groups; do kill -s KILL -- "-$group"; done
-for round in 1 2 3; do
-    for file in $(grep -lsE "^Max file locks +$1[0-9]{8} " /proc/[0-9]*/limits); do
-        pid=${file#/proc/}
-        kill -s KILL "${pid%/limits}"
-    done
-done
-"""
 
 
 def child_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
@@ -78,14 +59,14 @@ class Process:
         self.gone = False
         """Whether all that it started has ended too. Up to date when `exit` is set."""
         self._pid: int | None = None
-        self._mark = _warden.new_mark()
+        self._mark = warden.new_mark()
         self._killed = False
         self._keyboard: int | None = None
         self._lock = threading.Lock()
         self._waiters: set[asyncio.Future[None]] = set()
         self.exit.add_done_callback(self._wake)
         # A sandbox dies with the thread that started it, so this one lasts as long as the child.
-        _start_thread(self._run, argv, cwd, env, sink, terminal)
+        start_daemon(_THREAD, self._run, argv, cwd, env, sink, terminal)
 
     async def wait(self, seconds: float | None = None) -> bool:
         """Whether the program itself ended in time."""
@@ -133,7 +114,7 @@ class Process:
         """Signal the whole family, and say whether any of it is alive."""
         if self._pid is None or self.gone:
             return False
-        marked = _marked(self._mark) if self._mark else []
+        marked = warden.marked(self._mark) if self._mark else []
         in_group = False
         with suppress(OSError):
             os.killpg(self._pid, number)
@@ -160,20 +141,20 @@ class Process:
             self.exit.set_exception(error)
             return
         exited, drained = threading.Event(), threading.Event()
-        _start_thread(self._pump, ours, sink, exited, drained)
+        start_daemon(_THREAD, self._pump, ours, sink, exited, drained)
         code = child.wait()
         os.close(theirs)
         exited.set()
         drained.wait()
         self.gone = not self._signal(0)
         if self.gone:
-            _warden.forget(child.pid)
+            warden.forget(child.pid)
         self.exit.set_result(code if code >= 0 else 128 - code)
         if not self.gone:
             while self._signal(0):
                 time.sleep(0.5)
             self.gone = True
-            _warden.forget(child.pid)
+            warden.forget(child.pid)
 
     def _spawn(
         self,
@@ -208,9 +189,9 @@ class Process:
         return child, ours, theirs
 
     def _adopt(self, pid: int) -> None:
-        if not _set_mark(pid, self._mark):
+        if not set_mark(pid, self._mark):
             self._mark = 0
-        _warden.watch(pid)
+        warden.watch(pid)
         self._pid = pid
 
     def _pump(
@@ -280,10 +261,6 @@ class Attached(Process):
         return self._child.poll() is None
 
 
-def _start_thread(function: Callable[..., None], *args: object) -> None:
-    threading.Thread(target=function, args=args, name="norma-process", daemon=True).start()
-
-
 def _open_terminal(size: tuple[int, int]) -> tuple[int, int]:
     import termios
 
@@ -291,95 +268,3 @@ def _open_terminal(size: tuple[int, int]) -> tuple[int, int]:
     termios.tcsetwinsize(theirs, size)
     os.set_blocking(ours, False)
     return ours, theirs
-
-
-def _set_mark(pid: int, mark: int | None) -> bool:
-    if sys.platform == "linux":
-        import resource
-
-        with suppress(OSError, ValueError):
-            hard = resource.getrlimit(_RLIMIT_LOCKS)[1]
-            resource.prlimit(pid, _RLIMIT_LOCKS, (mark or hard, hard))
-            return True
-    return False
-
-
-def _marked(mark: int) -> list[int]:
-    """The living processes that carry a mark."""
-    found = []
-    if sys.platform == "linux":
-        import resource
-
-        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):  # noqa: PTH208
-            try:
-                if resource.prlimit(pid, _RLIMIT_LOCKS)[0] == mark:
-                    state = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2]
-                    if not state.startswith(b"Z"):
-                        found.append(pid)
-            except OSError:
-                continue  # It has ended, or is another user's.
-    return found
-
-
-class _Warden:
-    def __init__(self) -> None:
-        self._family = 10**9 + int.from_bytes(os.urandom(4))
-        self._serials = itertools.count()
-        self._groups: set[int] = set()
-        self._pipe: int | None = None
-        self._lock = threading.Lock()
-
-    def new_mark(self) -> int:
-        return self._family * _MARKS_EACH + next(self._serials) % _MARKS_EACH
-
-    def watch(self, group: int) -> None:
-        with self._lock:
-            self._groups.add(group)
-            self._report()
-
-    def forget(self, group: int) -> None:
-        with self._lock, suppress(OSError):
-            self._groups.discard(group)
-            self._report()
-
-    def _report(self) -> None:
-        line = f"{' '.join(map(str, self._groups))}\n".encode()
-        if self._pipe is not None:
-            with suppress(BrokenPipeError):
-                os.write(self._pipe, line)
-                return
-            os.close(self._pipe)
-            self._pipe = None
-        self._pipe = self._start()
-        os.write(self._pipe, line)
-
-    def _start(self) -> int:
-        theirs, ours = os.pipe()
-        try:
-            pid = os.posix_spawn(
-                "/bin/sh",
-                ["sh", "-c", _WARDEN, "norma-warden", str(self._family)],
-                {"PATH": os.defpath},
-                file_actions=[
-                    (os.POSIX_SPAWN_DUP2, theirs, 0),
-                    (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
-                    (os.POSIX_SPAWN_DUP2, 1, 2),
-                ],
-                setpgroup=0,
-            )
-        finally:
-            os.close(theirs)
-        _set_mark(pid, None)  # If a Norma above kills this one, its warden still has work to do.
-        return ours
-
-
-def _after_fork() -> None:
-    global _warden
-    if _warden._pipe is not None:
-        os.close(_warden._pipe)
-    _warden = _Warden()
-
-
-_warden = _Warden()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

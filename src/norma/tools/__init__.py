@@ -8,18 +8,18 @@ from .sets import coding_tools, terminal_tools, web_tools
 from .tool import Tool
 
 if TYPE_CHECKING:
-    from .conversation import Question, Todo, Todos, question_tool, todo_tool
+    from .conversation import Question, Todo, question_tool, todo_tool, todos_of
 
 __all__ = [
     "Context",
     "Question",
     "Todo",
-    "Todos",
     "Tool",
     "coding_tools",
     "question_tool",
     "terminal_tools",
     "todo_tool",
+    "todos_of",
     "tool",
     "web_tools",
 ]

@@ -7,7 +7,10 @@ import msgspec
 from msgspec import Meta
 
 from ..core.failures import NeedsApproval, SetupError, ToolError
+from ..core.messages import Json, Message, ToolCall
 from ..core.text import one_line
+from ..journal.facts import Finished, Settled, Started
+from ..journal.store import Journal
 from ..system.threads import invoke
 from .context import Context
 from .functions import tool
@@ -15,20 +18,34 @@ from .tool import Tool
 
 
 class Todo(msgspec.Struct, frozen=True):
-    content: Annotated[str, Meta(min_length=1)]
+    content: Annotated[str, Meta(min_length=1, max_length=2000)]
     status: Literal["pending", "in_progress", "completed"]
 
 
-class Todos(list[Todo]):
-    """The session's list, which a host reads with `kit.get(Todos)`."""
+TodoList = Annotated[list[Todo], Meta(max_length=200)]
 
 
 @tool(name="TodoWrite", read_only=True, exclusive=True)
-async def todo_tool(ctx: Context[Any], todos: list[Todo]) -> str:
+async def todo_tool(todos: TodoList) -> str:
     """Replace your list of steps, which the user can see. Keep it current in work of many steps."""
-    ctx.kit.get(Todos)[:] = todos
     done = sum(each.status == "completed" for each in todos)
     return f"Noted: {done} of {len(todos)} completed."
+
+
+async def todos_of(journal: Journal, session_id: str) -> list[Todo]:
+    """A session's list. It is read from the journal, so it follows a restart, fork or rewind."""
+    asked: dict[str, ToolCall] = {}
+    latest: Json = {"todos": []}
+    for _, fact in await journal.read(session_id, whole=True):
+        match fact:
+            case Settled(reply=Message(calls=calls)):
+                asked = {call.id: call for call in calls} | asked
+            case Started(call=ToolCall() as call):  # As it ran, which a hook may have changed.
+                asked[call.id] = call
+            case Finished(result) if ran := asked.pop(result.call_id, None):
+                if ran.name == todo_tool.name and not result.is_error:
+                    latest = ran.input
+    return list(todo_tool.read(latest)["todos"])
 
 
 class Option(msgspec.Struct, frozen=True):

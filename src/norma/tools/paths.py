@@ -26,10 +26,10 @@ ROOM = 29_000
 
 def locate(root: Path, given: str, *, follow: bool = True) -> Path:
     """The real path. With `follow` off, a link at the very end is the thing meant."""
-    if not given.strip() or "\0" in given:
-        raise ToolError(f"{given!r} is not a path: give one that is absolute or relative to {root}")
     if len(given) > MAX_PATH or given.count("/") > MAX_DEPTH:
         raise ToolError(f"a path has at most {MAX_PATH:,} characters and {MAX_DEPTH} levels")
+    if not given.strip() or "\0" in given:
+        raise ToolError(f"{given!r} is not a path: give one that is absolute or relative to {root}")
     path = root / os.path.expanduser(given)  # noqa: PTH111
     if follow or path.name in ("", ".."):
         return Path(os.path.realpath(path))

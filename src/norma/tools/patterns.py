@@ -1,7 +1,9 @@
-"""Compiling a regular expression that a model wrote, in bounded time and memory."""
+"""Regular expressions that a model wrote, compiled and matched in bounded time and memory."""
 
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import regex
 
@@ -10,11 +12,14 @@ from ..core.failures import ToolError
 MAX_PATTERN = 10_000
 MAX_NESTING = 50
 MAX_UNROLLED = 100_000
-"""`regex` writes out what a count repeats, so `(a{999}){999}` would take a million steps."""
+"""`regex` writes out what a count repeats, so `(a{999}){999}` would be a million items."""
 
-_TOKEN = re.compile(
-    r"\\[xpPNuU]\{[^}]*\}|\\.|\{\s*(\d+)[\d\s,]*\}|\[\^?+\]?+(?:\\.|[^\]])*+\]|.", re.S
-)
+CLASS = r"\[\^?+\]?+(?:\[:\w+:\]|\\.|[^\]])*+\]?"
+"""Matches a class of characters in a pattern, closed or not."""
+
+_COUNT = r"\{\s*(\d+)[\d\s,]*\}"
+_TOKEN = re.compile(rf"\\[xpPNuU]\{{\w*\}}|\\.|{_COUNT}|{CLASS}|.", re.S)
+_COMMENTED = re.compile(r"\(\?(?:#|\w*x)")
 
 
 def compile_pattern(
@@ -24,7 +29,11 @@ def compile_pattern(
     if len(pattern) > MAX_PATTERN:
         raise ToolError(f"a pattern has at most {MAX_PATTERN:,} characters: search in parts")
     try:
-        _check_size(pattern)
+        if _is_too_large(pattern):
+            raise ToolError(
+                f"a pattern has at most {MAX_NESTING} levels of groups, and {MAX_UNROLLED:,} items "
+                "once its counts are multiplied out: simplify it"
+            )
         return regex.compile(rewrite(pattern), flags, cache_pattern=False)
     except (regex.error, ValueError, RecursionError) as error:
         raise ToolError(
@@ -33,7 +42,22 @@ def compile_pattern(
         ) from None
 
 
-def _check_size(pattern: str) -> None:
+@contextmanager
+def matching() -> Iterator[None]:
+    """Explain why `regex` gave up."""
+    try:
+        yield
+    except TimeoutError:
+        raise ToolError("the pattern takes too long to match: simplify it") from None
+    except MemoryError:
+        raise ToolError("the pattern takes too much memory to match: simplify it") from None
+
+
+def _is_too_large(pattern: str) -> bool:
+    if _COMMENTED.search(pattern):  # A comment can hide what a count applies to.
+        counts = (int(count) + 1 for count in re.findall(_COUNT, pattern))
+        if math.prod(counts) * len(pattern) > MAX_UNROLLED:
+            return True
     groups, last = [0], 0  # The size so far of each open group, and that of the latest item.
     for token in _TOKEN.finditer(pattern):
         if token[0] == "(":
@@ -42,15 +66,13 @@ def _check_size(pattern: str) -> None:
             last = groups.pop()
             groups[-1] += last
         elif token[1] or token[0] == "+":
-            # An open end adds one more copy.
-            copies = max(int(token[1] or 1) + ("," in token[0] or not token[1]), 1)
+            is_range = token[0] == "+" or "," in token[0]
+            copies = max(int(token[1] or 1) + is_range, 1)
             groups[-1] += last * (copies - 1)
             last *= copies
-        elif not token[0].isspace():  # In verbose mode, a count may stand apart.
+        else:
             last = 1
             groups[-1] += 1
         if len(groups) > MAX_NESTING + 1 or sum(groups) > MAX_UNROLLED:
-            raise ToolError(
-                f"a pattern has at most {MAX_NESTING} levels of groups, and {MAX_UNROLLED:,} items "
-                "once its counts are multiplied out: simplify it"
-            )
+            return True
+    return False

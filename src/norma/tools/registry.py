@@ -1,7 +1,7 @@
 """The tools of one run, by name, and what the model is shown of them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
@@ -70,7 +70,9 @@ class Registry:
             )
         return ToolCall(call.id, name, params)
 
-    async def _search(self, context: Context[Any], query: str) -> str:
+    async def _search(
+        self, context: Context[Any], query: Annotated[str, msgspec.Meta(max_length=2000)]
+    ) -> str:
         """Get the schemas of deferred tools: by words, or by name with "select:A,B"."""
         tools = [self.tools[name] for name in self._deferred]
         tools = [each for each in tools if each.available is None or each.available(context)]

@@ -2,8 +2,9 @@
 
 import difflib
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import takewhile
 from typing import NamedTuple
+
+from .document import has_cr_endings, shared
 
 _CONTEXT = 3
 _MOST_COMPARED = 2000
@@ -22,8 +23,8 @@ GAP = Row("⋮", 0, "")
 
 def rows(before: str, after: str) -> Iterator[Row]:
     old, new = lines(before), lines(after)
-    start = _shared(old, new)
-    end = _shared(old[start:][::-1], new[start:][::-1])
+    start = shared(old, new)
+    end = shared(old[start:][::-1], new[start:][::-1])
     start, end = max(0, start - _CONTEXT), max(0, end - _CONTEXT)
     old, new = old[start : len(old) - end], new[start : len(new) - end]
     hunks: Iterable[Sequence[tuple[str, int, int, int, int]]]
@@ -42,8 +43,8 @@ def rows(before: str, after: str) -> Iterator[Row]:
 
 
 def lines(text: str) -> list[str]:
-    return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
-
-
-def _shared(old: list[str], new: list[str]) -> int:
-    return sum(takewhile(bool, map(str.__eq__, old, new)))
+    return (
+        text.replace("\r" if has_cr_endings(text) else "\r\n", "\n").removesuffix("\n").split("\n")
+        if text
+        else []
+    )

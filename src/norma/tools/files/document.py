@@ -1,16 +1,19 @@
 """A text file as it was saved, so that changing part of it leaves every other byte alone."""
 
 import codecs
-import difflib
 import re
-from bisect import bisect_left
 from collections import defaultdict, deque
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import accumulate, islice, pairwise, takewhile
 
 from ...core.failures import ToolError
+from .nearest import nearest
 
 SNIFF_BYTES = 8000
+MAX_BYTES = 64 << 20
+MAX_REPLACEMENTS = 100_000
+MAX_MIXED_LINES = 200_000
 
 _BOMS = {
     codecs.BOM_UTF8: "utf-8",
@@ -20,7 +23,6 @@ _BOMS = {
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _DECODED = re.compile("[^\x00-\x7f\udc80-\udcff]")
-_NUMBERED = re.compile(r"^ *\d+\t", re.MULTILINE)
 _NOT_UTF8 = (
     "the file has bytes that are not UTF-8, which Read shows as \ufffd, and this would damage it. "
     "Edit only the ASCII text around them, or first convert the file with iconv"
@@ -36,6 +38,16 @@ def is_binary(start: bytes) -> bool:
     if start.startswith(codecs.BOM_UTF32_LE):  # It begins as the mark of UTF-16 does.
         return True
     return encoding_of(start)[1] == "utf-8" and b"\0" in start[:SNIFF_BYTES]
+
+
+def has_cr_endings(text: str) -> bool:
+    """Whether lines end in a lone CR, as on the classic Mac OS and in some programs' exports."""
+    return "\n" not in text and "\r" in text
+
+
+def check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise ToolError(f"the file would be over {MAX_BYTES >> 20} MB: make it with a command")
 
 
 def readable(text: str) -> str:
@@ -67,12 +79,17 @@ class Document:
         if self.bom:
             content = content.removeprefix("\ufeff")
         if "\r\n" not in content:
-            content = _with_endings(content, self.text, _ending_at(self.text, 0))
+            ending = "\r" if has_cr_endings(self.text) else _ending_at(self.text, 0)
+            content = _with_endings(content, self.text, ending)
         return replace(self, text=content)
 
     def edited(self, old: str, new: str, everywhere: bool) -> tuple["Document", int]:
         """The document with `old` replaced, and how many times it was."""
         old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
+        if has_cr_endings(self.text):
+            text, old, new = (each.replace("\r", "\n") for each in (self.text, old, new))
+            done, count = replace(self, text=text).edited(old, new, everywhere)
+            return replace(self, text=done.text.replace("\n", "\r")), count
         if not old:
             raise ToolError("old_string is empty: give the text to replace, or use Write")
         if old == new:
@@ -82,41 +99,57 @@ class Document:
         # Other letters would put a second encoding into a file that is not in UTF-8 at all.
         if foreign and ("\ufffd" in old + new or not _DECODED.search(text)):
             raise ToolError(_NOT_UTF8)
-        starts = _find(plain, old, len(old) if everywhere else 1)
+        starts = list(islice(_find(plain, old, everywhere), MAX_REPLACEMENTS + 1))
         if not starts:
-            raise ToolError(f"old_string was not found. {_nearest(plain, old, new)}")
+            raise ToolError(f"old_string was not found. {readable(nearest(plain, old, new))}")
+        if len(starts) > MAX_REPLACEMENTS:
+            raise ToolError(f"old_string occurs over {MAX_REPLACEMENTS:,} times: use a command")
         if len(starts) > 1 and not everywhere:
-            lines = ", ".join(str(plain.count("\n", 0, at) + 1) for at in starts[:20])
+            spans = pairwise([0, *starts[:20]])
+            lines = list(accumulate((plain.count("\n", *span) for span in spans), initial=1))[1:]
             raise ToolError(
-                f"old_string occurs {len(starts)} times, at lines {lines}"
+                f"old_string occurs {len(starts)} times, at lines {', '.join(map(str, lines))}"
                 f"{', ...' if len(starts) > 20 else ''}. Include a neighbouring line so that only "
                 "one is left, or set replace_all"
             )
+        check_size(len(text) + len(starts) * (len(new) - len(old)))
         if len(plain) == len(text):
             return replace(self, text=text.replace(old, new)), len(starts)
-        # Where each CRLF's newline stands in `plain`: an offset there is short by those before it.
-        breaks = [found.start() - n for n, found in enumerate(re.finditer("\r\n", text))]
-        parts, done = [], 0
-        for at in starts:
-            start, end = (each + bisect_left(breaks, each) for each in (at, at + len(old)))
-            parts.append(text[done:start])
-            ending = _ending_at(text, start) if "\n" in new else "\n"
-            parts.append(_with_endings(new, text[start:end], ending))
-            done = end
-        return replace(self, text="".join([*parts, text[done:]])), len(starts)
+        return replace(self, text="".join(_spliced(text, starts, len(old), new))), len(starts)
+
+
+def _spliced(text: str, starts: list[int], length: int, new: str) -> Iterator[str]:
+    """The parts of a text with `new` at each start. Starts and `length` count a CRLF as one."""
+    done = passed = 0
+    ending, holds_to = "\n", -1
+    for at in starts:
+        start = _forward(text, done, at - passed)
+        end = _forward(text, start, length)
+        if start > holds_to:  # Once for each line, however many edits it has.
+            ending, holds_to = _ending_at(text, start), text.find("\n", start)
+            holds_to = len(text) if holds_to < 0 else holds_to
+        yield text[done:start]
+        yield _with_endings(new, text[start:end], ending)
+        done, passed = end, at + length
+    yield text[done:]
+
+
+def _forward(text: str, at: int, steps: int) -> int:
+    while steps:
+        at, steps = at + steps, text.count("\r\n", at, at + steps + 1)
+    return at
 
 
 def _errors(encoding: str) -> str:
     return "surrogateescape" if encoding == "utf-8" else "surrogatepass"
 
 
-def _find(text: str, part: str, step: int) -> list[int]:
-    starts = []
-    at = text.find(part)
+def _find(text: str, part: str, everywhere: bool) -> Iterator[int]:
+    """Matches that overlap make a single edit ambiguous too, and one such is enough to show it."""
+    at, step = text.find(part), len(part) if everywhere else 1
     while at >= 0:
-        starts.append(at)
-        at = text.find(part, at + step)
-    return starts
+        yield at
+        at, step = text.find(part, at + step), len(part)
 
 
 def _ending_at(text: str, offset: int) -> str:
@@ -131,10 +164,14 @@ def _with_endings(new: str, old: str, ending: str) -> str:
     crlfs = old.count("\r\n")
     if crlfs in (0, old.count("\n")):
         return new.replace("\n", ending)
+    if max(old.count("\n"), new.count("\n")) > MAX_MIXED_LINES:
+        raise ToolError(
+            f"this is over {MAX_MIXED_LINES:,} lines with mixed line endings: edit a smaller part"
+        )
     before, after = _LINE.findall(old), _LINE.findall(new)
     plain = [line.replace("\r\n", "\n") for line in before]
-    head = _shared(plain, after)
-    tail = _shared(plain[head:][::-1], after[head:][::-1])
+    head = shared(plain, after)
+    tail = shared(plain[head:][::-1], after[head:][::-1])
     kept: defaultdict[str, deque[str]] = defaultdict(deque)
     for at in range(head, len(before) - tail):
         kept[plain[at]].append(before[at])
@@ -147,36 +184,6 @@ def _with_endings(new: str, old: str, ending: str) -> str:
     return "".join([*before[:head], *middle, *before[len(before) - tail :]])
 
 
-def _shared(one: list[str], other: list[str]) -> int:
-    differences = (n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differences, min(len(one), len(other)))
-
-
-def _nearest(text: str, old: str, new: str) -> str:
-    """What will most help a model whose text did not match."""
-    if _NUMBERED.match(old) and _NUMBERED.sub("", old) in text:
-        return "Leave out the line numbers and the tab that Read puts before each line."
-    lines, wanted = text.split("\n"), old.strip("\n").split("\n")
-    places = defaultdict(list)
-    for number, line in enumerate(lines):
-        places["".join(line.split())[:300]].append(number)
-    # Each wanted line votes for where the passage would start, a rare line more strongly.
-    votes: defaultdict[int, float] = defaultdict(float)
-    keys = [(n, key) for n, line in enumerate(wanted[:200]) if (key := "".join(line.split())[:300])]
-    for offset, key in keys:
-        for number in places.get(key, ())[:200]:
-            votes[max(number - offset, 0)] += len(key) / len(places[key])
-    if keys and not votes:
-        offset, key = max(keys, key=lambda pair: len(pair[1]))
-        pieces = [key[n : n + 4] for n in range(0, len(key), max(len(key) // 8, 2))]
-        likely = sorted(islice(places, 200_000), key=lambda k: -sum(p in k for p in pieces))[:50]
-        holding = [each for each in likely if key in each]
-        for close in holding[:1] or difflib.get_close_matches(key, likely, 1, 0.5):
-            votes[max(places[close][0] - offset, 0)] = 1
-    done = " new_string is already there." if len(new.strip()) > 10 and new in text else ""
-    if not votes:
-        return f"Read the file again and copy the text exactly.{done}"
-    first = max(votes, key=votes.__getitem__)
-    passage = enumerate(lines[first : first + min(len(wanted), 40)], first + 1)
-    listing = "\n".join(f"{number:6}\t{readable(line[:500])}" for number, line in passage)
-    return f"It must match exactly, white space included.{done} The nearest text is:\n{listing}"
+def shared(one: list[str], other: list[str]) -> int:
+    """How many lines both start with."""
+    return sum(takewhile(bool, map(str.__eq__, one, other)))

@@ -14,9 +14,9 @@ from ..context import Context
 from ..functions import tool
 from ..paths import ROOM, explained, locate, missing, open_regular
 from ..spill import reading
-from .document import SNIFF_BYTES, encoding_of, is_binary
+from .document import MAX_BYTES, SNIFF_BYTES, encoding_of, has_cr_endings, is_binary
 
-MAX_EDIT_BYTES = 64 << 20
+MAX_EDIT_BYTES = MAX_BYTES
 MAX_LINE = 2000
 
 _MEDIA = {
@@ -90,8 +90,10 @@ def _media(file: BinaryIO, name: str, mime: str, size: int) -> list[str | Media]
 def _page(file: BinaryIO, start: bytes, first: int, limit: int) -> str:
     bom, encoding = encoding_of(start)
     file.seek(len(bom))
-    passed = _pass_lines(file, first - 1) if encoding == "utf-8" else 0
-    with io.TextIOWrapper(file, encoding, "replace", newline="\n") as text:
+    # The last character may be the first half of a CRLF.
+    by_cr = has_cr_endings(start.decode(encoding, "replace").removesuffix("\r"))
+    passed = _pass_lines(file, first - 1) if encoding == "utf-8" and not by_cr else 0
+    with io.TextIOWrapper(file, encoding, "replace", newline=None if by_cr else "\n") as text:
         while passed < first - 1 and _next_line(text) is not None:
             passed += 1
         lines: list[str] = []

@@ -3,15 +3,19 @@
 import hashlib
 import os
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from ...core.changes import Change, Content
-from ...core.failures import SetupError
+from ...core.failures import SetupError, ToolError
 from ...system.atomic import write_atomic
+from ...system.threads import in_thread
 from ..context import Context
 
+MAX_WATCHED = 100
+MAX_WATCHED_BYTES = 1 << 20
 FOLDER = Content("folder", 0o755)
 
 _OTHER = "other"
@@ -56,13 +60,63 @@ def new_folders(folder: Path) -> list[Change]:
 async def announce(ctx: Context[Any], changes: Iterable[Change]) -> None:
     for change in changes:
         await ctx.changing(change)
+        ctx.kit.get(_Changed).add(Path(change.path))
 
 
-def restore(changes: Sequence[Change]) -> list[str]:
+class _Changed(dict[Path, None]):
+    """The paths that the session's file tools changed most recently."""
+
+    def add(self, path: Path) -> None:
+        self.pop(path, None)
+        self[path] = None
+        if len(self) > MAX_WATCHED:
+            del self[next(iter(self))]
+
+
+@asynccontextmanager
+async def watching(ctx: Context[Any]) -> AsyncIterator[None]:
+    """Record what a command, such as a formatter, does to files that the file tools changed.
+
+    Otherwise an undo would take that for a person's edit, and refuse.
+    """
+    paths = list(ctx.kit.get(_Changed))
+    before = await in_thread(_small_files, paths) if paths else {}
+    try:
+        yield
+    except ToolError:
+        await _record_changes(ctx, before)
+        raise
+    await _record_changes(ctx, before)
+
+
+def _small_files(paths: list[Path]) -> dict[Path, Content | None]:
+    found: dict[Path, Content | None] = {}
+    for path in paths:
+        with suppress(OSError):
+            if _is_absent(path):
+                found[path] = None
+            elif stat.S_ISREG((status := path.lstat()).st_mode):
+                found |= {path: content_at(path)} if status.st_size <= MAX_WATCHED_BYTES else {}
+    return found
+
+
+async def _record_changes(ctx: Context[Any], before: dict[Path, Content | None]) -> None:
+    def changes() -> list[Change]:
+        after = _small_files(list(before))
+        return [
+            Change(str(p), before[p], digest(now)) for p, now in after.items() if now != before[p]
+        ]
+
+    if before:
+        await announce(ctx, await in_thread(changes))
+
+
+def restore(changes: Sequence[Change], before_each: Callable[[Path], object] = id) -> list[str]:
     """Undo changes, given oldest first, and return the paths that were put back. This blocks.
 
     If anything else has changed one of them, `SetupError` names it and nothing is touched. A folder
     that was made stays while it holds other files. After a crash, it can be run again.
+    `before_each` is shown every path that will be put back, while none has been yet.
     """
     histories: dict[Path, list[Change]] = {}
     for change in changes:
@@ -84,14 +138,21 @@ def restore(changes: Sequence[Change]) -> list[str]:
                 f"nothing was rewound, as it would undo later changes to {', '.join(edited)}: "
                 "put those back as the agent left them, or rewind less far"
             )
+        for path in wanted:
+            before_each(path)
         return _apply(wanted)
     except OSError as error:
         raise SetupError(f"files could not be restored ({error}): fix that and retry") from None
 
 
+def _is_absent(path: Path) -> bool:
+    """What can be reached only through a link is somewhere else."""
+    return not os.path.lexists(path) or os.path.realpath(path.parent) != str(path.parent)
+
+
 def _standing(path: Path) -> str | None:
-    """The digest of what is at a path. Nothing is, if it could be reached only through a link."""
-    if not os.path.lexists(path) or path.parent.resolve() != path.parent:
+    """The digest of what is at a path."""
+    if _is_absent(path):
         return None
     if path.is_symlink() or path.is_dir():
         return digest(content_at(path))

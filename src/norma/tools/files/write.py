@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
+from msgspec import Meta
 
 from ...core.changes import Change, Content
 from ...core.failures import ToolError
@@ -20,9 +21,11 @@ from ...system.threads import in_thread
 from ..context import Context
 from ..functions import tool
 from ..paths import explained, locate, missing, open_regular
-from .document import Document, is_binary
+from .document import Document, check_size, is_binary
 from .read import MAX_EDIT_BYTES, Seen, stale
 from .undo import announce, digest, new_folders
+
+MAX_EDITS = 200
 
 _locks: weakref.WeakValueDictionary[tuple[object, Path], asyncio.Lock]
 _locks = weakref.WeakValueDictionary()
@@ -68,7 +71,11 @@ async def edit(
 
 
 @tool(name="MultiEdit", touches=_touches)
-async def multi_edit(ctx: Context[Any], file_path: FilePath, edits: list[Replacement]) -> str:
+async def multi_edit(
+    ctx: Context[Any],
+    file_path: FilePath,
+    edits: Annotated[list[Replacement], Meta(max_length=MAX_EDITS)],
+) -> str:
     """Make several edits to one file, each on the outcome of the last: all of them, or none."""
     if not edits:
         raise ToolError("edits is empty: give at least one old_string and new_string")
@@ -106,6 +113,7 @@ async def _rewrite(
         if before := _content(path, given):
             seen.check(path, before.data, given)
         after, receipt = change(path, before.data if before else None)
+        check_size(len(after))
         made = Change(str(path), before, digest(Content("file", 0, after)))
         return before, after, [*new_folders(path.parent), made], receipt
 

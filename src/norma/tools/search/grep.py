@@ -14,6 +14,7 @@ from ..context import Context
 from ..files.document import SNIFF_BYTES, is_binary
 from ..functions import tool
 from ..paths import explained, first_of, open_regular, page
+from ..patterns import CLASS
 from ..spill import reading
 from .ripgrep import Ripgrep, Unsupported
 from .scan import Query, Scanner
@@ -43,7 +44,7 @@ _COUNT = re.compile(rb"\0(\d+)\r?\n")
 _NEWLINE = re.compile(r"(?<!\\)(?:\\\\)*\\n|\n")
 _SEES_CR = re.compile(r"[$.]|\\[sWDpPB]|\[[:^]")
 """Only such a pattern can tell CRLF from LF, and the flag that hides it slows others down."""
-_CLASS = re.compile(r"(?<!\\)\[(?:\\.|[^\]])*\]")
+_CLASS = re.compile(rf"(?<!\\){CLASS}")
 
 Lines = Annotated[int, Meta(ge=0, le=1000)]
 
@@ -215,7 +216,7 @@ class _Search:
 
     def _scanned_blocks(self, needed: int) -> Iterator[tuple[str, bytes]]:
         for name in self._tree.walk():
-            lines = islice(self._scanner.lines(self._tree.absolute + name, needed), needed)
+            lines = islice(self._scanner.lines(self._tree.absolute + name), needed)
             if block := "\n".join([line[: _WIDTH * 2] for line in lines]):
                 yield name, clean(block).encode()
 

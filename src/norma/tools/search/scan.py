@@ -5,17 +5,19 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import BinaryIO
 
 import regex
 
 from ...core.failures import ToolError
 from ..files.document import encoding_of
-from ..patterns import compile_pattern
+from ..patterns import CLASS, compile_pattern, matching
 
 _SECONDS = 10
 _BLOCK = 1 << 16
-_MAX_LINE_BYTES = 64 << 20
+_MAX_BYTES = 64 << 20
+"""Of a line, of a UTF-16 file, and of the piece that a match over several lines must lie in."""
 _ASCII = {
     "alnum": "0-9A-Za-z",
     "alpha": "A-Za-z",
@@ -29,7 +31,7 @@ _ASCII = {
     "word": "0-9A-Za-z_",
 }
 """In ripgrep, a class such as [:alpha:] holds no other letters."""
-_TOKEN = re.compile(r"\\x\{(\w+)\}|\\.|\[\^?+\]?+(?:\[:\w+:\]|\\.|[^\]])*+\]|\$", re.DOTALL)
+_TOKEN = re.compile(rf"\\x\{{(\w+)\}}|\\.|{CLASS}", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -60,41 +62,36 @@ class Scanner:
                 total += 1
         return 0 if self.met_binary else total
 
-    def lines(self, path: str, most: int) -> Iterator[str]:
-        """`number:text` for up to `most` hits, `number-text` around them and `--` at a gap."""
+    def lines(self, path: str) -> Iterator[str]:
+        """`number:text` for each hit, `number-text` around it and `--` at a gap."""
         before, after = self._query.before, self._query.after
         recent: deque[str] = deque(maxlen=before)
         base = last = owed = 0
         for block in self._blocks(path):
-            starts = set(self._hits(block))
-            if not starts and not owed:
+            at = 0
+            for hit in chain(self._hits(block), [len(block)]):
+                while owed and at < hit:
+                    end = block.index("\n", at)
+                    last = base = base + 1
+                    yield f"{base}-{block[at:end]}"
+                    at, owed = end + 1, owed - 1
+                base += block.count("\n", at, hit)
                 if before:
-                    recent.extend(block.rsplit("\n", before + 1)[-before - 1 : -1])
-                base += block.count("\n")
-                continue
-            offset = 0
-            for line in block.split("\n")[:-1]:
-                base += 1
-                if offset in starts:
-                    if last and base - len(recent) > last + 1 and (before or after):
-                        yield "--"
-                    yield from (f"{n}-{text}" for n, text in enumerate(recent, base - len(recent)))
-                    yield f"{base}:{line}"
-                    recent.clear()
-                    last, owed, most = base, after, most - 1
-                    if not most:
-                        return
-                elif owed:
-                    yield f"{base}-{line}"
-                    last, owed = base, owed - 1
-                else:
-                    recent.append(line)
-                offset += len(line) + 1
+                    recent.extend(block[at:hit].rsplit("\n", before + 1)[-before - 1 : -1])
+                if hit == len(block):
+                    break
+                base, at = base + 1, block.index("\n", hit) + 1
+                if last and base - len(recent) > last + 1 and (before or after):
+                    yield "--"
+                yield from (f"{n}-{text}" for n, text in enumerate(recent, base - len(recent)))
+                yield f"{base}:{block[hit : at - 1]}"
+                recent.clear()
+                last, owed = base, after
 
     def _hits(self, block: str) -> Iterator[int]:
         """The offset of each line that holds all or part of a match."""
         search, at, by_line = self._pattern.search, 0, False
-        try:
+        with matching():
             while at < len(block):
                 end = block.index("\n", at) if by_line else len(block)
                 found = search(block, at, end, concurrent=True, timeout=_SECONDS)
@@ -111,10 +108,6 @@ class Scanner:
                         yield start
                     start = block.index("\n", start) + 1
                 at = start
-        except TimeoutError:
-            raise ToolError(
-                f"the pattern took over {_SECONDS} s on one file: simplify it"
-            ) from None
 
     def _blocks(self, path: str) -> Iterator[str]:
         """The text in runs of whole lines, each ending in a newline."""
@@ -133,16 +126,27 @@ class Scanner:
         data = file.read(_BLOCK)
         bom, encoding = encoding_of(data)
         data = data[len(bom) :]
-        whole = self._query.multiline or encoding != "utf-8"
         while data:
-            if not (encoding == "utf-8" and b"\0" in data and not self._as_text):
-                data += file.read(_MAX_LINE_BYTES) if whole else file.readline(_MAX_LINE_BYTES)
+            if encoding != "utf-8":
+                data += _bounded(file.read, file)
+            elif self._as_text or b"\0" not in data:
+                data += file.read(_MAX_BYTES) if self._query.multiline else b""
+                data += _bounded(file.readline, file)
             text = data.decode(encoding, "replace")
             if "\0" in text and not self._as_text:
                 self.met_binary = True
                 return
             yield text
             data = file.read(_BLOCK)
+
+
+def _bounded(read: Callable[[int], bytes], file: BinaryIO) -> bytes:
+    if len(data := read(_MAX_BYTES + 1)) > _MAX_BYTES:
+        raise ToolError(
+            f"{file.name} has over {_MAX_BYTES >> 20} MB in one line, or of UTF-16: "
+            "leave it out with glob"
+        )
+    return data
 
 
 def _from_rust(token: re.Match[str]) -> str:

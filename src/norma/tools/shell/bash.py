@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -10,6 +11,7 @@ from msgspec import Meta
 from ...core.failures import ToolError
 from ...core.text import one_line
 from ..context import Context
+from ..files.undo import watching
 from ..functions import tool
 from ..tool import Tool
 from .commands import RESTARTS, Command, Unsandboxed, start, touches_command
@@ -36,32 +38,12 @@ def bash_tool(env: Mapping[str, str], background: bool) -> Tool:
     ) -> str:
         if run_in_background and not background:
             raise ToolError("background commands are turned off: leave out run_in_background")
-        running = await start(ctx, command, env, unsandboxed=unsandboxed)
+        begin = partial(start, ctx, command, env, unsandboxed=unsandboxed)
         if run_in_background:
-            return await ctx.kit.get(Tasks).add(ctx.kit, running, "bash")
-        seconds = min(timeout_ms, _MAX_TIMEOUT_MS) / 1000
-        try:
-            ended = await _follow(ctx, running, seconds)
-            for _ in range(RESTARTS):
-                if running.unstarted:
-                    running = await start(ctx, command, env, unsandboxed=unsandboxed)
-                    ended = await _follow(ctx, running, seconds)
-            if ended:
-                return _report(running)
-            late = f"Not done after {seconds:g} s."
-            if background and command.split()[0] != "sleep":
-                moved = await ctx.kit.get(Tasks).add(ctx.kit, running, "bash")
-                return _noted(running, f"{late} {moved}")
-            await running.stop()
-        except asyncio.CancelledError as cancel:
-            try:
-                await running.stop(_CANCEL_GRACE)
-            finally:
-                cancel.add_note(_noted(running, "The command was stopped."))
-            raise
-        raise ToolError(
-            _noted(running, f"{late} It was stopped: raise timeout_ms if it needs more.")
-        )
+            return await ctx.kit.get(Tasks).add(ctx.kit, await begin(), "bash")
+        may_go_on = background and command.split()[:1] != ["sleep"]
+        async with watching(ctx):
+            return await _run(ctx, begin, min(timeout_ms, _MAX_TIMEOUT_MS) / 1000, may_go_on)
 
     return tool(
         bash, name="Bash", description=_DESCRIPTION, touches=touches_command, interruptible=True
@@ -78,6 +60,33 @@ def monitor_tool(env: Mapping[str, str]) -> Tool:
         return await ctx.kit.get(Tasks).add(ctx.kit, running, "monitor", description)
 
     return monitor
+
+
+async def _run(
+    ctx: Context[Any], begin: Callable[[], Awaitable[Command]], seconds: float, may_go_on: bool
+) -> str:
+    """With `may_go_on`, a command that is not done in time moves to the background."""
+    running = await begin()
+    try:
+        ended = await _follow(ctx, running, seconds)
+        for _ in range(RESTARTS):
+            if running.unstarted:
+                running = await begin()
+                ended = await _follow(ctx, running, seconds)
+        if ended:
+            return _report(running)
+        late = f"Not done after {seconds:g} s."
+        if may_go_on:
+            moved = await ctx.kit.get(Tasks).add(ctx.kit, running, "bash")
+            return _noted(running, f"{late} {moved}")
+        await running.stop()
+    except asyncio.CancelledError as cancel:
+        try:
+            await running.stop(_CANCEL_GRACE)
+        finally:
+            cancel.add_note(_noted(running, "The command was stopped."))
+        raise
+    raise ToolError(_noted(running, f"{late} It was stopped: raise timeout_ms if it needs more."))
 
 
 async def _follow(ctx: Context[Any], running: Command, seconds: float) -> bool:

@@ -15,6 +15,7 @@ from ...core.failures import ToolError
 from ...core.messages import Json
 from ...permissions.actions import Touches
 from ...permissions.placeholders import Placeholders
+from ...permissions.shell import MAX_LINE
 from ...system.processes import Process, child_environment
 from ...system.threads import in_thread
 from ..context import Context
@@ -136,6 +137,8 @@ async def start(
         raise ToolError("commands need Linux or macOS: on Windows, run Norma inside WSL")
     if not line.strip() or "\0" in line:
         raise ToolError("the command is empty, or holds a NUL character")
+    if len(line.encode(errors="replace")) >= MAX_LINE:
+        raise ToolError(f"a command is under {MAX_LINE:,} bytes: put it in a file, and run that")
     # In this order, so that the processes end before what they rely on goes.
     spills, _, commands = ctx.kit.get(Spills), ctx.kit.get(Placeholders), ctx.kit.get(Commands)
     commands[:] = [each for each in commands if not each.process.gone]

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from string import ascii_lowercase
 
 from ...core.failures import ToolError
-from ...core.text import choices
+from ...core.text import choices, one_line
+from ...permissions.shell import MAX_LINE
 
 _KEYS = {
     "enter": "\r",
@@ -26,9 +27,11 @@ _KEYS = {
 
 
 def keystrokes(text: str, submit: bool, keys: Sequence[str], hex: str, paste: str) -> bytes:
+    if len(text) + len(keys) + len(hex) // 2 + len(paste) > MAX_LINE:
+        raise ToolError(f"at most {MAX_LINE:,} characters and keys go at once: send it in parts")
     for key in keys:
         if key.lower() not in _KEYS:
-            raise ToolError(f"there is no key {key!r}; {choices(key, _KEYS)}")
+            raise ToolError(f"there is no key {one_line(key, 40)!r}; {choices(key, _KEYS)}")
     try:
         raw = bytes.fromhex(hex)
     except ValueError:

@@ -1,41 +1,31 @@
-"""Interactive programs on pseudo-terminals: REPLs, debuggers, installers that ask questions."""
+"""The tools for interactive programs: REPLs, debuggers, installers that ask questions."""
 
 import asyncio
-import itertools
-import re
 import time
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-import msgspec
 import regex
 from msgspec import Meta
 
 from ...core.failures import ToolError
 from ...core.messages import Json
-from ...core.text import choices, one_line
+from ...core.text import one_line
 from ...permissions.actions import Touches
 from ...system.threads import in_thread
-from ..context import Context, Kit
+from ..context import Context
 from ..functions import tool
 from ..patterns import compile_pattern
 from ..tool import Tool
 from . import commands
-from .commands import Command, Unsandboxed, touches_command
+from .commands import Unsandboxed, touches_command
 from .keys import keystrokes
-from .output import SCROLLBACK, decode, whole_characters
+from .output import SCROLLBACK
+from .terminal import MAX_READ, Terminal, Terminals, as_json, dispatch, monitor
 
-_IDLE_SECONDS = 30 * 60
-_EXITED_SECONDS = 5 * 60
-_WINDOW = 4096
-_MAX_READ = 24_000
 _OUTSIDE = "unsandboxed_"
 """Starts the name of a shell outside the sandbox, as permissions see only a call's input."""
-_ESCAPES = re.compile(
-    r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[ -/]*[0-~])|[\x00-\x08\x0b-\x1f]"
-)
 
 Milliseconds = Annotated[int, Meta(ge=0, le=600_000)]
 Size = Annotated[int, Meta(ge=2, le=500)]
@@ -43,174 +33,8 @@ Prompt = Annotated[str | None, "Stop waiting when this matches the latest output
 Quiet = Annotated[Milliseconds, "Stop waiting after this long with no output"]
 
 
-def _plain(data: bytes) -> str:
-    return _ESCAPES.sub("", decode(data, cut_start=True))
-
-
-def _json(**fields: Any) -> str:
-    return msgspec.json.encode({k: v for k, v in fields.items() if v is not None}).decode()
-
-
 async def _compile(pattern: str) -> regex.Pattern[str]:
     return await in_thread(compile_pattern, pattern)
-
-
-async def _search(pattern: regex.Pattern[str], data: bytes) -> regex.Match[str] | None:
-    try:
-        return await in_thread(lambda: pattern.search(_plain(data), concurrent=True, timeout=1))
-    except TimeoutError:
-        raise ToolError(f"{pattern.pattern!r} takes too long to match: simplify it") from None
-
-
-@dataclass
-class Terminal:
-    id: str
-    command: Command
-    mode: str
-    size: tuple[int, int]
-    prompt: regex.Pattern[str] | None
-    quiet: float
-    cursor: int = 0
-    used: float = field(default_factory=time.monotonic)
-
-    @property
-    def state(self) -> str:
-        return "running" if self.command.code is None else "exited"
-
-    @property
-    def idle(self) -> float:
-        return time.monotonic() - max(self.command.last_output, self.used)
-
-    async def settle(
-        self, since: int, prompt: regex.Pattern[str] | None, quiet: float, grace: float, most: float
-    ) -> str:
-        """Wait, and say what ended the wait. Silence before the first output has `grace` too."""
-        output, began, looked = self.command.output, time.monotonic(), since
-        while not await self.command.process.wait(0.02):
-            now, size = time.monotonic(), output.size
-            if prompt and size > looked:
-                looked = size
-                if await _search(prompt, output.since(max(since, size - _WINDOW))[1]):
-                    return "prompt"
-            silence = now - max(self.command.last_output, began)
-            if silence >= (quiet if size > since else max(quiet, grace)):
-                return "quiet"
-            if now - began >= most:
-                return "timeout"
-        return "exited"
-
-    def read(self, since: int, max_bytes: int, max_lines: int = _MAX_READ, **more: Any) -> str:
-        start, data = self.command.output.since(since)
-        taken = b"".join(data[: min(max_bytes, _MAX_READ)].splitlines(True)[:max_lines])
-        taken = whole_characters(taken) or (taken if self.state == "exited" else b"")
-        self.cursor = start + len(taken)
-        return _json(
-            session_id=self.id,
-            state=self.state,
-            exit_code=self.command.code,
-            **more,
-            output=_plain(taken),
-            cursor=self.cursor,
-            omitted=start > since or None,
-            more=len(taken) < len(data) or None,
-        )
-
-    def latest(self, max_bytes: int, done_by: str | None) -> str:
-        """Unread output; if there is too much, the end of it, where a question would be."""
-        unread = self.cursor
-        start = max(unread, self.command.output.size - max_bytes)
-        return self.read(
-            start, max_bytes, done_by=done_by, skipped_from=_if(start > unread, unread)
-        )
-
-    def screen(self) -> str:
-        import pyte
-
-        screen = pyte.Screen(self.size[1], self.size[0])
-        pyte.ByteStream(screen).feed(self.command.output.since(0)[1])
-        return _json(
-            session_id=self.id,
-            state=self.state,
-            exit_code=self.command.code,
-            screen="\n".join(line.rstrip() for line in screen.display).rstrip("\n"),
-            row=screen.cursor.y + 1,
-            column=screen.cursor.x + 1,
-        )
-
-    def notice(self, event: str, text: str) -> str:
-        body = _json(session_id=self.id, event=event, exit_code=self.command.code, output=text)
-        # Output is the program's, so it must not be able to close the tag.
-        return "<shell-notification>{}</shell-notification>".format(body.replace("<", "\\u003c"))
-
-
-def _if(condition: bool, value: int) -> int | None:
-    return value if condition else None
-
-
-class Terminals(dict[str, Terminal]):
-    def __init__(self) -> None:
-        self.serials = itertools.count(1)
-        self._watchers: set[asyncio.Task[None]] = set()
-
-    def use(self, session_id: str) -> Terminal:
-        self.drop_idle()
-        if session_id not in self:
-            raise ToolError(f"there is no open shell {session_id!r}; {choices(session_id, self)}")
-        self[session_id].used = time.monotonic()
-        return self[session_id]
-
-    def drop_idle(self) -> None:
-        for each in list(self.values()):
-            if each.idle > (_IDLE_SECONDS if each.state == "running" else _EXITED_SECONDS):
-                each.command.stopped = True
-                self.watch(self.pop(each.id).command.stop())
-
-    def watch(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._watchers.add(task)
-        task.add_done_callback(self._watchers.discard)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        watchers = [
-            each for each in self._watchers if each.get_loop() is asyncio.get_running_loop()
-        ]
-        for watcher in watchers:
-            watcher.cancel()
-        await asyncio.gather(*watchers, return_exceptions=True)
-
-
-async def _dispatch(kit: Kit, shell: Terminal, grace: float) -> None:
-    try:
-        event = await shell.settle(0, shell.prompt, shell.quiet, grace, _IDLE_SECONDS)
-    except ToolError as error:
-        event = str(error)
-    if not shell.command.stopped:
-        output = shell.command.output
-        kit.notices.append(shell.notice(event, _plain(output.since(output.size - _WINDOW)[1])))
-
-
-async def _monitor(kit: Kit, shell: Terminal, patterns: list[regex.Pattern[str]]) -> None:
-    output, looked, over = shell.command.output, 0, False
-    while not over:
-        over = await shell.command.process.wait(0.05 if patterns else None)
-        if output.size == looked:
-            continue
-        start, data = output.since(looked - _WINDOW)
-        looked = start + len(data)
-        for pattern in list(patterns):
-            try:
-                if not (found := await _search(pattern, data)):
-                    continue
-                around = found.string[max(found.start() - 200, 0) :][:1000]
-                kit.notices.append(shell.notice(f"matched {pattern.pattern}", around))
-            except ToolError as error:
-                kit.notices.append(shell.notice(str(error), ""))
-            patterns.remove(pattern)
-    if not shell.command.stopped:
-        kit.notices.append(shell.notice("exited", _plain(output.since(output.size - _WINDOW)[1])))
 
 
 def open_tool(env: Mapping[str, str]) -> Tool:
@@ -247,16 +71,16 @@ def open_tool(env: Mapping[str, str]) -> Tool:
         if mode == "interactive":
             try:
                 return shell.latest(
-                    _MAX_READ, await shell.settle(0, prompt, shell.quiet, grace, 120)
+                    MAX_READ, await shell.settle(0, prompt, shell.quiet, grace, 120)
                 )
             except BaseException:  # The model never learns its name.
                 await shells.pop(name).command.stop(0)
                 raise
         if mode == "dispatch":
-            shells.watch(_dispatch(ctx.kit, shell, grace))
+            shells.watch(dispatch(ctx.kit, shell, grace))
         elif mode == "monitor":
-            shells.watch(_monitor(ctx.kit, shell, patterns))
-        return _json(session_id=name, state=shell.state)
+            shells.watch(monitor(ctx.kit, shell, patterns))
+        return as_json(session_id=name, state=shell.state)
 
     return shell_open
 
@@ -328,7 +152,7 @@ async def shell_close(ctx: Context[Any], session_id: str) -> str:
     shell = shells.use(session_id)
     await shell.command.stop(0.2)  # An interactive shell ignores SIGTERM.
     shells.pop(session_id, None)
-    return _json(session_id=session_id, state="closed")
+    return as_json(session_id=session_id, state="closed")
 
 
 @tool(read_only=True, exclusive=True)
@@ -336,7 +160,7 @@ async def shell_list(ctx: Context[Any]) -> str:
     """List the open shells."""
     shells = ctx.kit.get(Terminals)
     shells.drop_idle()
-    return _json(
+    return as_json(
         shells=[
             {
                 "session_id": shell.id,

@@ -1,6 +1,7 @@
 """From an HTML page to text for a model."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -15,6 +16,14 @@ from ...system.fetch import Page
 _UNSEEN = ["script", "style", "noscript", "svg", "template"]
 _MAX_EACH = 100
 _MAX_TAGS = 60_000
+_MAX_DEPTH = 10_000
+_MAX_ATTRIBUTES = 10_000
+_NEVER_CLOSED = frozenset(
+    b"area br col dd dt hr img input li link meta option p td th tr wbr".split()
+)
+"""Tags that need no end tag, and so do not nest without one."""
+_QUOTED = re.compile(rb""" "[^"]*+" | '[^']*+' """, re.X)
+_TAG = re.compile(rb"<(/?)([a-z][^\s/>]*+)((?:%s|[^>])*+)" % _QUOTED.pattern, re.X | re.I)
 _OPENING = re.compile(rb"<(?!\0?/)")
 _QUOTED_URL = re.compile(r"""["'`]((?:https?:/)?/[^\s"'`<>]{2,300})["'`]""")
 
@@ -26,10 +35,26 @@ def decoded(page: Page) -> str:
 
 
 def bounded(page: Page) -> Page:
-    """Cut off a page of too many tags, since parsing takes the square of their depth."""
+    """Cut a page off where it passes a limit, as parsing takes the square of depth and width."""
+    end = len(page.body)
     if excess := next(islice(_OPENING.finditer(page.body), _MAX_TAGS, None), None):
-        return page._replace(body=page.body[: excess.start()], truncated=True)
-    return page
+        end = excess.start()
+    unclosed = Counter[bytes]()
+    depth = 0
+    for tag in _TAG.finditer(page.body, 0, end):
+        if (name := tag[2].lower()) not in _NEVER_CLOSED:
+            step = -min(unclosed[name], 1) if tag[1] else 1
+            unclosed[name] += step
+            depth += step
+        is_wide = len(tag[3]) > _MAX_ATTRIBUTES and _count_attributes(tag[3]) > _MAX_ATTRIBUTES
+        if depth > _MAX_DEPTH or is_wide:
+            end = tag.start()
+            break
+    return page._replace(body=page.body[:end], truncated=True) if end < len(page.body) else page
+
+
+def _count_attributes(text: bytes) -> int:
+    return len(_QUOTED.sub(b" ", text).replace(b"/", b" ").split())
 
 
 def parse(page: Page) -> LexborHTMLParser:
