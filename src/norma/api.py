@@ -37,6 +37,7 @@ from .core.money import Money
 from .core.openai_format import from_openai, to_openai
 from .core.result import Result
 from .gateway.screening import Approval
+from .models.custom import CustomModel, Ending
 from .models.model import Model
 from .models.pool import Pool
 from .models.settings import Guardrail, Guards
@@ -66,8 +67,10 @@ __all__ = [
     "Compress",
     "Context",
     "Coordinator",
+    "CustomModel",
     "Deny",
     "EffortFloor",
+    "Ending",
     "Failure",
     "Guardrail",
     "Guards",

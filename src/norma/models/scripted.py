@@ -4,30 +4,21 @@ import asyncio
 import inspect
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Unpack
 
 import msgspec
 
 from ..core.failures import SetupError
 from ..core.messages import Text, Thinking, ToolCall, Usage
+from .custom import Ending, Piece, add
 from .draft import Draft
 from .model import Model
-from .request import Request, Stop
+from .request import Request
 from .settings import Guards, Options
 
-
-@dataclass(frozen=True)
-class Ending:
-    """How a scripted reply ends, where that is not the usual way."""
-
-    stop: Stop = "end"
-    usage: Usage | bool = True
-    """True is a token for each four characters; False is a provider that reports none."""
-
-
-Piece = str | Text | Thinking | ToolCall | Ending | BaseException | asyncio.Event
-Step = Piece | Sequence[Piece] | Callable[[Request], Any]
+Cue = Piece | BaseException | asyncio.Event
+Step = Cue | Sequence[Cue] | Callable[[Request], Any]
 
 
 def say(text: Any) -> Text:
@@ -88,18 +79,9 @@ class Scripted(Model):
             draft.usage = Usage(input=sent // 4, output=min(max_tokens, draft.size // 4 + 1))
 
 
-async def _play(piece: object, draft: Draft) -> None:
-    match piece:
-        case str(text) | Text(text):
-            draft.text(text)
-        case Thinking(text, replay):
-            draft.thinking(text).replay = replay
-        case ToolCall(id, name, input):
-            part = draft.open("call", id, name)
-            draft.add(part, msgspec.json.encode(input).decode())
-            draft.close(part)
-        case asyncio.Event():
-            await piece.wait()
-        case _:
-            raise SetupError(f"{piece!r} is not part of a reply: use say(), think() or call()")
+async def _play(cue: object, draft: Draft) -> None:
+    if isinstance(cue, asyncio.Event):
+        await cue.wait()
+    else:
+        add(draft, cue)
     await asyncio.sleep(0)

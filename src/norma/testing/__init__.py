@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from ..models.scripted import Ending, Scripted, call, say, think
+from ..models.custom import Ending
+from ..models.scripted import Scripted, call, say, think
 from .assertions import assert_calls, assert_never_ran, assert_within
 
 if TYPE_CHECKING:

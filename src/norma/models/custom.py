@@ -1,0 +1,77 @@
+"""A model that is a function: for an API that no route speaks, or a model in this process."""
+
+import contextlib
+from collections.abc import AsyncGenerator, Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Unpack
+
+import msgspec
+
+from ..core.failures import SetupError
+from ..core.messages import Text, Thinking, ToolCall, Usage
+from .draft import Draft
+from .model import Model
+from .request import Request, Stop
+from .settings import Options
+from .terms import Terms
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a reply ends."""
+
+    stop: Stop = "end"
+    usage: Usage | bool = True
+    """False: none is known. True: the same, but in a script a token for each four characters."""
+
+
+Piece = str | Text | Thinking | ToolCall | Ending
+Reply = Callable[[Request, int], AsyncGenerator[Piece, None]]
+
+
+class CustomModel(Model):
+    """`reply(request, max_tokens)` yields the pieces of one reply. All else is as for any model."""
+
+    def __init__(self, name: str, reply: Reply, /, **options: Unpack[Options]) -> None:
+        super().__init__(f"llamacpp:{name}", **options)  # Its requests are sized as Chat's are.
+        self.name, self._reply = name, reply
+
+    @cached_property
+    def terms(self) -> Terms:
+        return Terms(self.settings.price, None, {})
+
+    async def count(self, request: Request, items: list[msgspec.Raw]) -> None:
+        """There is no server to ask, here or below."""
+
+    async def ask_window(self) -> None: ...
+
+    async def probe(self) -> None: ...
+
+    async def send(
+        self, request: Request, items: list[msgspec.Raw], max_tokens: int, draft: Draft
+    ) -> None:
+        draft.sent, draft.limit, ending = True, max_tokens, Ending()
+        request = replace(request, messages=list(request.messages))
+        async with contextlib.aclosing(self._reply(request, max_tokens)) as pieces:
+            async for piece in pieces:
+                if isinstance(piece, Ending):
+                    ending = piece
+                else:
+                    add(draft, piece)
+        draft.stop = ending.stop
+        draft.usage = ending.usage if isinstance(ending.usage, Usage) else None
+
+
+def add(draft: Draft, piece: object) -> None:
+    match piece:
+        case str(text) | Text(text):
+            draft.text(text)
+        case Thinking(text, replay):
+            draft.thinking(text).replay = replay
+        case ToolCall(id, name, input):
+            part = draft.open("call", id, name)
+            draft.add(part, msgspec.json.encode(input).decode())
+            draft.close(part)
+        case _:
+            raise SetupError(f"{piece!r} is not part of a reply: give text, thinking or a call")
