@@ -133,8 +133,10 @@ class State:
 
     def apply(self, entry: Entry) -> None:
         at, fact = entry
-        if self.run.reason is None and type(fact) not in (Began, Branched) and fact != CRASHED:
-            self.run.seconds += max(0.0, at - self.at)
+        kind = type(fact)
+        idle = kind is Began or kind is Branched or (kind is Ended and fact == CRASHED)
+        if self.run.reason is None and not idle and at > self.at:
+            self.run.seconds += at - self.at
         self.at = at
         self.applied += 1
         match fact:

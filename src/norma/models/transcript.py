@@ -43,19 +43,24 @@ class Transcript:
         """The message and the block where each call id was first used."""
         self.has_links = False
         self._open = 0
-        """Where the last exchange starts. It is encoded again each time: it may have grown."""
+        """Where the last exchange starts."""
+        self._is_provisional = True
+        """Whether that one would be encoded otherwise, if it were not the last."""
 
     def encode(self, messages: Sequence[Message]) -> list[msgspec.Raw]:
         """The wire items. Each piece holds those of one exchange, with commas between them."""
         self._check_prompt(messages)
-        start = self._open
-        # Equal by identity, so this takes nanoseconds a message.
-        if list(messages[: start + 1]) == self._seen[: start + 1]:
+        start, seen, messages = self._open, self._seen, list(messages)
+        goes_on = len(messages) > len(seen) and messages[len(seen)].role == "assistant"
+        # Equal by identity, so these take nanoseconds a message.
+        if goes_on and not self._is_provisional and messages[: len(seen)] == seen:
+            start = len(seen)
+        elif messages[: start + 1] == seen[: start + 1]:
             del self._pieces[-1:], self._exchanges[-1:]
         else:
             start, self._pieces, self._exchanges, self._ids = 0, [], [], {}
             self._media, self.has_links = {}, False
-        self._seen = list(messages)
+        self._seen = messages
         for end in range(start + 1, len(messages) + 1):
             last = end == len(messages)
             if last or messages[end].role == "assistant":
@@ -100,8 +105,8 @@ class Transcript:
         if start == 0 and codec.alternates and repaired[0].role == "assistant":
             repaired.insert(0, Message("user", (Text(_EMPTY),)))
         items = [item for message in repaired for item in codec.items(message)]
-        if last and codec.settings.cache:
-            items = codec.mark(items)
+        marked = last and codec.settings.cache and codec.mark(items)
+        self._is_provisional = marked or repaired[-1].role == "assistant"
         piece = _encode(items)[1:-1]
         media = media_in(repaired[-1])
         tokens = len(piece)

@@ -22,6 +22,7 @@ SLACK = 16
 _SMALLEST = 256
 _KEYS = ("loaded_context_length", "max_model_len", "context_length", "n_ctx")
 
+_SPACE_OR_X = b"".join(b" " if bytes([n]).isspace() else b"x" for n in range(256))
 _log = logging.getLogger("norma")
 
 
@@ -117,7 +118,6 @@ def _texts(messages: Sequence[Message]) -> list[str]:
 def _floor(texts: Iterable[str]) -> int:
     """A word is a token or more. Without spaces, no token holds four bytes that do not compress."""
     text = "\n".join(texts)
-    words = len(text.split()) * 9 // 10
-    if words * 20 > len(text):
-        return words
-    return max(words, len(zlib.compress(text.encode(errors="replace"), 1)) // 5)
+    data = text.encode(errors="replace")
+    words = data.translate(_SPACE_OR_X).count(b"x ") * 9 // 10
+    return words if words * 20 > len(text) else max(words, len(zlib.compress(data, 1)) // 5)

@@ -119,9 +119,9 @@ class Codec(ABC):
     def frames(self) -> Framing:
         return EventStream()
 
-    def mark(self, items: list[Json]) -> list[Json]:
-        """The newest items, with whatever asks the provider to cache up to there."""
-        return items
+    def mark(self, items: list[Json]) -> bool:
+        """Add what asks the provider to cache up to these newest items. False if nothing does."""
+        return False
 
     def count_body(self, body: Json) -> Json:
         """The request for `count_path`, from the request that is to be counted."""

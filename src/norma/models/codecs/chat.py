@@ -115,13 +115,14 @@ class Chat(Codec):
         ):
             item.setdefault("reasoning_content", "")
 
-    def mark(self, items: list[Json]) -> list[Json]:
+    def mark(self, items: list[Json]) -> bool:
         """Gateways pass these marks on to Claude, which caches nothing without them."""
         last = items[-1]
         if self.model.startswith("anthropic/") and isinstance(last["content"], str):
             marked = {"type": "text", "text": last["content"]}
             last["content"] = [marked | {"cache_control": {"type": "ephemeral"}}]
-        return items
+            return True
+        return False
 
     def body(self, request: Request, items: list[msgspec.Raw], max_tokens: int) -> Json:
         setup = request.setup

@@ -105,7 +105,7 @@ class Converse(Codec):
         document = {"format": "pdf", "name": f"document-{digest}", "source": source}
         return {"document": document | ({"citations": {"enabled": True}} if self._cites else {})}
 
-    def mark(self, items: list[Json]) -> list[Json]:
+    def mark(self, items: list[Json]) -> bool:
         for item in items[-2:] if self._caches else ():
             last = item["content"][-1]
             # Nova takes a mark only after text, and no model takes one after these two.
@@ -113,7 +113,7 @@ class Converse(Codec):
                 self.is_claude and not last.keys() & {"document", "reasoningContent"}
             ):
                 item["content"].append(_MARK)
-        return items
+        return bool(self._caches)
 
     def body(self, request: Request, items: list[msgspec.Raw], max_tokens: int) -> Json:
         settings, setup = self.settings, request.setup

@@ -78,11 +78,11 @@ class Messages(Codec):
     def items(self, message: Message) -> list[Json]:
         return [{"role": message.role, "content": list(filter(None, map(_block, message.blocks)))}]
 
-    def mark(self, items: list[Json]) -> list[Json]:
+    def mark(self, items: list[Json]) -> bool:
         for item in items[-2:]:
             if "thinking" not in item["content"][-1]["type"]:
                 item["content"][-1] |= _MARK
-        return items
+        return True
 
     def body(self, request: Request, items: list[msgspec.Raw], max_tokens: int) -> Json:
         settings, setup = self.settings, request.setup
