@@ -8,6 +8,7 @@ import msgspec
 
 from ..core.answers import Answer
 from ..core.failures import SetupError
+from ..core.messages import Message, Text, within_limit
 from ..core.text import clean
 from ..gateway.gateway import Gateway
 from ..gateway.hooks import Hooks
@@ -52,6 +53,7 @@ class Equipment:
         system = self.system if isinstance(self.system, str) else self.system(context)
         if not isinstance(system := await system if inspect.isawaitable(system) else system, str):
             raise SetupError(f"the system= function returned {type(system).__name__}, not text")
+        within_limit(Message("system", (Text(system),)))
         return system
 
     async def prepare(self, gateway: Gateway, answer: Answer | None) -> tuple[Registry, Setup]:

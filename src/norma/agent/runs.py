@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 from ..budgets.budget import Budget
 from ..budgets.ledger import Scope
 from ..core.answers import Answer
-from ..core.messages import Message, Prompt, user_message
+from ..core.messages import Message, Prompt, user_message, within_limit
 from ..core.openai_format import from_openai
 from ..core.result import Result
 from ..core.text import choices
@@ -38,7 +38,7 @@ def make_job(prompt: Message | None, output: Any, options: RunOptions) -> Job:
     if unknown := [name for name in options if name not in known]:
         raise TypeError(f"a run has no option {unknown[0]}: {choices(unknown[0], known)}")
     check_budget(budget := options.get("budget"))
-    history = from_openai(options.get("history") or ())
+    history = list(map(within_limit, from_openai(options.get("history") or ())))
     return Job(prompt, _answer(output), options.get("context"), budget, history)
 
 

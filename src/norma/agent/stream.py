@@ -6,7 +6,7 @@ import asyncio
 from collections import deque
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from ..core.events import Done, Event
+from ..core.events import Done, Event, Progress
 from ..core.failures import Cancelled, Failure, SetupError
 from ..core.messages import Prompt, user_message
 from ..core.result import Result
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 BACKLOG = 10_000
-"""With more events unread than this, the next turn waits for the reader."""
+"""With more events unread than this, the next turn waits for the reader, and progress is lost."""
 
 
 class Run(Generic[T]):
@@ -113,6 +113,8 @@ class Run(Generic[T]):
         return self._task
 
     def _emit(self, event: Event) -> None:
+        if type(event) is Progress and len(self._events) > BACKLOG:
+            return
         self._events.append(event)
         if self._arrived is not None:
             wake(self._arrived)

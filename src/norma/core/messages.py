@@ -156,9 +156,24 @@ def note(text: str) -> Message:
 def user_message(prompt: Prompt) -> Message:
     parts = prompt if isinstance(prompt, list | tuple) else [prompt]
     blocks = tuple(map(_block, parts))
-    if not any(isinstance(block, Media) or block.text.strip() for block in blocks):
+    if all(isinstance(block, Text) and (block.text or " ").isspace() for block in blocks):
         raise SetupError("the prompt is empty: say what the agent should do")
-    return Message("user", blocks)
+    return within_limit(Message("user", blocks))
+
+
+def within_limit(message: Message) -> Message:
+    """For what a user gives. Text is measured in characters, which is quick and near enough."""
+    size = 0
+    for block in message.blocks:
+        for part in (block, *block.media) if isinstance(block, ToolResult) else (block,):
+            size += len(part.data or b"") if isinstance(part, Media) else 0
+            size += len(part.text) if isinstance(part, Text | Thinking | ToolResult) else 0
+    if size > MAX_FILE_BYTES:
+        raise SetupError(
+            f"a message of {size >> 20:,} MB is over the {MAX_FILE_BYTES >> 20} MB that providers "
+            "take: give it in parts, or as a file that a tool reads"
+        )
+    return message
 
 
 def _block(part: object) -> Text | Media:

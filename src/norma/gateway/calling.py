@@ -19,7 +19,7 @@ from ..core.failures import (
     Stopped,
     ToolError,
 )
-from ..core.messages import Media, Status, ToolCall, ToolResult
+from ..core.messages import MAX_FILE_BYTES, Media, Status, ToolCall, ToolResult
 from ..core.text import clean, keep_ends
 from ..journal.facts import Finished, Started
 from ..tools.tool import MAX_OUTPUT
@@ -35,6 +35,7 @@ NOT_RUN = "This call did not run, because the run was stopped first."
 SUSPENDING = (NeedsApproval, OverBudget, PastDeadline, Stopped, JournalError)
 """From a resumable tool these end the whole run, and leave the call open for a resume."""
 _CLEAN_UP = 0.05
+_MOST_ITEMS = 100_000
 
 _log = logging.getLogger("norma")
 
@@ -153,6 +154,8 @@ def _render(value: Any) -> tuple[str, tuple[Media, ...]]:
             texts.append(_render(part)[0])
         elif part.mime.startswith("image/") and len(part.data or b"") > MAX_IMAGE_BYTES:
             texts.append("[An image was left out: it is too large to send. Scale it down.]")
+        elif len(part.data or b"") > MAX_FILE_BYTES:
+            texts.append("[A file was left out: it is too large to send. Give some of its pages.]")
         else:
             media.append(part)
     return "\n".join(texts) or "(see the attachment)", tuple(media)
@@ -161,9 +164,17 @@ def _render(value: Any) -> tuple[str, tuple[Media, ...]]:
 def _as_json(value: Any) -> str:
     """The tool has done its work, so a value with no JSON form is no reason to report failure."""
 
+    left = MAX_FILE_BYTES
+
+    def fits(item: Any) -> bool:
+        """An iterator may have no end."""
+        nonlocal left
+        left -= len(str(item))
+        return left >= 0
+
     def plain(other: Any) -> Any:
         if isinstance(other, Iterator):
-            return list(itertools.islice(other, 100_000))
+            return list(itertools.takewhile(fits, itertools.islice(other, _MOST_ITEMS)))
         return other.model_dump(mode="json") if hasattr(other, "model_dump") else str(other)
 
     try:
