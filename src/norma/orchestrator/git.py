@@ -29,8 +29,9 @@ class Git:
     def __init__(self, folder: Path, options: Sequence[str] = ()) -> None:
         self.folder, self._options = folder, options
 
-    def __call__(self, *arguments: str, input: str = "") -> str:
+    def __call__(self, *arguments: str, input: str = "", index: Path | None = None) -> str:
         env = {name: value for name, value in os.environ.items() if name not in _PLACES}
+        env |= {"GIT_INDEX_FILE": str(index)} if index else {}
         # In a session of its own, it finishes what it began even if we are interrupted or killed.
         done = subprocess.run(
             ["git", *_OPTIONS, *self._options, *arguments],

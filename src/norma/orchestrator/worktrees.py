@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import threading
+import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -160,13 +161,23 @@ class Worktree:
             self.git(
                 "update-index", "--add", "--remove", "--replace", "-z", "--stdin", input=listed
             )
-            commit = self.git("commit-tree", self.git("write-tree"), "-p", self.head, input=message)
+            commit = self.git("commit-tree", self._write_tree(), "-p", self.head, input=message)
             self.git("update-ref", f"refs/heads/{self.branch}", commit, self.head)
             self.head = commit
 
+    def _write_tree(self) -> str:
+        """Before git saves an index, it reads again each file that is as new as that index.
+
+        A tree needs no file, so it comes from a copy of the index that is dated later.
+        """
+        copy = shutil.copyfile(self._record / "index", self._record / "norma-index")
+        os.utime(copy, (later := time.time() + 2, later))
+        return self.git("write-tree", index=copy)
+
     def unlock(self) -> None:
         """For a worktree whose processes are dead."""
-        (self._record / "index.lock").unlink(missing_ok=True)
+        for name in ("index.lock", "norma-index.lock"):
+            (self._record / name).unlink(missing_ok=True)
 
     def _reclaim(self, status: _Status) -> bool:
         """Put HEAD, the branch and the index back, and keep the files. Says if HEAD had moved."""
