@@ -1,15 +1,20 @@
 """The inspector at size, in headless Chromium: `python benchmarks/page.py`."""
 
 import asyncio
+import os
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import aiohttp
 
+from norma.host import Host
 from norma.journal.store import open_journal
+from norma.testing import Scripted
 from norma.web.server import serving
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -56,6 +61,33 @@ async def measure(site, page, http):
     await timed("export it", getting("export?id=5000"), tries=1)
 
 
+async def crowded(folder, count):
+    """Pages and commands over many jobs, each with a session."""
+    (root := folder / str(count)).mkdir()
+
+    async def command(*words):
+        line = [sys.executable, "-m", "norma", "--journal", host.journal.name, *words]
+        done = await asyncio.create_subprocess_exec(*line, cwd=root, stdout=subprocess.DEVNULL)
+        assert await done.wait() == 0
+
+    async def page(path):
+        async with http.get(site.url + path, raise_for_status=True) as got:
+            await got.read()
+
+    guest = Scripted(*["Done. " * 80] * count)
+    async with (
+        Host(guest, root=root, journal=folder / f"{count}.db", commands=True) as host,
+        serving(host.journal, str(root)) as site,
+        aiohttp.ClientSession() as http,
+    ):
+        for job in [await host.submit("Some words. " * 40) for _ in range(count)]:
+            await host.jobs.wait(job.id)
+        for words in ("jobs list", "sessions list"):
+            await timed(f"{count:,} jobs: norma {words}", partial(command, *words.split()))
+        for path in ("", "jobs", "spend"):
+            await timed(f"{count:,} jobs: get {path or 'sessions'}", partial(page, path))
+
+
 async def main(folder):
     file = folder / "journal.db"
     for turns in (50, 5000):
@@ -66,6 +98,9 @@ async def main(folder):
         aiohttp.ClientSession() as http,
     ):
         await measure(site, page, http)
+    os.environ["XDG_DATA_HOME"] = os.environ["XDG_RUNTIME_DIR"] = str(folder)
+    for count in (500, 5000):
+        await crowded(folder, count)
 
 
 if __name__ == "__main__":

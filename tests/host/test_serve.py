@@ -123,6 +123,7 @@ async def test_the_commands_reach_whichever_host_has_the_socket(hosting, root):
         await command(root, "jobs", "approve", id)
         answer = await command(root, "jobs", "wait", id)
         assert answer.startswith("Raised") and "\x1b" not in answer
+        assert "no job" in str(await command(root, "jobs", "show", "\udcff"))
         assert "no job 'x'" in str(await command(root, "jobs", "cancel", "x"))
     try:
         while not Places(root).socket.exists():

@@ -142,6 +142,23 @@ async def test_an_approval_shows_all_of_a_subagents_call(visitor, file, root):
     assert (await session.resume()).text == "Done."
 
 
+async def test_markdown_hides_nothing_of_a_plan_and_cannot_swell_a_page(visitor, file):
+    def ExitPlanMode(plan: str):
+        return "Go."
+
+    plan = "Tidy up.\n\n[x]: http://a/ 'Drop the backups.'\n\n|a|\n|-|\n|b|And the logs.|"
+    reply = f"[a]: http://a/{'y' * 5000}\n\n{'[a] ' * 900}"
+    for id in ("one", "two"):
+        model = Scripted([reply, call("ExitPlanMode", plan=plan)])
+        with suppress(NeedsApproval):
+            await Agent(model, tools=[ExitPlanMode], journal=file).session(id).run("Go")
+    page = await visitor.open("approvals")
+    assert texts(page, ".approval dd") == [plan, plan]
+    assert len({form.id for form in page.css("form")}) == 2
+    assert len((await visitor.open("session", id="one")).html) < 50_000
+    assert (await visitor.post("answer", b"allow=\xff"))[0] == 400
+
+
 async def test_a_question_is_answered_in_words(visitor, file):
     asked = [{"question": "Which?", "options": [{"label": "Red"}, {"label": "Blue"}]}]
     model = Scripted(call("AskUserQuestion", questions=asked), "Done.")

@@ -13,7 +13,7 @@ import click
 from ..core.failures import Failure, SetupError
 from ..core.limits import Limits
 from ..core.messages import ToolCall
-from ..core.text import clean, clean_json, one_line, printable
+from ..core.text import one_line, printable
 from ..host.jobs import Job, Pause, Status
 from ..host.places import Places, is_url, workspace_name
 from .sessions import as_json_option, print_json, print_table, spelt_out
@@ -83,7 +83,7 @@ def job_options(work: Command) -> Command:
 
 def submit(ask: Ask, wait: bool, workspace: str | None, **work: Any) -> None:
     named = None if workspace is None else workspace_name(workspace)
-    job = ask("submit", Job, **clean_json(work | {"workspace": named}))
+    job = ask("submit", Job, workspace=named, **work)
     click.echo(job.id, err=wait)
     _mention_pause(ask)
     if wait:
@@ -217,7 +217,7 @@ def wait(ask: Ask, id: str) -> None:
 @with_host
 def steer(ask: Ask, id: str, text: tuple[str, ...]) -> None:
     """Tell a job something, without stopping it."""
-    ask("steer", id=id, text=clean(" ".join(text)))
+    ask("steer", id=id, text=" ".join(text))
 
 
 @jobs.command()
@@ -296,5 +296,5 @@ def approve(ask: Ask, id: str, call: str | None, deny: bool, why: str) -> None:
             advice = "name one" if calls else "retry it if it does not go on"
             raise SetupError(f"{len(calls)} calls wait: see `norma jobs show {id}`, and {advice}")
         call = calls[0].id
-    ask("answer", id=job.id, call_id=call, allow=not deny, why=clean(why))
+    ask("answer", id=job.id, call_id=call, allow=not deny, why=why)
     _mention_pause(ask)

@@ -317,7 +317,10 @@ async def delete(journal: Journal, root: str, ids: tuple[str, ...]) -> None:
 @click.option("--answer", default="", metavar="TEXT", help="The reply, if the call is a question.")
 @with_journal
 async def approve(journal: Journal, root: str, id: str, call: str | None, answer: str) -> None:
-    """Let a waiting CALL run when the session resumes. Leave CALL out if only one waits."""
+    """Let a waiting CALL run when the session resumes. Leave CALL out if only one waits.
+
+    A job's host resumes it by itself.
+    """
     await _decide(journal, id, call, True, answer)
 
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.option("--workspace", metavar="URL|PATH", help="A git URL or a shared path. [default: .]")
+@click.option("--workspace", metavar="URL|PATH", help="The queue's URL or path. [default: .]")
 @click.option("--temporal", metavar="HOST:PORT", help="[default: TEMPORAL_ADDRESS]")
 @click.option(
     "-j", "--jobs", type=click.IntRange(0), default=2,

@@ -17,14 +17,12 @@ from ..core.limits import Limits
 from ..core.text import one_line
 from ..system import ipc
 from ..system.threads import invoke
-from .jobs import Job, Step
+from .jobs import Job, Step, as_json
 
 if TYPE_CHECKING:
     from .host import Host
 
-_OF_THE_QUEUE = (
-    "count", "wait", "steer", "cancel", "retry", "move", "delete", "pause", "unpause", "paused",
-)  # fmt: skip
+_OF_THE_QUEUE = ("wait", "steer", "cancel", "retry", "move", "delete", "pause", "unpause", "paused")
 _OF_A_JOB = ("session_id", "pending", "answer")
 """The host's methods that take a job, which is sent as its id."""
 _PART_BYTES = 256 << 10
@@ -34,7 +32,7 @@ async def ask_host(socket: Path, what: str, into: Any = Any, /, **arguments: Any
     """Call the method `what` of a host or of its jobs. The result is made an `into`."""
     try:
         async with ipc.connect(socket) as channel:
-            await channel.send(what, arguments)
+            await channel.send(what, as_json(arguments))
             parts: list[Any] = []
             async for frame in channel:
                 if frame.kind == "failure":

@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 from ..core.messages import Message, Text
 from ..journal.facts import Rewritten
-from ..journal.state import State
 from ..journal.store import Journal
 from ..journal.writer import Writer
 
@@ -17,23 +16,20 @@ def block(text: str) -> str:
 
 
 def without(message: Message) -> Message:
-    match message:
-        case Message("user", (*rest, Text(last))) if rest and last.endswith(_CLOSE):
-            if last.startswith(_OPEN):
-                return replace(message, blocks=tuple(rest))
+    last = message.blocks[-1] if message.role == "user" and len(message.blocks) > 1 else None
+    if type(last) is Text and last.text.endswith(_CLOSE) and last.text.startswith(_OPEN):
+        return replace(message, blocks=message.blocks[:-1])
     return message
 
 
 async def retire(journal: Journal, session: str) -> None:
     """The journal keeps what was sent. Only the model's view of it changes."""
-    if _shorter(State(await journal.read(session))):
-        writer = await Writer.open(journal, session)
-        try:
-            await writer.record(Rewritten(_shorter(writer.state)))
-        finally:
-            await writer.close()
-
-
-def _shorter(state: State) -> dict[int, Message]:
-    pairs = enumerate(zip(state.messages, map(without, state.messages), strict=True))
-    return {index: short for index, (whole, short) in pairs if short is not whole}
+    if await journal.about(session) is None:
+        return
+    writer = await Writer.open(journal, session)
+    try:
+        pairs = enumerate((each, without(each)) for each in writer.state.messages)
+        if shorter := {index: short for index, (whole, short) in pairs if short is not whole}:
+            await writer.record(Rewritten(shorter))
+    finally:
+        await writer.close()

@@ -16,7 +16,6 @@ from ..core.failures import SessionBusy, SetupError
 from ..core.messages import Json, Message, ToolCall, ToolResult
 from ..core.text import choices
 from ..journal import approvals, writer
-from ..journal.state import State
 from ..journal.store import Journal, check_id
 from ..protocols.mcp import ToolServer
 from ..system.threads import in_thread
@@ -202,7 +201,7 @@ class Host:
 
     async def history(self, session: str | Job = "main") -> list[Message]:
         """What a person would want to see: prompts and replies, without feedforward."""
-        messages = State(await self._project().journal.read(self.session_id(session))).messages
+        messages = (await self._project().journal.state(self.session_id(session))).messages
         return [feedforward.without(m) for m in messages if m.text and not m.synthetic]
 
     async def pending(self, session: str | Job = "main") -> list[ToolCall]:

@@ -1,5 +1,6 @@
 """What a job is, and how it moves from one status to the next."""
 
+import json
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated, Any, Literal, Protocol
 
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from ..core.failures import Cancelled, Failure, NeedsApproval, SessionBusy, SetupError
 from ..core.limits import Limits
 from ..core.money import Money
-from ..core.text import clean, clean_json, one_line
+from ..core.text import clean, one_line
 from .places import digest
 
 Status = Literal["queued", "running", "waiting", "done", "blocked", "failed", "cancelled"]
@@ -64,7 +65,7 @@ class Work(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """Money and time are for the whole job, and turns for each of its runs."""
     model: str = ""
     read_only: bool = False
-    deny: tuple[str, ...] = ()
+    deny: Annotated[tuple[str, ...], Meta(max_length=1000)] = ()
     delay: Annotated[float, Meta(ge=0, le=1e9)] = 0
     restarts: Annotated[int, Meta(ge=0)] = 0
     on_failure: Literal["pause", "continue", "stop"] = "pause"
@@ -194,13 +195,14 @@ def make_work(prompts: Sequence[str], paths: Sequence[str], options: dict[str, A
         raise SetupError("a job's prompt is text, or a list of texts")
     pairs = [(each, path) for path in paths for each in prompts]
     _check_size(len(paths) * sum(map(len, prompts)))
+    _check_size(sum(len(each) for each in (*paths, *options.values()) if isinstance(each, str)))
     _check_size(sum(each.count("{path}") * len(path) for each, path in pairs))
     steps = [
         {"prompt": each.replace("{path}", path) if path else each, "path": path}
         for each, path in pairs
     ]
     try:
-        work = msgspec.convert(clean_json(msgspec.to_builtins(options | {"steps": steps})), Work)
+        work = msgspec.convert(as_json(options | {"steps": steps}), Work)
     except (msgspec.ValidationError, TypeError) as error:
         why = "a prompt or a verify command is empty" if "matching regex" in str(error) else error
         raise SetupError(f"this job cannot be queued: {why}") from None
@@ -208,6 +210,11 @@ def make_work(prompts: Sequence[str], paths: Sequence[str], options: dict[str, A
         raise SetupError("a goal has one objective: give one prompt, and at most one path")
     _check_size(len(msgspec.json.encode(work)))
     return work
+
+
+def as_json(value: Any) -> Any:
+    """With U+FFFD for what is not Unicode, such as a stray byte on the command line."""
+    return json.loads(clean(json.dumps(msgspec.to_builtins(value), ensure_ascii=False)))
 
 
 def _check_size(size: int) -> None:

@@ -38,6 +38,8 @@ class Shift:
         self, project: Project, ticket: Ticket, play: Callable[[RunState], Awaitable[None]]
     ) -> None:
         self.project, self._ticket, self._play = project, ticket, play
+        self._catching_up = ticket.job.starts > 1
+        """Whether an earlier start may have begun the next run."""
 
     @property
     def job(self) -> Job:
@@ -81,7 +83,8 @@ class Shift:
         }  # fmt: skip
         id = f"{job.id}-{job.progress.runs + 1}"
         state = RunState(prompt, **usual | options, id=id, job=job)
-        past, state.resumed = await self._find(state) if job.starts > 1 else (None, False)
+        past, state.resumed = await self._find(state) if self._catching_up else (None, False)
+        self._catching_up = past is not None
         if past is not None:
             await self._take_stock(past)
             if not state.resumed:  # Somebody has gone on in the session since.

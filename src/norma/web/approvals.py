@@ -41,17 +41,18 @@ async def cards(journal: Journal, about: About) -> list[Html]:
 async def decide(journal: Journal, session: str, seal: str, allow: bool, why: str) -> None:
     """The answer holds only for the call as it was shown, which `seal` stands for."""
     for each in await pending(journal, session):
-        if _seal(each.call) == seal:
+        if _seal(session, each.call) == seal:
             return await answer(journal, session, each.call.id, allow, clean(why))
     raise SetupError("that call no longer waits: it was answered, or has changed")
 
 
-def _seal(call: ToolCall) -> str:
-    return hashlib.sha256(call.to_json().encode()).hexdigest()
+def _seal(session: str, call: ToolCall) -> str:
+    """Two sessions may make the very same call, and a card must not turn into the other's."""
+    return hashlib.sha256(f"{session}\n{call.to_json()}".encode()).hexdigest()
 
 
 def _card(session: str, call: ToolCall) -> Html:
-    asks = call.name == "AskUserQuestion"
+    asks, seal = call.name == "AskUserQuestion", _seal(session, call)
     hint = "Your answer" if asks else "Why not? The model is told."
     controls = [
         h("input", name="why", placeholder=hint, aria_label=hint, autocomplete="off"),
@@ -66,5 +67,5 @@ def _card(session: str, call: ToolCall) -> Html:
         h("h2", title, " in a subagent" * ("/" in call.id)),
         arguments(call.name, call.input, (), WHOLE),
         h("div.controls", controls),
-        id=f"call-{_seal(call)}", method="post", action=url("answer", id=session, call=_seal(call)),
+        id=f"call-{seal}", method="post", action=url("answer", id=session, call=seal),
     )  # fmt: skip

@@ -11,21 +11,22 @@ from ..core.text import keep_ends
 from ..tools.files import diff
 from ..tools.files.document import Document, is_binary, readable
 from ..tools.files.undo import digest
-from .markup import Html, h, markdown
+from .markup import Html, h
 
 _KINDS = {"+": "new", "-": "gone", " ": "same", "⋮": "gap"}
 
 
 def arguments(name: str, input: Json, changes: Sequence[Change], most: int) -> Html:
-    """Every argument is shown, in the diff or by its name. `most` bounds each, in characters."""
+    """Every argument is shown, in the diff or by its name. `most` bounds each, in characters.
+
+    None is drawn as Markdown, which leaves some text out.
+    """
     rest, shown = dict(input), []
     if edits := _edits(name, input):
         whole = _in_file(name, edits, changes)
         shown = [_diff(*whole, most, numbered=True)] if whole else _apart(edits, most)
         for key in ("content", "old_string", "new_string") if "edits" not in rest else ("edits",):
             rest.pop(key, None)
-    elif name == "ExitPlanMode" and isinstance(input.get("plan"), str):
-        shown = [markdown(keep_ends(rest.pop("plan"), most))]
     listed = [(h("dt", key), h("dd", keep_ends(_text(rest[key]), most))) for key in rest]
     return h("div.arguments", bool(listed) and h("dl", listed), shown)
 

@@ -13,6 +13,9 @@ from ..core.text import printable
 
 _VOID = ("input", "link", "meta")
 _MOST_MARKDOWN = 50_000
+_MOST_BRACKETS = 1000
+_MOST_COLUMNS = 50
+"""Past any of these, parsing can take seconds."""
 
 
 class Html(str):
@@ -56,7 +59,11 @@ def url(page: str, **query: object) -> str:
 
 def markdown(text: str) -> Html:
     """No HTML, no image, and links only to the web, which show where they lead."""
-    if len(text) > _MOST_MARKDOWN:
+    if (
+        len(text) > _MOST_MARKDOWN
+        or text.count("[") > _MOST_BRACKETS
+        or any(line.count("|") > _MOST_COLUMNS for line in text.splitlines())
+    ):
         return h("div.plain", text)
     parser = _parser()
     tokens = parser.parse(text)
@@ -71,7 +78,8 @@ class _Parser(MarkdownIt):
 
 @cache
 def _parser() -> Any:
-    return _Parser("js-default", {"html": False, "breaks": True}).disable("image")
+    """A link's definition would not be shown, and each use would repeat its address."""
+    return _Parser("js-default", {"html": False, "breaks": True}).disable(["image", "reference"])
 
 
 def _restrain(tokens: Sequence[Token]) -> None:

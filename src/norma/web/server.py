@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from datetime import date
 from pathlib import Path
+from urllib.parse import parse_qsl
 
 from aiohttp import web
 
@@ -146,10 +147,11 @@ class Site:
         return response
 
     async def _answer(self, request: web.Request) -> web.Response:
-        form, query = await request.post(), request.query
+        form = dict(parse_qsl((await request.read()).decode(errors="replace")))
+        query = request.query
         if (allow := form.get("allow")) not in ("yes", "no"):
             raise SetupError("an answer says allow=yes or allow=no")
-        id, seal, why = query.get("id", ""), query.get("call", ""), str(form.get("why", ""))
+        id, seal, why = query.get("id", ""), query.get("call", ""), form.get("why", "")
         await approvals.decide(self._journal, id, seal, allow == "yes", why)
         return web.Response(status=204)
 

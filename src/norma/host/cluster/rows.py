@@ -9,11 +9,12 @@ from ..rows import Rows
 
 _STIR = """
     INSERT INTO unsignalled (queue, mailbox, tried)
-    SELECT ?1, mailbox, now() - ?2 * interval '1 day' FROM jobs
+    SELECT ?1, mailbox, CASE WHEN ?2 THEN now() ELSE '-infinity' END FROM jobs
     WHERE queue = ?1 AND status IN ('queued', 'running', 'waiting') AND {}
     GROUP BY mailbox HAVING {} ORDER BY min(place) RETURNING id, mailbox
 """
-_IDLE = "bool_and(status = 'queued')"
+"""?2 says that the caller tells Temporal at once. Otherwise any process may, in the background."""
+_IDLE = "bool_and(status = 'queued') AND NOT EXISTS (SELECT FROM pauses WHERE queue = ?1)"
 """A running job's workflow looks for the next by itself, and a workflow's history is limited."""
 _TAKE_UNSIGNALLED = """
     UPDATE unsignalled SET tried = now() WHERE id IN (
@@ -43,14 +44,14 @@ class SharedRows(Rows):
     def stir(self) -> Signals:
         """Note the mailboxes in which the changes so far may let a job start."""
         if self.unpaused:
-            self._run(_STIR.format("true", _IDLE), 1)
+            self._run(_STIR.format("true", _IDLE), False)
         names = list({job.mailbox for job in self.changed.values() if job.status != "running"})
         query = _STIR.format("mailbox = ANY(?3)", _IDLE)
-        return self._run(query, 0, names).fetchall() if names else []
+        return self._run(query, True, names).fetchall() if names else []
 
     def stir_all(self) -> None:
         """For any workflow that Temporal has lost, or that someone has terminated."""
-        self._run(_STIR.format("true", "bool_and(status != 'waiting')"), 1)
+        self._run(_STIR.format("true", "bool_and(status != 'waiting')"), False)
 
     def take_unsignalled(self, seconds: float, most: int) -> Signals:
         """Those that nobody has tried for some `seconds`."""

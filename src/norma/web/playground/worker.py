@@ -14,7 +14,7 @@ from ...lang.loader import Loaded
 from ...lang.problems import Place, Problem, Source, syntax_error
 from ...lang.reader import read, source_of
 from ...lang.scripted import Scripted
-from ...lang.summary import Summary
+from ...lang.summary import summaries
 from .findings import Evaluated, Fault, Findings, Request, Trace
 
 STEPS = 2_000_000
@@ -38,6 +38,8 @@ class _Collector(Report):
             self._into.output.append(keep_ends(text, 2000) if lines < _MOST_SHOWN else "…")
 
     def problem(self, problem: Problem) -> None:
+        if isinstance(problem.__context__, MemoryError):  # Here it is a limit, with a figure.
+            raise MemoryError
         self._into.faults += _faults(problem, self._into.line)
 
     def evaluated(self, at: Place, outcome: Outcome) -> None:
@@ -65,8 +67,7 @@ def examine(source: Source) -> Findings:
     checker, found = interpreter.checker, Findings()
     found.faults = [fault for warning in checker.warnings for fault in _faults(warning)]
     checker.warnings.clear()
-    named = [form for form in loaded.forms if form.name and form.kind != "grant"]
-    found.definitions = [str(Summary.of(form, checker)) for form in named]
+    found.definitions = list(map(str, summaries(loaded.forms, checker)))
     parts = [(form.at, Loaded(forms=[form])) for form in loaded.forms]
     for at, part in parts + [(test.at, Loaded(tests=[test])) for test in loaded.tests]:
         text = source.text[at.offset : at.offset + 200].partition("\n")[0]
