@@ -65,8 +65,8 @@ def loop(task: str | None, jobs: int, until_idle: bool, **given: Any) -> None:
     if task is not None:
         run_one(task, given)
     else:
-        scopes = list(filter(None, [given["active_feature"], given["active_epic"]]))
-        run_loop(jobs, until_idle, scopes, given)
+        preferred = list(filter(None, [given["active_feature"], given["active_epic"]]))
+        run_loop(jobs, until_idle, preferred, given)
 
 
 @click.command()

@@ -9,14 +9,13 @@ import click
 from ..core.money import Money
 from ..core.text import one_line, printable
 from .options import project_options
-from .tasks import echo_json, repository
+from .tasks import echo_json, json_option, repository
 
 if TYPE_CHECKING:
     from ..orchestrator.project import Project
     from ..orchestrator.pruning import Pruned
     from ..orchestrator.records import Record
 
-_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _dry_run = click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
 
 
@@ -37,7 +36,7 @@ def runs() -> None:
 
 
 @runs.command("list")
-@_json
+@json_option
 def list_runs(as_json: bool) -> None:
     """List runs, newest first."""
     found = _open().records.runs()
@@ -49,7 +48,7 @@ def list_runs(as_json: bool) -> None:
 
 @runs.command()
 @click.argument("id")
-@_json
+@json_option
 def show(id: str, as_json: bool) -> None:
     """Show a run, or a task's latest: its steps, and the commands that Norma ran."""
     project = _open()

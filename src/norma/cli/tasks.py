@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ..orchestrator.backlog import Backlog, Task
     from ..orchestrator.git import Repository
 
-_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, in Beads' shape.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def repository(root: str | None = None) -> Repository:
@@ -67,7 +67,7 @@ def add(**fields: Any) -> None:
 @tasks.command("list")
 @click.option("--all", "everything", is_flag=True, help="Closed tasks too.")
 @click.option("--ready", is_flag=True, help="Only those that can start now.")
-@_json
+@json_option
 def list_tasks(everything: bool, ready: bool, as_json: bool) -> None:
     """List the tasks that are not closed."""
     backlog = open_tasks()
@@ -88,7 +88,7 @@ def _line(task: Task) -> str:
 
 @tasks.command()
 @click.argument("id")
-@_json
+@json_option
 def show(id: str, as_json: bool) -> None:
     """Show a task, with the commands that will verify it."""
     task = open_tasks().get(id)

@@ -118,11 +118,11 @@ def run_one(task: str, given: dict[str, Any]) -> None:
         raise Failure(f"{task} did not pass: see `norma runs show {task}`", reason=ending.reason)
 
 
-def run_loop(jobs: int, until_idle: bool, scopes: Sequence[str], given: dict[str, Any]) -> None:
+def run_loop(jobs: int, until_idle: bool, preferred: Sequence[str], given: dict[str, Any]) -> None:
     with _open_shop(given) as shop:
         pdca.check_providers(shop.crew)
-        scopes = [shop.project.backlog.get(id).id for id in scopes]
-        dispatcher = Dispatcher(shop, pdca.drive, jobs, scopes)
+        preferred = [shop.project.backlog.get(id).id for id in preferred]
+        dispatcher = Dispatcher(shop, pdca.drive, jobs, preferred)
         until_stopped(dispatcher.all(until_idle))
         unfinished = dispatcher.unfinished()
     _conclude(dispatcher, unfinished)

@@ -21,6 +21,7 @@ from .types import (
     Printer,
     Term,
     Var,
+    drain,
     effects_of,
     find,
     lower,
@@ -169,11 +170,7 @@ def _field(constraint: Constraint, record: Con, result: Term) -> None:
 
 def _unknown_contents(subject: Con, at: Place) -> list[Term]:
     unknown: list[Term] = []
-    seen, pending = set(), list[Term]([subject])
-    while pending:
-        if (term := find(pending.pop())) in seen:
-            continue
-        seen.add(term)
+    for term in drain(pending := list[Term]([subject])):
         if isinstance(term, Var):
             unknown.append(term)
         elif isinstance(term.of, Declared):
@@ -289,11 +286,8 @@ def _distinct(items: Iterable[Term]) -> list[Term]:
 
 def _footprint(step: Term) -> list[Term]:
     """The tools that a step may use, and the variables that could turn out to hold some."""
-    found, seen, pending = list[Term](), set(), [step]
-    while pending:
-        if (term := find(pending.pop())) in seen:
-            continue
-        seen.add(term)
+    found: list[Term] = []
+    for term in drain(pending := [step]):
         if isinstance(term, Var):
             found.append(term)
             pending += term.items if isinstance(term, Effect) else ()

@@ -39,7 +39,7 @@ from .values import Failed, Value
 _REASONS = {"OverBudget": "over_budget", "PastDeadline": "timeout"}
 _REASONS |= {"Invalid": "invalid", "Refused": "refused"}
 
-Place = str | os.PathLike[str]
+Filename = str | os.PathLike[str]
 
 
 class ProgramFailed(Failure):
@@ -55,21 +55,21 @@ class ProgramFailed(Failure):
 class Options(TypedDict, total=False):
     grants: Mapping[str, Any]
     budget: Budget | Scope | None
-    journal: Place | None
+    journal: Filename | None
     permissions: Permissions | None
-    root: Place
+    root: Filename
 
 
 class RunOptions(TypedDict, total=False):
     budget: Budget | Scope | None
     context: Any
-    record: Place | None
+    record: Filename | None
 
 
 class Program:
     """A checked program, with what its operator allows. Calls are independent, and may overlap."""
 
-    def __init__(self, path: Place | Source, **options: Unpack[Options]) -> None:
+    def __init__(self, path: Filename | Source, **options: Unpack[Options]) -> None:
         self._source = path if isinstance(path, Source) else read_file(Path(path))
         self.interpreter = Interpreter()
         self._forms = self.interpreter.load(self._source).forms

@@ -19,6 +19,14 @@ class Summary(NamedTuple):
     cost: str | None
     """None where no bound was found."""
 
+    @classmethod
+    def of(cls, target: Global, checker: Checker, settled: Settled | None = None) -> "Summary":
+        text, effects, where = checker.describe(target)
+        free = target.kind == "define" and all(e.startswith(("call", "observe")) for e in effects)
+        worst = 0 if free else worst_case(target, {} if settled is None else settled)
+        cost = None if worst == math.inf else amount(Money(int(worst)))
+        return cls(target.name, text, where, effects, cost)
+
     def __str__(self) -> str:
         lines = [f"{self.name} : {self.type}"]
         lines += [f"  where   {', '.join(self.where)}"] if self.where else []
@@ -34,8 +42,4 @@ def summaries(forms: Iterable[Global], checker: Checker) -> Iterator[Summary]:
     settled: Settled = {}
     for target in forms:
         if target.name and target.kind != "grant":
-            text, effects, where = checker.describe(target)
-            free = all(effect.startswith(("call", "observe")) for effect in effects)
-            worst = 0 if free and target.kind == "define" else worst_case(target, settled)
-            cost = None if worst == math.inf else amount(Money(int(worst)))
-            yield Summary(target.name, text, where, effects, cost)
+            yield Summary.of(target, checker, settled)

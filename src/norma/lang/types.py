@@ -73,18 +73,23 @@ def find(term: Term) -> Term:
     return root
 
 
-def walk(terms: Iterable[Term], *, effects: bool = True) -> Iterator[Term]:
-    """Each distinct part, once."""
+def drain(pending: list[Term]) -> Iterator[Term]:
+    """Each distinct term of a stack, to which the caller may add meanwhile."""
     seen: set[Term] = set()
-    pending = list(terms)
     while pending:
         if (term := find(pending.pop())) not in seen:
             seen.add(term)
             yield term
-            if isinstance(term, Con):
-                pending += term.args
-            elif effects and isinstance(term, Effect):
-                pending += term.items
+
+
+def walk(terms: Iterable[Term], *, effects: bool = True) -> Iterator[Term]:
+    """Each distinct part, once."""
+    for term in drain(pending := list(terms)):
+        yield term
+        if isinstance(term, Con):
+            pending += term.args
+        elif effects and isinstance(term, Effect):
+            pending += term.items
 
 
 def variables(terms: Iterable[Term]) -> list[Var]:
@@ -186,13 +191,11 @@ def of_grant(grant: Grant) -> Con:
 
 def effects_of(effect: Term) -> list[Term]:
     """What an effect holds, through all that it includes; those come too."""
-    found: dict[Term, None] = {}
-    pending = [effect]
-    while pending:
-        if (item := find(pending.pop())) not in found:
-            found[item] = None
-            pending += item.items[::-1] if isinstance(item, Effect) else ()
-    return list(found)
+    found = []
+    for item in drain(pending := [effect]):
+        found.append(item)
+        pending += item.items[::-1] if isinstance(item, Effect) else ()
+    return found
 
 
 class Printer:

@@ -27,8 +27,8 @@ class Dispatcher:
     shop: Shop
     driver: Callable[[Cycle], Awaitable[Ending]]
     jobs: int = 1
-    scopes: Sequence[str] = ()
-    """The feature and the epic to prefer."""
+    preferred: Sequence[str] = ()
+    """The feature and the epic whose tasks come first."""
     admits: Callable[[Task, Sequence[Cycle]], bool] = lambda task, running: True
     cycles: dict[str, list[Cycle]] = field(default_factory=dict)
     """By task, in order."""
@@ -135,7 +135,7 @@ class Dispatcher:
             ready = [task for task in ready if self.admits(task, running)]
             if not (due := [task for task in ready if dues[task.id] <= now]):
                 return started, min((dues[task.id] for task in ready), default=math.inf)
-            task, why = choose(due, tasks, self.scopes)
+            task, why = choose(due, tasks, self.preferred)
             log.debug("chose %s: %s", task.id, why)
             ready.remove(task)
             cycle, started = self._cycle(task), True

@@ -7,22 +7,22 @@ from .task import Task
 
 
 def choose(
-    ready: Sequence[Task], tasks: Mapping[str, Task], scopes: Sequence[str] = ()
+    ready: Sequence[Task], tasks: Mapping[str, Task], preferred: Sequence[str] = ()
 ) -> tuple[Task, str]:
-    """The winner, and why. The first of `scopes` that has a ready descendant is preferred."""
+    """The winner, and why. The first of `preferred` that has a ready descendant is preferred."""
     why = []
-    for scope in scopes:
-        if inside := [task for task in ready if is_under(task, scope, tasks)]:
+    for ancestor in preferred:
+        if inside := [task for task in ready if is_under(task, ancestor, tasks)]:
             ready = inside
-            why.append(f"under {scope}")
+            why.append(f"under {ancestor}")
             break
     best = min(ready, key=_rank)
     why += ["has Objective, Artifact and Verify"] * (not _rank(best)[0])
     return best, ", ".join([*why, f"priority {best.priority}", f"first of {len(ready)}"])
 
 
-def is_under(task: Task, scope: str, tasks: Mapping[str, Task]) -> bool:
-    return any(above.id == scope for above in ancestors(task, tasks))
+def is_under(task: Task, ancestor: str, tasks: Mapping[str, Task]) -> bool:
+    return any(above.id == ancestor for above in ancestors(task, tasks))
 
 
 def awaited(task: Task, tasks: Mapping[str, Task]) -> Task | None:

@@ -11,7 +11,6 @@ from ...core.text import one_line
 PHASES = ("planning", "doing", "checking", "acting")
 """A task that Norma is working on carries one of these as a label."""
 CONTAINERS = ("epic", "feature")
-TYPES = ("task", "bug", "chore", *CONTAINERS)
 UNAPPROVED = "norma-unapproved"
 """The label of a task whose `Verify:` commands a model wrote."""
 
