@@ -137,6 +137,8 @@ async def test_touching_a_covered_path_points_to_the_skill_once(folder, root):
         ("[*.py, src/api]", ["a.py", "src/api", "src/api/x"], ["src/apiary"]),
         ("\n  - *.md\n  - '!README.md'", ["a.md"], ["README.md"]),
         ("", [], ["a.py"]),
+        ("'" + "*a" * 20 + "*b'", ["a" * 20 + "b"], ["a" * 99]),
+        ("build/, /top.txt", ["build/a", "src/build/a", "top.txt"], ["src/top.txt"]),
     ],
 )
 def test_globs(folder, globs, hits, misses):
@@ -176,7 +178,16 @@ def test_where_skills_are_found(tmp_path, folder):
 
 
 @pytest.mark.parametrize(
-    "line", ["enabled: maybe", "name: 'open", "description: again", "mcps: {a: b}", "globs: a\\"]
+    "line",
+    [
+        "enabled: maybe",
+        "name: 'open",
+        "description: again",
+        "mcps: {a: b}",
+        "globs: a\\",
+        "globs: a/**/b/**/c/**/d/**/e/**",
+        "globs: " + "{a,b}" * 8 + ", one-more",
+    ],
 )
 def test_a_broken_skill_is_named_with_its_line(folder, line):
     path = write(folder, "bad", f"description: Use when: asked\n{line}")

@@ -4,8 +4,8 @@ import json
 import logging
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
@@ -98,6 +98,15 @@ def set_field(path: Path, key: str, value: object) -> None:
     except SetupError:
         raise SetupError(f"{path} has an unusual header: set {key} there yourself") from None
     write_atomic(path, f"---\n{header}---\n{body}".encode())
+
+
+@contextmanager
+def changing(path: Path) -> Iterator[None]:
+    """Say what could not be changed, as on a full disk."""
+    try:
+        yield
+    except OSError as error:
+        raise SetupError(f"cannot change {path}: {error}") from None
 
 
 def _line(key: str, value: object) -> str:

@@ -1,6 +1,7 @@
 """Finding the texts that a query is about, in any script."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
@@ -13,6 +14,9 @@ _UNSPACED = (
     r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 )
 _WORD = rf"(?V1)([{_UNSPACED}]+)|([[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+(?:\+\+|#)?)"
+_ASCII_WORD = re.compile(r"[a-z0-9]+(?:\+\+|#)?")
+_HEAPED_MARKS = r"\p{M}{31,}"
+"""No language has so many on one letter, and normalising them takes quadratic time."""
 _OPTIONAL_MARKS = r"[\u0300-\u036f\u0591-\u05c7\u064b-\u065f]"
 """Accents, and the vowel points of Hebrew and Arabic: people search without them."""
 _COMMON = (
@@ -24,8 +28,11 @@ _COMMON = (
 
 def _words(text: str) -> list[tuple[str, str]]:
     """Each is a run of a script without spaces, or else an ordinary word."""
+    if text.isascii():
+        return [("", word) for word in _ASCII_WORD.findall(text.lower())]
     import regex
 
+    text = regex.sub(_HEAPED_MARKS, "", text)
     bare = regex.sub(_OPTIONAL_MARKS, "", unicodedata.normalize("NFKD", text).casefold())
     return regex.findall(_WORD, unicodedata.normalize("NFC", bare).replace("ı", "i"))
 

@@ -162,7 +162,7 @@ class Store:
     def _changing(self, folder: Path) -> Iterator[None]:
         from filelock import FileLock
 
-        try:
+        with documents.changing(folder):
             folder.mkdir(parents=True, exist_ok=True)
             with FileLock(folder / ".lock", timeout=30):
                 index = folder / INDEX
@@ -170,8 +170,6 @@ class Store:
                 yield
                 if written is not None and b"\0" not in written:  # UTF-16 would be spoilt.
                     self._write_index(folder, written)
-        except OSError as error:
-            raise SetupError(f"cannot change the memory in {folder}: {error}") from None
 
     def _write_index(self, folder: Path, written: bytes) -> None:
         """Whatever else a person has written in it stays, above the list."""

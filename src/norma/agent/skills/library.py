@@ -6,14 +6,15 @@ import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 from ...config.tree import MAX_BYTES, Node
 from ...core.failures import SetupError
 from ...core.text import choices, clean, one_line
-from ...permissions.paths import TooMany, alternatives
+from ...permissions.paths import TooMany
 from .. import documents
+from .globs import MAX_DOUBLE_STARS, MAX_GLOBS, Globs
 
 FILE = "SKILL.md"
 _NOT_SKILLS = ("readme", "license", "changelog", "contributing", "agents")
@@ -51,15 +52,11 @@ class Skill:
 
     def covers(self, path: str | os.PathLike[str]) -> bool:
         """Whether a glob matches a path that is relative to the project, as in .gitignore."""
-        return bool(self.globs and self._spec.match_file(PurePath(os.path.normpath(path))))
+        return self._globs.match(path)
 
     @cached_property
-    def _spec(self) -> Any:
-        from pathspec import GitIgnoreSpec
-
-        globs = [each.removeprefix("./") for glob in self.globs for each in alternatives(glob)]
-        folders = ["/" + glob.removesuffix("/**") for glob in globs if glob.endswith("/**")]
-        return GitIgnoreSpec.from_lines([*folders, *globs])
+    def _globs(self) -> Globs:
+        return Globs(self.globs)
 
 
 def load(path: Path) -> Skill:
@@ -86,8 +83,11 @@ def load(path: Path) -> Skill:
     )
     try:
         skill.covers("any")
-    except (ValueError, TooMany, re.error):
+    except (ValueError, TooMany, re.error) as error:
         place = document.fields.get("globs") or document.fields["paths"]
+        if isinstance(error, TooMany):
+            most = f"{MAX_GLOBS} short patterns, with up to {MAX_DOUBLE_STARS} ** in each"
+            raise place.error(f"this is too much to match: give at most {most}") from None
         raise place.error("this is not a pattern of paths: write one like src/**/*.py") from None
     return skill
 
@@ -131,27 +131,30 @@ class Library:
         if _skill_file(folder.parent):
             raise SetupError(f"{folder.parent} is one skill: name a folder of skills last")
         listed = [globs] if isinstance(globs, str) else list(globs)
-        folder.mkdir(parents=True)
-        try:
-            fields = {"name": name, "description": description, "globs": listed}
-            documents.write(folder / FILE, fields, body)
-            return load(folder / FILE)
-        except BaseException:
-            shutil.rmtree(folder)
-            raise
+        fields = {"name": name, "description": description, "globs": listed}
+        with documents.changing(folder):
+            folder.mkdir(parents=True)
+            try:
+                documents.write(folder / FILE, fields, body)
+                return load(folder / FILE)
+            except BaseException:
+                shutil.rmtree(folder)
+                raise
 
     def enable(self, name: str, enabled: bool = True) -> None:
-        documents.set_field(self.get(name).path, "enabled", enabled)
+        with documents.changing(path := self.get(name).path):
+            documents.set_field(path, "enabled", enabled)
 
     def delete(self, name: str) -> None:
         """Remove a skill with its files. Of a linked one, only the link goes."""
         skill = self.get(name)
-        if skill.folder in self.folders:
-            skill.path.unlink()
-        elif skill.folder.is_symlink():
-            skill.folder.unlink()
-        else:
-            shutil.rmtree(skill.folder)
+        with documents.changing(skill.path):
+            if skill.folder in self.folders:
+                skill.path.unlink()
+            elif skill.folder.is_symlink():
+                skill.folder.unlink()
+            else:
+                shutil.rmtree(skill.folder)
 
     def _read(self) -> tuple[list[Skill], list[str]]:
         return self._shelf.read(path for folder in self.folders for path in _files(folder))
