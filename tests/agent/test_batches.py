@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
@@ -148,3 +149,18 @@ async def test_an_answer_is_not_reused_for_another_context(Tenant):
 def test_an_endless_source_cannot_be_started_all_at_once():
     with pytest.raises(SetupError, match="give 1 to 10,000"):
         Agent(Scripted()).map(itertools.repeat("a"), concurrency=10**9)
+
+
+async def test_a_batch_that_was_left_can_be_started_again_at_once():
+    agent = Agent(Scripted(*["Done."] * 9))
+    async for _ in agent.map(["a", "b"], key=str, concurrency=1):
+        break
+    again = {item.key: item.earlier async for item in agent.map(["a", "b"], key=str)}
+    assert again == {"a": True, "b": False}
+
+
+async def test_a_batch_that_an_items_error_ended_can_be_started_again_at_once():
+    agent = Agent(Scripted(SetupError("No."), "Done."))
+    with suppress(SetupError):
+        [item.output async for item in agent.map(["a"], key=str)]
+    assert [item.output async for item in agent.map(["a"], key=str)] == ["Done."]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import copy
 import hashlib
 import itertools
 import time
@@ -16,12 +17,13 @@ import msgspec
 
 from ..budgets.budget import Budget, enter_scope
 from ..budgets.ledger import Scope
-from ..core.failures import AtLimit, Failure, JournalError, SetupError
+from ..core.failures import AtLimit, Failure, JournalError, SessionBusy, SetupError
 from ..core.limits import Limits
 from ..core.messages import Message, Prompt, user_message
 from ..core.result import Result
 from ..gateway.gateway import Gateway, current
 from ..journal.facts import Asked, Began, Compacted, Ended, Settled
+from ..journal.store import Journal
 from ..journal.writer import Writer
 from ..system.threads import LockForEachLoop
 from ..tools.context import Context, Kit
@@ -35,6 +37,7 @@ MAX_CONCURRENCY = 10_000
 _SCOPE = "the batch's budget"
 _ITEM = "the item's budget"
 _DEPTH = 6
+_CLOSING_TRIES = 50
 _CHECKPOINT = 500
 """Items between summings-up of the batch's spend, so that a restart reads little."""
 
@@ -54,8 +57,10 @@ class Item:
     @property
     def output(self) -> Any:
         """The answer. Raises the item's error if it has none."""
-        if self.result is None:
-            raise self.error or AssertionError
+        if self.error is not None:
+            # The error itself would hold the caller's frame, and so keep the batch from closing.
+            raise copy.copy(self.error) from self.error.__cause__
+        assert self.result is not None
         return self.result.output
 
 
@@ -134,7 +139,7 @@ class Batch:
         what = msgspec.json.encode([agent.model.name, system, data, schema])
         self._identity = hashlib.sha256(what).digest()
         name = self._name("batch", self.key(first)) if self.key else agent.journal.new_id()
-        writer = await Writer.open(agent.journal, name)
+        writer = await _once_free(agent.journal, name)
         try:
             again = writer.state.run.reason != "not_begun"
             past = writer.state.run
@@ -239,6 +244,17 @@ class Batch:
         """An answer is reused only for the same key, prompt, model, system, context and type."""
         what = self._identity + msgspec.json.encode([str(key), prompt])
         return f"{kind}-{hashlib.sha256(what).hexdigest()[:32]}"
+
+
+async def _once_free(journal: Journal, session: str) -> Writer:
+    """A loop that was left early closes its batch only a moment later, once it is collected."""
+    for _ in range(_CLOSING_TRIES):
+        with suppress(SessionBusy):
+            return await Writer.open(journal, session)
+        await asyncio.sleep(0.02)
+    raise SessionBusy(
+        "this batch is already under way: wait for it or, if you left its loop, call its aclose()"
+    )
 
 
 def _shared_failure(item: Item) -> Failure | None:
