@@ -67,7 +67,8 @@ async def crowded(folder, count):
 
     async def command(*words):
         line = [sys.executable, "-m", "norma", "--journal", host.journal.name, *words]
-        done = await asyncio.create_subprocess_exec(*line, cwd=root, stdout=subprocess.DEVNULL)
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        done = await asyncio.create_subprocess_exec(*line, cwd=root, **quiet)
         assert await done.wait() == 0
 
     async def page(path):
