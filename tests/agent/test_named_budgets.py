@@ -163,3 +163,36 @@ async def test_eight_processes_race_while_some_are_killed(provider, place):
     team = figures("team", "--journal", place)[0]
     assert 2_900_000 < provider.bill <= round(team["spent"] * 1e6) <= 3_000_000
     assert team["held"] == 0 and team["up_to"] > 0.9
+
+
+def cents(*steps):
+    return Scripted(*steps, price=Price(0, 0, request=0.01))
+
+
+async def test_asks_inside_a_tool_draw_on_the_runs_own_database(place):
+    @tool(read_only=True)
+    async def many() -> None:
+        for _ in range(3):
+            await ask(cents("Yes."), "Well?")
+
+    budget = Budget(name="team", cost=0.03)
+    agent = Agent(cents(call("many"), "Done."), tools=[many], journal=place, budget=budget)
+    with pytest.raises(OverBudget) as stop:
+        await agent.run("Go.")
+    assert stop.value.result.cost == 0.03
+
+
+async def test_a_subagent_draws_on_the_database_that_it_was_given(place):
+    child = Agent(cents("Yes.", "No."), journal=place, budget=Budget(name="team", cost=0.01))
+    parent = Agent(
+        Scripted(call("child", prompt="Well?"), "Done."), tools=[child.as_tool("child", "")]
+    )
+    await parent.run("Go.")
+    with pytest.raises(OverBudget):
+        await child.run("Again?")
+
+
+async def test_budgets_in_two_databases_are_refused(place, tmp_path):
+    agent = Agent(cents("Yes."), journal=place, budget=Budget(name="team", cost=1))
+    with pytest.raises(SetupError, match="team and mine are in different journals"):
+        await agent.run("Go.", budget=Budget(name="mine", cost=1, journal=tmp_path / "other.db"))

@@ -13,7 +13,7 @@ from ..budgets.ledger import Scope
 from ..core.failures import SetupError
 from ..core.messages import Prompt
 from ..journal.facts import Terms
-from ..journal.store import open_journal
+from ..journal.store import Journal, open_journal
 from ..models.model import Model
 from ..permissions import Permissions
 from ..permissions.paths import protect_journal
@@ -37,6 +37,8 @@ class Agent(Runs):
 
     runner: type[Runner] = Runner
     """What works its runs, however they are started."""
+    budget_home: Journal | None = None
+    """Where its named budgets are, if its runs are recorded elsewhere, as a subagent's are."""
     keeps_mode = False
     """Whether its own permission mode goes over one that a session was switched to."""
 

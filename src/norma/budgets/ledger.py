@@ -10,11 +10,15 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from ..core.durations import show_duration
 from ..core.failures import Failure, OutOfTurns, OverBudget, PastDeadline, SetupError
-from ..core.limits import Limits
+from ..core.limits import Account, Limits
 from ..core.money import Money
+
+if TYPE_CHECKING:
+    from ..journal.store import Journal
 
 _lock = threading.RLock()
 
@@ -39,6 +43,8 @@ class Scope:
         self.accounts = tuple(dict.fromkeys(a for s in self._chain for a in s.limits.accounts))
         """The named budgets here and above. `bounds.reserve` draws on them."""
         self.capped = bool(self._capped or self.accounts)
+        self.home: Journal | None = None
+        """For a run's scope, where the named budgets are that do not say."""
 
     def __repr__(self) -> str:
         return f"<Scope {self.name!r}: spent {self.spent}, held {self.held}, limit {self.limit}>"
@@ -84,6 +90,11 @@ class Scope:
     def tightest(self) -> Scope:
         """The scope here or above that has the least money left."""
         return min(self._capped, key=lambda pair: pair[1] - pair[0]._spent, default=(self, 0))[0]
+
+    def home_of(self, account: Account) -> Journal | None:
+        """That of the outermost run which draws on it, so that nested runs find the same one."""
+        homes = [each.home for each in self._chain if each.home and account in each.accounts]
+        return homes[-1] if homes else None
 
     def carry_over(self, spent: int, unconfirmed: int, seconds: float) -> None:
         """Count what a resumed run had used. The scopes above did not pay for that."""

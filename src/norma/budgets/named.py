@@ -9,19 +9,20 @@ import os
 import random
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import cast
 
 from ..core.failures import Failure, JournalError, SetupError
-from ..core.limits import Account
+from ..core.limits import OWN, Account
 from ..journal.cancels import to_the_end
 from ..journal.database import Database
 from ..journal.store import Journal, open_journal, usual_place
 from . import accounts
 from .accounts import Charge, Outcome, Want
 from .budget import PLACES
+from .ledger import Scope
 
 _MOST_PAUSE = 0.05
 _REAP_EVERY = 1.0
@@ -132,27 +133,46 @@ _locals: weakref.WeakKeyDictionary[Database, _Local] = weakref.WeakKeyDictionary
 _opened: dict[str, Journal] = {}
 
 
-def database_of(wanted: Sequence[Account], journal: Journal | None) -> Database:
-    """The one that the budgets name; else the run's journal, if it is stored; else the user's."""
-    places = {account.place for account in wanted} - {""}
-    if len(places) > 1:
-        raise SetupError("these named budgets are in different journals: keep them in one")
-    if not places and hasattr(journal, "transact"):
-        found: object = journal
-    elif (place := PLACES.get(places.pop()) if places else usual_place()) is None:
-        raise SetupError(f"pass the Budget named {wanted[0].name} again, to say where it is kept")
-    else:
-        found = _opened[place] = open_journal(place)  # Kept, so that it stays open.
+def database_of(journal: Journal | None, account: Account | None = None) -> Database:
+    """The one that the budget names; else this journal, if it is stored; else the user's."""
+    found: object = journal
+    if account is not None and account.place:
+        if account.place not in PLACES:
+            raise SetupError(f"pass the Budget named {account.name} again, to say where it is kept")
+        found = _open(PLACES[account.place])
+    elif not hasattr(journal, "transact"):
+        found = _open(usual_place())
     if not hasattr(found, "transact"):
         raise SetupError("a named budget needs a journal that is stored: name a file or a database")
-    return found  # type: ignore[return-value]
+    return cast(Database, found)
+
+
+def _open(place: str) -> Journal:
+    _opened[place] = open_journal(place)  # Kept, so that it stays open.
+    return _opened[place]
+
+
+def _shared_database(scope: Scope, journal: Journal | None) -> Database:
+    """One transaction holds money in all of a scope's budgets. Norma's own follow the user's."""
+    placed = any(each.place for each in scope.accounts)
+    found = {
+        database_of(scope.home_of(each) or journal, each): each.name
+        for each in scope.accounts
+        if not (placed and each.name.startswith(OWN) and not each.place)
+    }
+    if len(found) > 1:
+        raise SetupError(
+            f"the budgets {' and '.join(found.values())} are in different journals: give them "
+            "the same journal="
+        )
+    return next(iter(found))
 
 
 class NamedHold:
     """One ask's money in its named budgets."""
 
-    def __init__(self, wanted: Sequence[Account], journal: Journal | None) -> None:
-        self._wanted, self._base = wanted, database_of(wanted, journal)
+    def __init__(self, scope: Scope, journal: Journal | None) -> None:
+        self._wanted, self._base = scope.accounts, _shared_database(scope, journal)
         self._local = _locals.get(self._base) or _locals.setdefault(self._base, _Local())
         is_journal = cast(object, journal) is self._base
         desks, key = self._local.desks, (asyncio.get_running_loop(), is_journal)

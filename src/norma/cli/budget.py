@@ -36,7 +36,7 @@ async def set_(journal: Journal, root: str, name: str, cost: str, per: str | Non
     from ..budgets.named import database_of
 
     wanted = Budget(name=name, cost=cost, per=per).limits.accounts
-    base = database_of(wanted, journal)
+    base = database_of(journal)
     _table([await base.transact(lambda db: accounts.pin(base, db, wanted[0], int(time.time())))])
 
 
@@ -62,7 +62,7 @@ async def _show(journal: Journal, under: str, most: int, as_json: bool) -> None:
     from ..budgets import accounts
     from ..budgets.named import database_of, reap
 
-    await reap(base := database_of((), journal))
+    await reap(base := database_of(journal))
     rows = await base.transact(lambda db: accounts.listed(db, under, most + 1, int(time.time())))
     if under and not rows:
         raise SetupError(f"there is no budget {under!r}: see `norma budget list`")
