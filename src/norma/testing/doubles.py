@@ -6,7 +6,7 @@ import os
 import sys
 import weakref
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from ..agent.agent import Agent
 from ..agent.equipment import Equipment
@@ -17,43 +17,19 @@ from ..core.messages import Json
 from ..gateway.gateway import Gateway, running
 from ..gateway.hooks import Hooks
 from ..gateway.screening import Rejected
-from ..journal.database import Database, Transaction
 from ..journal.memory import MemoryJournal
 from ..journal.store import Journal
-from ..journal.tables import SqlJournal
 from ..models.request import Setup
 from ..tools.context import Context
 from ..tools.registry import Registry
 from ..tools.tool import Tool
 from .tape import Outcome
 
-T = TypeVar("T")
 
-
-class _Scratch(MemoryJournal):
+class Scratch(MemoryJournal):
     def new_id(self) -> str:
         """Not one of those that are forgotten in time."""
         return os.urandom(16).hex()
-
-
-class _ScratchBeside(_Scratch, Database):
-    def __init__(self, base: Database) -> None:
-        super().__init__()
-        self._base, self.for_update = base, base.for_update
-
-    async def transact(self, work: Callable[[Transaction], T]) -> T:
-        return await self._base.transact(work)
-
-    def holder(self) -> str:
-        return self._base.holder()
-
-    def is_alive(self, db: Transaction, holder: str) -> bool:
-        return self._base.is_alive(db, holder)
-
-
-def scratch(usual: Journal) -> Journal:
-    """For runs that spend real money: they are kept in memory, but named budgets stay in place."""
-    return _ScratchBeside(usual) if isinstance(usual, SqlJournal) else _Scratch()
 
 
 class Swapped(Equipment):
@@ -74,11 +50,12 @@ class Swapped(Equipment):
 
 
 def double(agent: Agent, journal: Journal) -> Agent:
-    """A copy with sessions of its own."""
+    """A copy with sessions of its own. Its named budgets stay where they are."""
     if agent.runner is not Runner:
         raise SetupError(f"{agent!r} runs its own tools, so it cannot be replayed: run it live")
     twin = copy.copy(agent)
     twin.journal, twin._kits = journal, weakref.WeakValueDictionary()
+    twin.budget_home = agent.budget_home or agent.journal
     return twin
 
 

@@ -21,7 +21,6 @@ from ..models.scripted import Scripted
 
 if TYPE_CHECKING:
     from ..agent.agent import Agent
-    from ..journal.store import Journal
     from .clock import VirtualClock
 
 _TOTAL = pytest.StashKey[Scope]()
@@ -160,23 +159,19 @@ def _recorder(request: pytest.FixtureRequest, path: Path) -> Callable[[Agent], A
     from ..journal.records import load
     from ..system.atomic import write_atomic
     from ..system.threads import run_blocking
-    from .doubles import double, scratch
+    from .doubles import Scratch, double
 
-    journals: dict[Journal | None, Journal] = {}
-
-    def record(agent: Agent) -> Agent:
-        stored = agent.journal if hasattr(agent.journal, "transact") else None
-        return double(agent, journals.setdefault(stored, scratch(agent.journal)))
+    journal = Scratch()
 
     async def save() -> None:
-        records = [await load(j, each.id) for j in journals.values() for each in await j.sessions()]
+        records = [await load(journal, each.id) for each in await journal.sessions()]
         records.sort(key=lambda each: each.stored[0].entry.at)
         if lines := [line for each in records for line in jsonl.export(each)]:
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomic(path, b"".join(lines))
 
     _afterwards(request, lambda: run_blocking(save()))
-    return record
+    return lambda agent: double(agent, journal)
 
 
 def _recording(item: pytest.Item) -> Path:

@@ -26,7 +26,7 @@ from ..permissions import Deny
 from ..system.threads import invoke
 from ..tools.context import Context
 from ..tools.tool import Tool
-from .doubles import Swapped, double, returning, scratch, stand_in
+from .doubles import Scratch, Swapped, double, returning, stand_in
 from .playback import Playback
 from .tape import Outcome, Tape, tapes
 
@@ -123,7 +123,7 @@ class _Rehearsal:
         hooks = dict(self._usual.equipment.hooks.at)
         for point in hooks.keys() & {"PostToolUse", "PostToolUseFailure"}:
             hooks[point] = [partial(self._after_real_calls, hook) for hook in hooks[point]]
-        agent = double(self._usual, scratch(self._usual.journal))
+        agent = double(self._usual, Scratch())
         agent.permissions = agent.permissions.replace(approve=self._approve)
         agent.equipment = Swapped(agent.equipment, hooks, self._swap)
         return agent
