@@ -10,6 +10,7 @@ PROGRAMS = {
     "over 1,500,000 tokens": "() " * 750_001,
     "nest over 2,000": "(" * 10_000_000,
     "over 100,000,000 characters": f'{DOUBLE} (double "x" 40)',
+    "so long a form": f"(define f (g) (begin {'(g) ' * 40_000}))",
     "no more memory": f'{DOUBLE} (val x (double "x" 22)) {HOARD}',
 }
 
@@ -17,7 +18,8 @@ PROGRAMS = {
 @pytest.mark.parametrize("refusal", PROGRAMS)
 def test_a_program_that_is_too_large_or_makes_too_much(tmp_path, refusal):
     (tmp_path / "p.nrm").write_text(PROGRAMS[refusal])
-    code, said = norma_capped("lang", "test", "p.nrm", cwd=tmp_path, megabytes=400)
+    cap = 120 if "form" in refusal else 400
+    code, said = norma_capped("lang", "test", "p.nrm", cwd=tmp_path, megabytes=cap)
     assert code == 1 and refusal in said
 
 

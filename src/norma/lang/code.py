@@ -51,7 +51,10 @@ class Code:
         """From a `def`, with a place for each line. Those alike but for names are compiled once."""
         self._places[file := f"<µNorman {next_id()}>"] = places
         if len(text) > _SHARED:
-            return FunctionType(_compiled(text).replace(co_filename=file), self.namespace)
+            try:
+                return FunctionType(_compiled(text).replace(co_filename=file), self.namespace)
+            except MemoryError:
+                raise checked_error("there is no memory for so long a form", places[0]) from None
         names = _NAME.findall(text)
         code, order = _template(_NAME.sub("@", text), tuple(map(names.index, names)))
         own = tuple([names[each] if isinstance(each, int) else each for each in order])

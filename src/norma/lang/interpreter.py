@@ -109,8 +109,11 @@ class Interpreter:
 
     def run(self, form: s.Global, worlds: Worlds) -> Outcome | None:
         """Run one top-level form. Only a `val` or a bare expression has an outcome."""
-        if (expression := self.begin(form)) is None:
-            return None
+        try:
+            if (expression := self.begin(form)) is None:
+                return None
+        except Problem as problem:
+            return Outcome(problem, 0, 0, [])
         outcome = self.evaluate(expression, worlds(s.Setting()))
         if outcome.problem is None:
             self.code.bind(form, outcome.result)

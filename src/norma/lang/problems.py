@@ -40,6 +40,8 @@ class Place(Struct, gc=False):
     @property
     def column(self) -> int:
         """From 1, in bytes, like every offset in the language."""
+        if self.source.text.isascii():  # Counting would read a long line again for each ask on it.
+            return self.offset - self.source.starts[self.line - 1] + 1
         return len(self._before().encode()) + 1
 
     def __str__(self) -> str:
