@@ -167,13 +167,13 @@ class Flags:
     def journal_place(self) -> str:
         return self.journal or self.config.journal or usual_place()
 
-    def system_prompt(self) -> str:
-        config = self.config
-        usual = config.system or _SYSTEM.format(root=config.root, platform=sys.platform)
+    def system_prompt(self, root: Path | None = None) -> str:
+        config, root = self.config, (root or self.config.root).resolve()
+        usual = config.system or _SYSTEM.format(root=root, platform=sys.platform)
         parts = [_read_prompt(Path(self.system)) if self.system else usual]
-        guide = config.root / "AGENTS.md"
+        guide = root / "AGENTS.md"
         # A link in a cloned repository could point at a secret of the user's.
-        if guide.is_file() and guide.resolve().is_relative_to(config.root):
+        if guide.is_file() and guide.resolve().is_relative_to(root):
             parts.append(f"The project's AGENTS.md says:\n\n{_read_prompt(guide)}")
         return "\n\n".join(parts)
 
