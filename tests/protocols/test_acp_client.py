@@ -1,5 +1,6 @@
 import asyncio
 import json
+import shutil
 import sys
 import time
 from dataclasses import dataclass
@@ -239,7 +240,8 @@ async def test_a_typed_answer_is_asked_for_again(puppet):
 
 def test_model_mode_and_servers_are_passed_on(puppet):
     option = {"configOptions": [{"id": "m", "category": "model"}]}
-    servers = {"tasks": {"command": "serve", "env": {"N": 1}}}
+    servers = {"tasks": {"command": "sh", "env": {"N": 1}}}
+    variable = {"name": "N", "value": "1"}
     manner = {"session": option, "knows": ["session/set_config_option"]}
     puppet(manner, model="big", mode="plan", mcp_servers=servers).run_sync("hi")
     puppet(model="small").run_sync("hi")
@@ -247,7 +249,7 @@ def test_model_mode_and_servers_are_passed_on(puppet):
     assert [each["modelId"] for each in puppet.heard("session/set_model")] == ["small"]
     assert [each["modeId"] for each in puppet.heard("session/set_mode")] == ["plan"]
     assert [each["mcpServers"] for each in puppet.heard("session/new")] == [
-        [{"name": "tasks", "command": "serve", "args": [], "env": [{"name": "N", "value": "1"}]}],
+        [{"name": "tasks", "command": shutil.which("sh"), "args": [], "env": [variable]}],
         [],
     ]
 

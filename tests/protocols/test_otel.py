@@ -2,6 +2,7 @@ import asyncio
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from opentelemetry import trace
@@ -201,3 +202,25 @@ async def test_a_served_call_is_no_run_and_no_ask(otel):
         async with ToolServer([weather]) as served:
             await served.desk.call("weather", {"city": "Oslo"})
     assert otel.tree() == [("request", ["execute_tool weather"])]
+
+
+def test_a_server_joins_its_clients_trace_only_when_it_is_on():
+    code = """
+import asyncio, contextlib, mcp
+from opentelemetry import trace
+from norma.protocols.mcp import ToolServer
+from protocols.test_otel import Collector, weather
+
+async def main():
+    trace.set_tracer_provider((otel := Collector()).traces)
+    async with ToolServer([weather]) as served, mcp.Client(served.server, mode="legacy") as client:
+        for switch in contextlib.nullcontext(), otel.on():
+            with switch:
+                await client.call_tool("weather", {"city": "Oslo"})
+    print([each for each in otel.tree() if "tools/call" in str(each)])
+
+asyncio.run(main())
+"""
+    sent, served = "MCP send tools/call weather", ("tools/call weather", ["execute_tool weather"])
+    said = subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[1])
+    assert said.decode().strip() == str([sent, (sent, [served])])

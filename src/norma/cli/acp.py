@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from .mcp_dump import ProgramCommand, program_options, show
 from .options import agent_options
+from .peers import ProgramCommand, program_options, show
 
 if TYPE_CHECKING:
     from ..core.events import Event

@@ -7,6 +7,7 @@ import logging
 import os
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -225,6 +226,16 @@ class Telemetry:
             step.span.set_status(trace.StatusCode.ERROR, error if self._content else None)
         self._duration.record(time.monotonic() - step.began, dimensions)
         step.span.end()
+
+
+def only_when_on(traced: Callable[..., Any]) -> Callable[..., Any]:
+    """For a middleware of the `mcp` package, which would make spans that nobody asked for."""
+
+    def middleware(ctx: Any, call_next: Any) -> Any:
+        is_on = any(isinstance(each, Telemetry) for each in watchers)
+        return traced(ctx, call_next) if is_on else call_next(ctx)
+
+    return middleware
 
 
 def _asked_for(writer: Writer, call_id: str) -> ToolCall:

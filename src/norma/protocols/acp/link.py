@@ -49,8 +49,6 @@ class Launch:
     servers: Mapping[str, Entry] = field(default_factory=dict)
     meta: Json | None = None
     auth: str | None = None
-    files: bool = True
-    """Whether to offer to read and write files for it."""
 
 
 class Link:
@@ -155,7 +153,7 @@ class Link:
         raise RequestError.request_cancelled()
 
     async def open(self, launch: Launch) -> None:
-        files = {"readTextFile": launch.files, "writeTextFile": launch.files}
+        files = {"readTextFile": True, "writeTextFile": True}
         hello = {
             "protocolVersion": PROTOCOL_VERSION,
             "clientCapabilities": {"fs": files, "terminal": False},

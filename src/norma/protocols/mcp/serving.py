@@ -72,7 +72,9 @@ class ToolServer:
 
         from mcp.server import Server
 
-        return Server(
+        from ..otel import only_when_on
+
+        server = Server(
             self.name,
             version=version("norma-agent"),
             instructions=self.description or None,
@@ -81,6 +83,8 @@ class ToolServer:
             on_list_tools=self._list,
             on_call_tool=self._call,
         )
+        server.middleware[:] = map(only_when_on, server.middleware)  # It comes with tracing.
+        return server
 
     async def serve_stdio(self) -> None:
         """Until standard input ends."""

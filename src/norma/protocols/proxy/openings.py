@@ -81,11 +81,13 @@ class Openings:
             if not contents.is_plain:
                 break
             count += 1
+        if count <= (older is not None):
+            return
         with suppress(ValueError, RecursionError):  # Only a laxer reader took it.
             written = _first(count, bytes(_fields.decode(data)[kind.turns_field]))
             if older is not None:
                 written = older.written + written[len(self._mark) + 2 :]
-            if count and len(written) >= _LEAST:
+            if len(written) >= _LEAST:
                 sent = msgspec.Raw(msgspec.json.encode(turns[:count])[1:-1])
                 self._known.add(_Opening(kind, written, sent), len(written) + len(sent), older)
 
