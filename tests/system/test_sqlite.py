@@ -106,6 +106,16 @@ def test_another_programs_database_is_refused_and_not_a_byte_changes(tmp_path, s
     assert path.read_bytes() == before
 
 
+def test_a_database_from_before_can_be_adopted_unless_it_has_anothers_mark(db, scripts):
+    db.executescript(f"{NOTES}; PRAGMA user_version = 1; PRAGMA application_id = 7")
+    folder = scripts({"1_a.sql": NOTES, "2_b.sql": "CREATE TABLE tags (id)"})
+    with pytest.raises(MigrationError, match="another program"):
+        migrate(db, folder, adopt=True)
+    db.execute("PRAGMA application_id = 0")
+    migrate(db, folder, adopt=True)
+    assert (one(db, "PRAGMA user_version"), one(db, "SELECT count(*) FROM tags")) == (2, 0)
+
+
 def test_a_restored_backup_gets_its_log_back(db, scripts, tmp_path):
     migrate(db, folder := scripts({"1_a.sql": NOTES}))
     db.execute("VACUUM INTO ?", (str(tmp_path / "backup.db"),))

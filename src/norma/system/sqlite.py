@@ -68,14 +68,17 @@ def _use_log(db: sqlite3.Connection) -> None:
         time.sleep(0.002)
 
 
-def migrate(db: sqlite3.Connection, folder: str | Traversable) -> None:
+def migrate(db: sqlite3.Connection, folder: str | Traversable, *, adopt: bool = False) -> None:
     """Apply each `NNNN_name.sql` in `folder` that the database lacks, wholly or not at all.
 
     The first file's name marks the database as this application's, so it must never change.
+    `adopt` takes over a database that has no mark, from its `user_version` on.
     """
     scripts = _scripts(Path(folder) if isinstance(folder, str) else folder)
     mark = zlib.crc32(scripts[min(scripts)].name.encode()) >> 1
     latest = max(scripts)
+    if adopt and db.execute("PRAGMA application_id").fetchone() == (0,):
+        db.execute(f"PRAGMA application_id = {mark}")
     behind = _version(db, mark, latest) < latest
     _use_log(db)  # A restored backup has lost it.
     while behind:
