@@ -16,8 +16,8 @@ from ..tools.tool import Tool
 from .gateway import Gateway
 from .hooks import HookFailed, stopped
 
-_LONG_LINE = 4000
-"""Characters of shell, past which judging them would hold up the event loop."""
+_LONG_LINE = 300
+"""Characters of shell, past which judging them could hold up the event loop."""
 _STRICTEST_FIRST = ("deny", "ask", "allow")
 
 
