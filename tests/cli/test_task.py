@@ -138,3 +138,34 @@ def test_a_continued_run_keeps_its_deny_rules_and_its_verify_command(provider, f
     done = norma(*flags, "--max-turns", "3", "--continue", "-p")
     assert done.returncode == 6 and "Read(notes) forbids" in done.stderr
     assert "`false` fails" in done.stderr
+
+
+def test_a_verify_command_gets_a_secret_only_when_it_is_named(provider, flags, monkeypatch):
+    monkeypatch.setenv("SECRET_KEY", "dummy")
+    provider.answer = lambda body: "Done."
+    task = [
+        *flags,
+        "-p",
+        "Go.",
+        "--verify",
+        "set -u; echo == 1 failed ==; test $SECRET_KEY = dummy",
+    ]
+    failed = norma(*task)
+    assert failed.returncode == 14
+    assert "unbound variable [Exit code" in failed.stderr
+    assert "Commands do not get SECRET_KEY" in failed.stderr
+    assert norma(*task, "--env", "SECRET_KEY").returncode == 0
+    assert "names of variables" in norma(*task, "--env", "SECRET_KEY=dummy").stderr
+
+
+def test_the_config_gives_the_model_its_options_once_trusted(provider, flags, tmp_path):
+    (tmp_path / ".norma").mkdir()
+    (tmp_path / ".norma/config.yaml").write_text(
+        "options:\n  Temperature: 0.25\n  headers: {X-Team: blue}\n  guards: {stall: 900}\n"
+        "permissions: {network: true, env: [OPENAI_API_KEY], writable: [..]}\n"
+    )
+    provider.answer = lambda body: "Done."
+    ignored = norma(*flags, "-p", "Go.").stderr
+    assert all(key in ignored for key in ("options", "network", "env", "writable"))
+    assert norma(*flags, "-p", "Go.", "--trust").returncode == 0
+    assert [each.get("temperature") for each in provider.requests] == [None, 0.25]

@@ -195,7 +195,10 @@ def _confined(agent: Agent, parent: Gateway) -> Agent:
     if not agent.inherits:
         own = agent.permissions
         child.permissions = own.replace(
-            deny=(*own.deny, *above.deny), roots=above.roots, sandbox=above.sandbox or own.sandbox
+            deny=(*own.deny, *above.deny),
+            roots=above.roots,
+            sandbox=above.sandbox or own.sandbox,
+            env=[name for name in own.env if name in above.env],
         )
     child.equipment = copy.copy(agent.equipment)
     guards = {point: parent.hooks.at[point] for point in _PASSED_DOWN if point in parent.hooks.at}

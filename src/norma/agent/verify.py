@@ -65,8 +65,15 @@ class Verify(Toolset):
     async def _at_stop(self, context: Context[Any], messages: object) -> Block | None:
         for command in self._commands:
             checked = await check(context, command, self._timeout)
-            why = "" if checked.passed else f": {one_line(checked.output[-160:])}"
+            why = "" if checked.passed else f": {_gist(checked.output)}"
             context.progress(f"`{command}` {'passes' if checked.passed else 'fails'}{why}")
             if not checked.passed:
-                return Block(f"`{command}` fails, so the work is not done:\n{checked.output}")
+                return Block(f"`{command}` fails{why}\nSo the work is not done:\n{checked.output}")
         return None
+
+
+def _gist(output: str) -> str:
+    """The last line that the command printed, and the start of how it ended."""
+    printed, _, ending = f"\n{output}".rpartition("\n[")
+    last = printed.rstrip().rpartition("\n")[2].strip("=_- ")
+    return f"{one_line(last, 160)} [{one_line(ending, 160)}".strip()

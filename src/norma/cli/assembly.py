@@ -26,7 +26,8 @@ from ..core.failures import SetupError
 from ..journal.store import usual_place
 from ..models.model import Model
 from ..models.routes import PRESETS
-from ..permissions import Permissions
+from ..models.settings import Guards
+from ..permissions import Permissions, Sandbox
 from ..protocols.mcp import mcp_toolsets
 from ..system.paths import Paths
 from ..tools import coding_tools, todo_tool
@@ -69,6 +70,8 @@ class Flags:
     yes: bool = False
     allow: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+    network: bool = False
     cost: str | None = None
     budget: str | None = None
     time: str | None = None
@@ -82,7 +85,7 @@ class Flags:
         names = {field.name for field in dataclasses.fields(cls)}
         flags: dict[str, Any] = {}
         for name, value in (item for layer in layers for item in layer.items()):
-            if name in ("allow", "deny"):
+            if name in ("allow", "deny", "env"):
                 flags[name] = tuple(dict.fromkeys([*flags.get(name, ()), *value]))
             elif name in names and value is not None and value is not False:
                 flags[name] = value
@@ -117,12 +120,15 @@ class Flags:
     def make_model(self) -> Model:
         config = self.config
         price = Price(**msgspec.structs.asdict(config.price)) if config.price else None
+        options = _given(config.options)
+        options["guards"] = Guards(**_given(config.options.guards))
         return Model(
             self._full_name(config.model or self._model_from_keys()),
             base_url=self.base_url or config.base_url,
             api_key=self.api_key or os.environ.get("NORMA_API_KEY"),
             price=read_price(self.price) if self.price else price,
             window=self.window if self.window is not None else config.window,
+            **options,
         )
 
     def _model_from_keys(self) -> str:
@@ -154,6 +160,7 @@ class Flags:
         usual = self.config.permissions
         if self.yes and self.mode not in (None, "bypassPermissions"):
             raise SetupError(f"--yes and --mode {self.mode} disagree: give one of them")
+        network = bool(self.network or usual.network)
         return Permissions(
             "bypassPermissions" if self.yes else self.mode or usual.mode or "default",
             allow=(*usual.allow, *self.allow),
@@ -161,7 +168,9 @@ class Flags:
             ask=usual.ask,
             roots=usual.roots,
             approve=approve,
-            sandbox=usual.sandbox is not False,
+            sandbox=usual.sandbox is not False
+            and Sandbox(network=network, writable=usual.writable),
+            env=(*usual.env, *self.env),
         )
 
     def journal_place(self) -> str:
@@ -193,6 +202,8 @@ class Flags:
         """The usual coding agent, with `tools` on top of the usual ones."""
         tools = [*tools, *self._knowledge()]
         budget, permissions = self.make_budget(), self.make_permissions(approve)
+        if permissions.mode == "auto" and (problem := Sandbox.problem()):
+            click.echo(f"Auto mode allows no command without a rule here. {problem}", err=True)
         return Agent(
             self.make_model(),
             system=self.system_prompt(),
@@ -203,6 +214,10 @@ class Flags:
             journal=self.journal_place(),
             **more,
         )
+
+
+def _given(settings: msgspec.Struct) -> dict[str, Any]:
+    return {k: v for k, v in msgspec.structs.asdict(settings).items() if v is not None}
 
 
 def _unexpanded(cost: str) -> str:

@@ -28,6 +28,8 @@ _LIMITS = [
     click.option("-y", "--yes", is_flag=True, help="Allow all that no deny rule forbids."),
     click.option("--allow", multiple=True, metavar="RULE", help="Such as 'Bash(pytest:*)'."),
     click.option("--deny", multiple=True, metavar="RULE", help="Such as 'Read(.env)'."),
+    click.option("--env", multiple=True, metavar="NAME", help="Let commands have this secret."),
+    click.option("--network", is_flag=True, help="Let sandboxed commands use the network."),
     click.option("--cost", metavar="DOLLARS", help="The most to spend, such as 0.50."),
     click.option("--budget", metavar="NAME", help="Draw on this named budget too."),
     click.option("--time", metavar="SPAN", help="The longest to work, such as 10min."),

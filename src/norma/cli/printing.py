@@ -99,7 +99,7 @@ class Printer:
         call = self._calls.pop(indent + result.call_id, None)
         which = f"{describe(call)}: " if call and self._calls else ""
         if result.is_error:
-            last = result.text.strip().rpartition("\n")[2]
+            last = result.text.strip().rpartition("\n")[2].removeprefix("Denied: ")
             self._line(f"{indent}  {which}{result.status}: {printable(one_line(last, 200))}", "red")
         else:
             self._line(f"{indent}  {which}ok")

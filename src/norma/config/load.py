@@ -13,7 +13,15 @@ from ..core.text import choices, one_line, printable
 from ..system.paths import Paths
 from .files import NAMES, Project, project_root, read_files, read_folder
 from .records import read_record
-from .settings import ADDING, SECTIONS, BudgetSettings, PermissionSettings, PriceSettings, Settings
+from .settings import (
+    ADDING,
+    SECTIONS,
+    BudgetSettings,
+    ModelSettings,
+    PermissionSettings,
+    PriceSettings,
+    Settings,
+)
 from .tree import EMPTY, Key, Node, merge
 from .trust import is_trusted, only_tightens
 from .typed import build, from_variables, tidy
@@ -29,6 +37,7 @@ class Config:
     base_url: str | None
     price: PriceSettings | None
     window: int | None
+    options: ModelSettings
     system: str | None
     journal: str | None
     budget: BudgetSettings
@@ -167,12 +176,12 @@ def _expanded(node: Node, variables: Mapping[str, str]) -> Node:
 
 
 def _lay(under: Node, over: Node) -> Node:
-    """A price belongs to one model, and an address to one provider, whose key goes there."""
+    """A price belongs to one model, and an address or a header to one provider."""
     old, new = under.find("model"), over.find("model")
     if old and new and old.value != new.value:
         under = under.without("price", "window")
         if len({provider_of(str(old.value)), provider_of(str(new.value))} - {""}) > 1:
-            under = under.without("base_url")
+            under = under.without("base_url", "options")
     return merge(under, over, adding=ADDING)
 
 
@@ -186,9 +195,10 @@ def _finished(settings: Settings, root: Path, remembered: list[str]) -> dict[str
     def placed(path: str) -> str:
         return str(root / os.path.expanduser(path))  # noqa: PTH111 - Path's raises on ~typo.
 
-    rules, journal = settings.permissions, settings.journal
+    rules, journal, options = settings.permissions, settings.journal, settings.options
     return asdict(settings) | {
         "journal": placed(journal) if journal and "://" not in journal else journal,
+        "options": replace(options, ca_file=options.ca_file and placed(options.ca_file)),
         "permissions": replace(
             rules, allow=(*rules.allow, *remembered), roots=tuple(map(placed, rules.roots))
         ),

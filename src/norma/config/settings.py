@@ -33,6 +33,34 @@ class PriceSettings(Struct, frozen=True):
     cache_write: Rate | None = None
 
 
+class GuardSettings(Struct, frozen=True):
+    first_token: Count | None = None
+    stall: Count | None = None
+    reasoning: Count | None = None
+    repetition: bool | None = None
+    leaked_calls: bool | None = None
+    truncation: bool | None = None
+
+
+class ModelSettings(Struct, frozen=True):
+    """Those of `Model` that a file can give, under the same names."""
+
+    max_tokens: Count | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    effort: str | None = None
+    thinking: bool | None = None
+    cache: bool | None = None
+    retries: int | None = None
+    fallback: str | None = None
+    headers: dict[str, str] | None = None
+    proxy: str | None = None
+    ca_file: str | None = None
+    region: str | None = None
+    project: str | None = None
+    guards: GuardSettings = GuardSettings()
+
+
 class BudgetSettings(Struct, frozen=True):
     cost: Annotated[str, Money.parse] | None = None
     time: Annotated[str, parse_duration] | None = None
@@ -46,6 +74,9 @@ class PermissionSettings(Struct, frozen=True):
     ask: tuple[str, ...] = ()
     roots: tuple[str, ...] = ()
     sandbox: bool | None = None
+    network: bool | None = None
+    writable: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
 
 
 class Settings(Struct, frozen=True):
@@ -55,6 +86,7 @@ class Settings(Struct, frozen=True):
     base_url: str | None = None
     price: PriceSettings | None = None
     window: Count | None = None
+    options: ModelSettings = ModelSettings()
     system: str | None = None
     journal: str | None = None
     budget: BudgetSettings = BudgetSettings()
@@ -81,5 +113,7 @@ class Document(Profile, frozen=True):
 
 SECTIONS = Profile.__struct_fields__[len(Settings.__struct_fields__) :]
 
-ADDING = tuple(("permissions", name) for name in ("allow", "deny", "ask", "roots"))
+ADDING = tuple(
+    ("permissions", name) for name in ("allow", "deny", "ask", "roots", "writable", "env")
+)
 """Lists that grow from one file to the next, so that none can drop another's rules."""

@@ -1,5 +1,6 @@
 """From a provider's name to an agent with one role's rights."""
 
+import dataclasses
 import os
 import re
 import shutil
@@ -117,13 +118,14 @@ class Crew:
         """Nobody is asked. Git's own folder is read-only, since all worktrees share it."""
         usual = self.permissions
         mode = usual.mode if usual.mode in ("auto", "bypassPermissions") else "acceptEdits"
+        given = usual.sandbox if isinstance(usual.sandbox, Sandbox) else Sandbox()
+        writable = [*given.writable, *self.settings.workspace.writable]
         return usual.replace(
             mode=mode if rights == "write" else "plan",
             deny=[*usual.deny, *self._walls],
             roots=usual.roots,
             approve=_deny,
-            sandbox=usual.sandbox
-            and (sandbox or Sandbox(writable=self.settings.workspace.writable)),
+            sandbox=usual.sandbox and (sandbox or dataclasses.replace(given, writable=writable)),
         )
 
     def variables(self, root: Path, *, vouched: bool = False) -> dict[str, str]:

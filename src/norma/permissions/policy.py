@@ -53,6 +53,7 @@ class Permissions:
         roots: Iterable[str | os.PathLike[str]] = (),
         approve: Callable[..., Any] | None = None,
         sandbox: bool | Sandbox = True,
+        env: Iterable[str] = (),
     ) -> None:
         self.mode = mode
         self._rules = Rules(
@@ -69,6 +70,10 @@ class Permissions:
             raise SetupError(
                 f"sandbox={sandbox!r} is not understood: give True, False or Sandbox()"
             )
+        self.env: tuple[str, ...] = _listed("env", env)
+        """Variables that commands get, although they are named like secrets."""
+        if not all(str(each).isidentifier() for each in self.env):
+            raise SetupError("env takes the names of variables, without their values")
         self.approve = approve
         self.sandbox = sandbox
         self._projects: dict[Path, Project] = {}
@@ -101,7 +106,7 @@ class Permissions:
         return self._roots
 
     def _settings(self) -> dict[str, Any]:
-        names = ("mode", "allow", "deny", "ask", "roots", "approve", "sandbox")
+        names = ("mode", "allow", "deny", "ask", "roots", "approve", "sandbox", "env")
         return {name: getattr(self, name) for name in names}
 
     def __repr__(self) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import re
 import sys
 import threading
@@ -49,6 +50,10 @@ _WALLED = re.compile(
     rb"|EROFS|EAI_AGAIN|ECONNREFUSED|only add regular files|unsupported file type",
     re.IGNORECASE,
 )
+_WITHHELD = (
+    "Commands do not get {}, which looks like a secret. Only the user can pass it on, with --env "
+    "or the permissions' env."
+)
 _WALLS = (
     "The sandbox may be the cause. Write in the project or $TMPDIR, not in /tmp or ~; git's config "
     "is read-only, and denied files cannot be opened. Unless the network was granted, a command "
@@ -66,6 +71,8 @@ class Command:
     ) -> None:
         self.line, self.output = line, output
         self.sandboxed = False
+        self.withheld: list[str] = []
+        """Variables of this process that it does not get."""
         self.stopped = False
         self.flooded = False
         self.last_output = time.monotonic()
@@ -106,6 +113,8 @@ class Command:
         if self.flooded:
             return f"Stopped after {MAX_BYTES >> 20} MB of output: send that much to a file."
         latest = self.output.since(self.output.size - 4000)[1]
+        if self.code and (named := [each for each in self.withheld if os.fsencode(each) in latest]):
+            return f"Exit code {self.code}. {_WITHHELD.format(', '.join(named))}"
         if self.code and self.sandboxed and _WALLED.search(latest):
             return f"Exit code {self.code}. {_WALLS}"
         return f"Exit code {self.code}."
@@ -145,7 +154,8 @@ async def start(
     if len(commands) >= MAX_RUNNING:
         raise ToolError(f"{MAX_RUNNING} commands are running: stop some with TaskStop first")
     own = {"TERM": "xterm"} if terminal else _UNATTENDED
-    variables = child_environment({**own, "PWD": str(ctx.root), **env})
+    passed = {name: os.environ[name] for name in ctx.permissions.env if name in os.environ}
+    variables = child_environment({**own, **passed, "PWD": str(ctx.root), **env})
     bare = ["bash", "-c", line]
 
     def prepare() -> tuple[Path, list[str] | None]:
@@ -160,6 +170,7 @@ async def start(
         lambda sink: Process(argv, cwd=ctx.root, env=variables, sink=sink, terminal=terminal),
     )
     command.sandboxed = confined is not None
+    command.withheld = sorted(os.environ.keys() - variables.keys())
     commands.append(command)
     return command
 
