@@ -3,7 +3,7 @@
     python benchmarks/proxy.py [--asks 300]
 
 The provider, the proxy with its journal on disk, and the client are three processes. The client
-asks the provider directly and through the proxy by turns, with a pause after each reply. An agent's
+asks the provider directly and through the proxy by turns, with a pause before each ask. An agent's
 conversation grows by a call and its result with each ask; one that is unseen starts differently.
 """
 
@@ -34,6 +34,7 @@ class Client:
         self.connection = http.client.HTTPConnection(self.address.netloc)
 
     def first_token(self, body):
+        time.sleep(0.002)
         start = time.perf_counter()
         self.connection.request("POST", f"{self.address.path}/chat/completions", body)
         reply = self.connection.getresponse()
@@ -41,7 +42,6 @@ class Client:
         reply.readline()
         took = time.perf_counter() - start
         reply.read()
-        time.sleep(0.002)
         return took * 1000
 
 
