@@ -37,7 +37,7 @@ RELEASE = "UPDATE sessions SET holder = NULL WHERE id = ? AND epoch = ? AND hold
 
 APPEND = """
     INSERT INTO entries (session, parent, at, kind, fact)
-    SELECT key, leaf, ?, ?, ? FROM sessions WHERE id = ? AND epoch = ?{} RETURNING id
+    SELECT key, coalesce(?, leaf), ?, ?, ? FROM sessions WHERE id = ? AND epoch = ?{} RETURNING id
 """
 MOVE_LEAF = "UPDATE sessions SET leaf = ?, updated = ? WHERE id = ?"
 LABELS = "SELECT title, reason FROM sessions WHERE id = ?"

@@ -163,7 +163,7 @@ class SqlJournal(Journal, Database):
     async def append(self, claim: Claim, entry: Entry, note: int | None = None) -> None:
         def add(db: Transaction) -> None:
             self._check_writer(db)
-            self._append(db, claim, entry)
+            self._append(db, claim, [entry])
             if note is not None:
                 db.execute(sql.DISCARD, (note,))
 
@@ -172,20 +172,24 @@ class SqlJournal(Journal, Database):
     async def extend(self, claim: Claim, entries: Sequence[Entry]) -> None:
         def add(db: Transaction) -> None:
             self._check_writer(db)
-            for entry in entries:
-                self._append(db, claim, entry)
+            self._append(db, claim, entries)
 
         await self.transact(add)
 
-    def _append(self, db: Transaction, claim: Claim, entry: Entry) -> None:
-        at, fact = entry
-        values = (at, fact.__struct_config__.tag, _encode(fact), *claim)
-        if not (added := db.execute(sql.APPEND.format(self.for_update), values).fetchall()):
-            raise busy(claim.session)
-        db.execute(sql.MOVE_LEAF, (added[0][0], at, claim.session))
-        if type(fact) in LABELLING:
+    def _append(self, db: Transaction, claim: Claim, entries: Sequence[Entry]) -> None:
+        query, leaf = sql.APPEND.format(self.for_update), None
+        for at, fact in entries:
+            values = (leaf, at, fact.__struct_config__.tag, _encode(fact), *claim)
+            if not (added := db.execute(query, values).fetchall()):
+                raise busy(claim.session)
+            leaf = added[0][0]
+        if entries:
+            db.execute(sql.MOVE_LEAF, (leaf, entries[-1].at, claim.session))
+        if labelling := [fact for _, fact in entries if type(fact) in LABELLING]:
             (labels,) = db.execute(sql.LABELS, (claim.session,)).fetchall()
-            db.execute(sql.RELABEL, (*relabel(fact, *labels), claim.session))
+            for fact in labelling:
+                labels = relabel(fact, *labels)
+            db.execute(sql.RELABEL, (*labels, claim.session))
 
     async def graft(self, claim: Claim, kept: Sequence[Stored], added: Sequence[Entry]) -> None:
         leaf = kept[-1].id if kept else None
@@ -200,8 +204,7 @@ class SqlJournal(Journal, Database):
                 raise unknown(kept[-1].session)
             if not db.execute(sql.GRAFT, (leaf, shared, title, *claim)).rowcount:
                 raise busy(claim.session)
-            for entry in added:
-                self._append(db, claim, entry)
+            self._append(db, claim, added)
             db.execute(sql.TOUCH, (time.time(), claim.session))
             db.execute(sql.EMPTY_INBOX, (claim.session,))
 
