@@ -293,6 +293,8 @@ async def rewind(journal: Journal, root: str, id: str, turn: int) -> None:
     _say(f"Rewound to turn {done.turn}.")
     for path in done.restored:
         _say(f"Restored: {path}")
+    if done.copies:
+        _say(f"A command had changed some of those too. Copies as they were: {done.copies}")
     for call in done.not_undone:
         _say(f"Not undone: {spelt_out(call)}")
 
