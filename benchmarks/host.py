@@ -20,7 +20,7 @@ from mcp import Client, StdioServerParameters
 from norma.host import Host
 from norma.host.jobs import Step, Work
 from norma.host.queue import Queue
-from norma.testing import Scripted
+from norma.testing import Scripted, call
 
 AT_ONCE = 200
 READS = 300
@@ -69,6 +69,18 @@ async def queue_alone(folder, count, sessions=0):
 async def whole_jobs(folder, count):
     async with Host(Scripted(*[Crowd()] * count), root=folder, concurrency=AT_ONCE) as host:
         await drain("queue, run and journal", count, host.jobs, lambda n: host.submit("Go."))
+
+
+async def long_job(folder, count, calls):
+    """Each step is about a path, so that its feedforward is taken out before the next."""
+    steps = [*[call("Read", file_path="short")] * calls, "Done."] * count
+    (folder / "short").write_text("a line")
+    async with Host(Scripted(*steps), root=folder) as host:
+        began = time.process_time()
+        job = await host.submit("Go.", paths=[f"{n}.py" for n in range(count)])
+        assert (await host.jobs.wait(job.id)).status == "done"
+        each = (time.process_time() - began) / count * 1000
+    print(f"one job, {count:,} steps of {calls} calls: {each:.2f} ms each")
 
 
 @asynccontextmanager
@@ -132,6 +144,8 @@ async def main(folder):
     await queue_alone(folder, 10_000)
     await queue_alone(folder, 1000, sessions=AT_ONCE)
     await whole_jobs(folder, 1000)
+    for count, calls in ((100, 0), (1000, 0), (100, 1), (1000, 1)):
+        await long_job(folder, count, calls)
     await reads(folder, over_http)
     await reads(folder, over_stdio)
 

@@ -13,7 +13,10 @@ from norma import (
     Memory,
     NeedsApproval,
     OutOfTurns,
+    OverBudget,
     Permissions,
+    Price,
+    SessionBusy,
     SetupError,
     Skills,
     Stopped,
@@ -292,3 +295,73 @@ async def test_your_own_code_can_do_the_thinking(hosting, root):
     async with hosting() as host:
         host.lifecycle.replace("run_guest", think)
         assert await host.chat("Hi") == "ok" and (root / "a").read_text() == "Hi"
+
+
+async def test_the_next_host_resumes_a_paused_chat_under_its_own_terms(hosting, root):
+    write, hidden = call("Write", file_path="a", content=""), call("Read", file_path="b")
+    async with hosting(write, permissions=Permissions()) as host:
+        with pytest.raises(NeedsApproval, match=r"host.answer\('s', '\w+', True\).*resume\('s'\)"):
+            await host.chat("Write.", session="s", deny=["Read(b)"], context=1, feedforward="Open.")
+    async with hosting(hidden, "Done.", permissions=Permissions()) as host:
+        await host.answer("s", (await host.pending("s"))[0].id, True)
+        with pytest.raises(SetupError, match="pass context= again"):
+            await host.resume("s")
+        state = await host.resume("s", context=1)
+    assert (state.prompt, state.feedforward, state.reply) == ("Write.", "Open.", "Done.")
+    assert results(state) == [("Write", "ok"), ("Read", "denied")]
+    async with hosting("Unused.") as host:
+        with pytest.raises(SetupError, match="stopped short"):
+            await host.resume("s")
+
+
+async def test_a_restart_lifts_neither_a_cap_nor_read_only(hosting, root):
+    model = Scripted(
+        call("LS"), call("Write", file_path="a", content=""), "Done.", call("LS"),
+        price=Price(0, 0, request=0.01),
+    )  # fmt: skip
+    async with hosting(model, budget=Budget(cost=1)) as host:
+        with pytest.raises(OverBudget):
+            await host.chat("Go.", read_only=True, budget=Budget(cost=0.015))
+    for budget in (None, Budget(cost=0.025)):
+        async with hosting(model, budget=Budget(cost=1)) as host:
+            with pytest.raises(OverBudget):
+                await host.resume(budget=budget)
+    async with hosting(model) as host:
+        assert results(await host.resume(budget=Budget(cost=1)))[1] == ("Write", "denied")
+        with Budget(cost=0.015) as scope, pytest.raises(OverBudget):
+            await host.chat("Go.", budget=scope)
+    async with hosting(model) as host:
+        with pytest.raises(SetupError, match="pass budget= again"):
+            await host.resume()
+
+
+async def test_sessions_are_listed_and_deleted_by_name_in_their_own_project(hosting, tmp_path):
+    async with hosting("1", "2", "3", "4") as host:
+        await host.chat("Hers.", session="ana@example.com")
+        await host.jobs.wait((await host.submit("His.", session="bob")).id)
+        await host.jobs.wait((await host.submit("There.", session="bob", workspace=tmp_path)).id)
+        await host.call("LS")
+        assert [each.id for each in await host.sessions()] == ["bob", "ana@example.com"]
+        later = await host.submit("Later.", session="bob", delay=60)
+        with pytest.raises(SessionBusy, match="cancel it"):
+            await host.delete("bob")
+        await host.jobs.cancel(later.id)
+        await host.delete("bob")
+        assert [each.title for each in await host.sessions()] == ["Hers."]
+        assert [job.title for job in await host.jobs.list()] == ["There."]
+        with pytest.raises(SetupError, match="no session"):
+            await host.delete("bob")
+        await host.chat("Anew.", session="bob")
+        assert [each.text for each in await host.history("bob")] == ["Anew.", "4"]
+
+
+async def test_an_option_that_a_host_lacks_is_named(hosting):
+    with pytest.raises(SetupError, match="a host has no option compaction"):
+        hosting(compaction=False)
+    async with hosting("Unused.") as host:
+        with pytest.raises(SetupError, match="did you mean hooks"):
+            await host.set(hook={})
+        with pytest.raises(SetupError, match="did you mean read_only"):
+            await host.chat("Hi.", readonly=True)
+        with pytest.raises(SetupError, match="a resume has no option read_only"):
+            await host.resume(read_only=False)

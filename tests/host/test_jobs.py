@@ -8,6 +8,7 @@ from provider import Reply
 from norma import (
     Agent,
     Budget,
+    Model,
     ModelError,
     Permissions,
     Price,
@@ -91,6 +92,47 @@ async def test_a_job_uses_the_model_that_it_names(hosting, provider, monkeypatch
     provider.script("From the other.")
     async with hosting("From the usual.") as host:
         assert (await finish(host, "Go.", model="anthropic:test")).text == "From the other."
+
+
+async def test_another_model_of_the_provider_keeps_the_address_and_key_but_not_the_price(
+    hosting, provider, monkeypatch
+):
+    monkeypatch.setenv("OPENAI_API_KEY", "dummy-usual")
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{provider.url}/usual")
+    provider.answer = "Done."
+    own = {"api_key": "dummy-own", "headers": {"x-team": "a"}, "price": Price(1, 1)}
+    async with hosting(Model("openai:small", base_url=f"{provider.url}/v1", **own)) as host:
+        run = await host.run("Go.", model="openai:large")
+        assert (await finish(host, "Go.", model="openai-chat:large")).status == "done"
+        assert (await host.run("Go.", model="openai:small")).result.cost.micros > 0
+    assert run.result.cost.micros is None
+    assert [each["model"] for each in provider.requests] == ["large", "large", "small"]
+    assert set(provider.paths) == {"/v1/chat/completions"}
+    sent = {(each["authorization"], each["x-team"]) for each in provider.headers}
+    assert sent == {("Bearer dummy-own", "a")}
+
+
+async def test_a_jobs_steps_read_their_session_once_unless_another_has_written(
+    hosting, monkeypatch
+):
+    reads, results = [], []
+
+    async def meanwhile(at):
+        results.append(at.state.result)
+        if at.state.paths == ["f"]:
+            other = Agent(Scripted("Heard."), journal=host.journal.name)
+            await other.session(host.session_id(at.state.job)).run("Meanwhile.")
+
+    async with hosting(model := Scripted(*"12345678")) as host:
+        state = host.journal.state
+        monkeypatch.setattr(host.journal, "state", lambda id: reads.append(id) or state(id))
+        host.lifecycle.on("after", "end_task", meanwhile)
+        job = await finish(host, "Fix it.", paths=list("abcdefgh"))
+        assert (job.text, len(reads)) == ("8", 3)
+        assert (await state(host.session_id(job))).messages == results[-1].messages
+    assert [len(each.messages) for each in results] == [2, 4, 6, 8, 10, 12, 16, 18]
+    assert said(model.last_request).count("This is about") == 1
+    assert "Meanwhile." in said(model.last_request)
 
 
 async def test_a_job_waits_for_approval_with_its_session_and_without_its_place(hosting, root):

@@ -62,6 +62,23 @@ async def test_a_job_works_in_its_folder_and_in_none_of_the_hosts(hosting, root,
     assert f"You work in {other}." in model.last_request.system
 
 
+async def test_a_workers_job_gets_its_own_workspaces_guide(hosting, root, other, monkeypatch):
+    from norma.cli import worker
+    from norma.cli.assembly import Flags
+    from norma.host import cluster
+
+    (root / "AGENTS.md").write_text("Use tabs.")
+    (other / "AGENTS.md").write_text("Use spaces.")
+    model = Scripted("Here.", "There.")
+    # Its queue needs PostgreSQL, and has no part in this.
+    monkeypatch.setattr(cluster, "Cluster", lambda _, **o: hosting(model, system=o["system"]))
+    async with worker._make_cluster(Flags(root=str(root), model="llamacpp:unused"), None) as host:
+        await finish(host, "Go.")
+        await finish(host, "Go.", workspace=other)
+    here, there = (each.system for each in model.requests)
+    assert "tabs" in here and "spaces" in there and str(other) in there and "tabs" not in there
+
+
 async def test_a_workspaces_config_narrows_the_rules_and_never_widens_them(hosting, other, caplog):
     (other / ".norma").mkdir()
     (other / ".norma/config.yaml").write_text(

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .guests import Seat
     from .host import Host
     from .interface import Jobs
     from .jobs import Goal, Job
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
 else:
     _HOMES = {
         "Host": "host", "Goal": "jobs", "Job": "jobs", "Jobs": "interface",
-        "RunState": "lifecycle", "FilesChanged": "notices",
+        "RunState": "lifecycle", "FilesChanged": "notices", "Seat": "guests",
     }  # fmt: skip
 
     def __getattr__(name):
@@ -22,4 +23,4 @@ else:
         return getattr(importlib.import_module(f"norma.host.{_HOMES[name]}"), name)
 
 
-__all__ = ["FilesChanged", "Goal", "Host", "Job", "Jobs", "RunState"]
+__all__ = ["FilesChanged", "Goal", "Host", "Job", "Jobs", "RunState", "Seat"]

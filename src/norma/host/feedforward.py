@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 from ..core.messages import Message, Text
 from ..journal.facts import Rewritten
-from ..journal.store import Journal
 from ..journal.writer import Writer
 
 _OPEN, _CLOSE = "<feedforward>\n", "\n</feedforward>"
@@ -22,14 +21,14 @@ def without(message: Message) -> Message:
     return message
 
 
-async def retire(journal: Journal, session: str) -> None:
-    """The journal keeps what was sent. Only the model's view of it changes."""
-    if await journal.about(session) is None:
-        return
-    writer = await Writer.open(journal, session)
-    try:
-        pairs = enumerate((each, without(each)) for each in writer.state.messages)
-        if shorter := {index: short for index, (whole, short) in pairs if short is not whole}:
-            await writer.record(Rewritten(shorter))
-    finally:
-        await writer.close()
+def apart(message: Message) -> tuple[str, str]:
+    """A recorded prompt's own text, and its feedforward."""
+    texts = [each.text for each in message.blocks if type(each) is Text] or [""]
+    return texts[0], "" if without(message) is message else texts[-1][len(_OPEN) : -len(_CLOSE)]
+
+
+async def retire(writer: Writer, start: int) -> None:
+    """From message `start` on. The journal keeps what was sent: only the model's view changes."""
+    pairs = enumerate(writer.state.messages[start:], start)
+    if shorter := {n: short for n, whole in pairs if (short := without(whole)) is not whole}:
+        await writer.record(Rewritten(shorter))

@@ -15,20 +15,21 @@ from ..budgets.budget import Budget
 from ..core.failures import SessionBusy, SetupError
 from ..core.messages import Json, Message, ToolCall, ToolResult
 from ..core.text import choices
-from ..journal import approvals, writer
-from ..journal.store import Journal, check_id
+from ..journal import approvals, branches, writer
+from ..journal.store import About, Journal, check_id
 from ..protocols.mcp import ToolServer
 from ..system.threads import in_thread
 from . import feedforward, http
 from .checkout import Checkout, checked_out
 from .control import taking_commands
 from .goals import pursue
+from .guests import Guest
 from .interface import Jobs
-from .jobs import Job, Ticket, Worker, make_work
+from .jobs import UNFINISHED, Job, Ticket, Worker, make_work
 from .lifecycle import Lifecycle, RunState, running
 from .notices import FilesChanged, Workspace
 from .places import Places, is_url, workspace_name
-from .project import PHASES, Guest, Project, Settings
+from .project import PHASES, Project, Settings
 from .queue import Queue
 from .tools import HostTools
 from .working import Shift, take_steps
@@ -37,6 +38,9 @@ OpenQueue = Callable[
     [Places, Journal, Worker | None, Callable[[Job], None]], AbstractAsyncContextManager[Jobs]
 ]
 """It gets no worker from a host without a guest. It calls the last with each job that changed."""
+
+_SETTINGS = [each.name for each in dataclasses.fields(Settings)]
+_OPTIONS = [each.name for each in dataclasses.fields(RunState) if each.init]
 
 _log = logging.getLogger("norma")
 
@@ -64,6 +68,7 @@ class Host:
         queue: OpenQueue | None = None,
         **settings: Any,
     ) -> None:
+        _check_names("a host", settings, _SETTINGS)
         self._places, self._journal = Places(root, data), journal
         self._settings, self._commands = Settings(guest, **settings), commands
         self._open_queue = queue or partial(_embedded, concurrency)
@@ -114,6 +119,7 @@ class Host:
 
     async def set(self, **changes: Any) -> None:
         """Swap the `guest`, `memory`, `skills`, `tools` or another setting, for later runs."""
+        _check_names("a host", changes, _SETTINGS)
         before, after = self._settings, dataclasses.replace(self._settings, **changes)
         project = self._project()
         project.desk.agent, self._settings = project.equip(after), after
@@ -167,15 +173,14 @@ class Host:
 
     async def run(self, prompt: str, **options: Any) -> RunState:
         """Take a prompt through the lifecycle. `options` are the fields of `RunState`."""
+        _check_names("a run", options, _OPTIONS)
         return await self._run(RunState(prompt, **options))
 
-    async def resume(self, session: str = "main", budget: Budget | None = None) -> RunState:
+    async def resume(self, session: str = "main", **options: Any) -> RunState:
         """Carry on a `run` that paused, failed or ran out, with the options that it was given."""
-        if (state := self._here().stopped.get(session)) is None:
-            raise SetupError(f"no run of this host stopped short in {session!r}: give a prompt")
-        return await self._run(
-            dataclasses.replace(state, resumed=True, budget=budget or state.budget)
-        )
+        _check_names("a resume", options, ["budget", "context", "output", "on_event", "values"])
+        given = {name: value for name, value in options.items() if value is not None}
+        return await self._run(await self._here().stopped.resumed(session, given))
 
     async def _run(self, state: RunState) -> RunState:
         project = self._here()
@@ -190,14 +195,37 @@ class Host:
         return (await self.run(message, **options)).reply
 
     async def call(self, tool: str, /, **input: Any) -> ToolResult:
-        """Use a tool as a client over MCP would: through the hooks and rules, into the journal."""
-        return await self._here().desk.call(tool, input)
+        """Use a tool: through the hooks and rules, into the journal. In a run, under its terms."""
+        project = self._project()
+        if (state := running.get()) and project in (state.project, state.project.home):
+            return await state.project.call(state, tool, input)
+        return await project.desk.call(tool, input)
 
     def session_id(self, session: str | Job = "main") -> str:
         """What the journal calls one of this project's sessions, or that of a job."""
         if isinstance(session, Job):
             return self._places.session_id(session.session, session.work.workspace)
         return (self._here().places if self._opened else self._places).session_id(session)
+
+    async def sessions(self) -> list[About]:
+        """The project's sessions, the last used first. Each `id` is the name that it has here."""
+        found, ending = await self._project().journal.sessions(), self.session_id("")
+        ours = [each for each in found if each.id.endswith(ending)]
+        return [each._replace(id=each.id.removesuffix(ending)) for each in ours]
+
+    async def delete(self, session: str) -> None:
+        """Erase a session, and forget its jobs."""
+        project, id = self._here(), self.session_id(session)
+        jobs = [job for job in await self.jobs.list() if self.session_id(job) == id]
+        if (lock := project.lock(session)).locked() or any(j.status in UNFINISHED for j in jobs):
+            raise SessionBusy(f"session {session!r} has a run or job: wait for it, or cancel it")
+        async with lock:
+            if not jobs or await project.journal.about(id):
+                await branches.delete(project.journal, id)
+            project.stopped.forget(session)
+            await project.release(session)
+            for job in jobs:
+                await self.jobs.delete(job.id)
 
     async def history(self, session: str | Job = "main") -> list[Message]:
         """What a person would want to see: prompts and replies, without feedforward."""
@@ -288,6 +316,12 @@ class Host:
         listening = (await self.endpoint(token)).listening(address)
         self._mcp_servers[self.mcp.name] = await self._listeners.enter_async_context(listening)
         return {"mcpServers": dict(self._mcp_servers)}
+
+
+def _check_names(what: str, given: Mapping[str, Any], known: Sequence[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise SetupError(f"{what} has no option {name}: {choices(name, known)}")
 
 
 def _embedded(

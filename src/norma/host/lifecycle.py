@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
@@ -24,6 +25,7 @@ from ..system.threads import invoke
 from .jobs import Job
 
 if TYPE_CHECKING:
+    from ..protocols.calls import Desk
     from .project import Project
 
 Moment = Literal["before", "after"]
@@ -61,6 +63,11 @@ class RunState:
         self._exits: list[Callable[[BaseException | None], Any]] = []
         self._steering: list[str] = []
         self._run: Run[Any] | None = None
+        self.began = time.monotonic()
+        self.scope: Scope | None = None
+        self.desks: dict[object, Desk] = {}
+        """With `scope`, for the calls that are made beside the guest's."""
+        self.ended = False
 
     @property
     def root(self) -> Path:
@@ -146,7 +153,10 @@ class Lifecycle:
                 while state._exits:
                     await _regardless(state._exits.pop(), error)
             finally:
+                state.ended = True
                 running.reset(token)
+                for desk in list(state.desks.values()):
+                    await desk.close()
 
     async def _cross(self, boundary: Boundary) -> None:
         here = boundary[:2]

@@ -8,7 +8,7 @@ import logging
 import os
 import re
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -16,16 +16,16 @@ from typing import Any, Protocol
 from ..agent.agent import Agent
 from ..agent.equipment import System
 from ..agent.memory import Memory
+from ..agent.scopes import RUN
 from ..agent.session import Session
 from ..agent.skills import Skills
 from ..budgets.budget import Budget
 from ..budgets.ledger import Scope
 from ..config import load_config
-from ..core.failures import SetupError
+from ..core.failures import NeedsApproval, SetupError
 from ..core.limits import OWN, Account, Limits
-from ..core.messages import Json
+from ..core.messages import Json, ToolResult
 from ..journal.store import open_journal
-from ..models.model import Model
 from ..permissions import Permissions
 from ..permissions.paths import literal
 from ..protocols.calls import Desk
@@ -35,24 +35,15 @@ from ..system.threads import in_thread, invoke
 from ..tools import coding_tools
 from ..tools.registry import Toolset
 from . import feedforward
+from .guests import Guest, Seat, seated, takes_a_seat
 from .lifecycle import RunState
 from .places import Places
+from .stopped import Stopped
+from .thinker import Calls
+
+_ADVICE = re.compile(r"session\.(approve|answer)\(('[^']*')[^)]*\) and then session\.resume\(\)")
 
 _log = logging.getLogger("norma")
-
-
-@dataclass(frozen=True)
-class Seat:
-    """What the host gives to a function that makes a guest."""
-
-    settings: dict[str, Any]
-    """`root`, `permissions`, `budget` and `journal`, to be passed on as they are."""
-    tools: Sequence[Any]
-    hooks: Mapping[str, Any]
-    mcp_servers: Json
-    """The host's own, if it listens. A run with narrower rules than the host's gets none."""
-    model: str
-    """What the run asked for, if anything."""
 
 
 class Recall(Protocol):
@@ -60,9 +51,6 @@ class Recall(Protocol):
 
     def assemble(self, state: RunState) -> Any:
         """Text to add to the feedforward. It may be async."""
-
-
-Guest = Model | str | Callable[[Seat], Agent]
 
 
 @dataclass(frozen=True)
@@ -95,8 +83,7 @@ class Project:
         self._journal_place = str(journal or places.data / "journal.db")
         self.journal = open_journal(self._journal_place)
         self.mcp_servers: Json = {}
-        self.stopped: dict[str, RunState] = {}
-        """By session, its last run, if that stopped short and was no job's."""
+        self.stopped = Stopped(places, self.journal)
         self._sessions: dict[str, Session] = {}
         self._locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
         self.home: Project | None = None
@@ -134,15 +121,12 @@ class Project:
         tools += [each for each in (memory, skills) if isinstance(each, Toolset)]
         permissions = settings.permissions or Permissions()
         permissions = permissions.replace(deny=[*permissions.deny, *self._own_rules()])
-        outside = Agent(
-            NoModel("the host's client"), tools=tools, hooks=settings.hooks,
-            **self._settings(permissions, settings.budget),
-        )  # fmt: skip
-        tools += settings.guest_tools
+        outside = self._client(settings, tools, permissions, settings.budget)
+        all_tools = [*tools, *settings.guest_tools]
         if settings.guest is not None:  # One that cannot be made would fail every queued job.
-            self._seated(settings, permissions, tools, "", {})
+            seated(settings.guest, Seat(self._settings(settings, permissions), all_tools, {}, ""))
         self.settings, self.permissions = settings, permissions
-        self._memory, self._skills, self._tools = memory, skills, tools
+        self._memory, self._skills, self._served, self._tools = memory, skills, tools, all_tools
         self._guests: dict[object, Agent] = {}
         return outside
 
@@ -155,40 +139,58 @@ class Project:
             rules.append(f"Edit({literal(journal.as_posix())}*)")
         return rules
 
-    def _settings(self, permissions: Permissions, budget: Budget | Scope | None) -> dict[str, Any]:
-        journal = self._journal_place
-        return {"root": self.root, "permissions": permissions, "budget": budget, "journal": journal}
+    def _settings(self, usual: Settings, rules: Permissions) -> dict[str, Any]:
+        own = {"root": self.root, "journal": self._journal_place, "budget": usual.budget}
+        given = {"permissions": rules, "system": usual.system, "hooks": usual.hooks}
+        return own | {name: value for name, value in given.items() if value}
+
+    def _client(
+        self, usual: Settings, tools: list[Any], rules: Permissions, budget: Budget | Scope | None
+    ) -> Agent:
+        settings: Json = self._settings(usual, rules) | {"budget": budget, "system": ""}
+        return Agent(NoModel("the host's client"), tools=tools, **settings)
+
+    def _rules(self, read_only: bool, deny: Sequence[str]) -> Permissions:
+        usual = self.permissions
+        return usual.replace(deny=[*usual.deny, *deny], mode="plan" if read_only else usual.mode)
 
     def guest(self, model: str = "", read_only: bool = False, deny: Sequence[str] = ()) -> Agent:
         key = (model, read_only, tuple(deny), bool(self.mcp_servers))
         if key not in self._guests:
-            usual = self.permissions
-            rules = usual.replace(
-                deny=[*usual.deny, *deny], mode="plan" if read_only else usual.mode
-            )
+            settings = self._settings(self.settings, self._rules(read_only, deny))
             servers = {} if read_only or deny else self.mcp_servers
-            self._guests[key] = self._seated(self.settings, rules, self._tools, model, servers)
+            self._guests[key] = seated(
+                self.settings.guest, Seat(settings, self._tools, servers, model)
+            )
         return self._guests[key]
 
-    def _seated(
-        self, usual: Settings, rules: Permissions, tools: Sequence[Any], model: str, servers: Json
-    ) -> Agent:
-        guest, settings = usual.guest, self._settings(rules, usual.budget)
-        if guest is None:
-            raise SetupError("this host has no guest, so it only serves tools: give it a model")
-        if isinstance(guest, Model | str):
-            return Agent(
-                model or guest, system=usual.system, tools=tools, hooks=usual.hooks, **settings
+    @property
+    def lends_its_server(self) -> bool:
+        """Whether a call over MCP may be a guest's."""
+        return bool(self.mcp_servers) and takes_a_seat(self.settings.guest)
+
+    async def call(self, state: RunState, tool: str, input: Json) -> ToolResult:
+        """For code that is part of a run: with its rules, context and budget."""
+        if calls := Calls.of(state):
+            return await calls.call(tool, input)
+        if state.scope is None:
+            budgets = self._budget(state), self.settings.budget
+            own, usual = (each.limits if isinstance(each, Budget) else Limits() for each in budgets)
+            around = [each for each in budgets if isinstance(each, Scope)]
+            state.scope = Scope(RUN, own.over(usual), state.began, around)
+        # A gate may change these between two calls.
+        key = (state.read_only, tuple(state.deny), id(state.context))
+        if (desk := state.desks.get(key)) is None:
+            rules = self._rules(state.read_only, state.deny)
+            desk = Desk(
+                self._client(self.settings, self._served, rules, state.scope), state.context
             )
-        made = (
-            guest(Seat(settings, tools, usual.hooks, servers, model)) if callable(guest) else None
-        )
-        if isinstance(made, Agent) and made.permissions is rules and made.journal is self.journal:
-            return made
-        raise SetupError(
-            "a guest is a model, or a function that passes on the host's settings, as in "
-            'lambda seat: AcpAgent("opencode acp", **seat.settings)'
-        )
+            state.desks[key] = desk
+        try:
+            return await desk.call(tool, input)
+        finally:
+            if state.ended:  # A task has outlived its run.
+                await desk.close()
 
     def lock(self, session: str) -> asyncio.Lock:
         return self._locks.setdefault(session, asyncio.Lock())
@@ -234,37 +236,52 @@ class Project:
         cost = _cap(usual) if own is None else own
         return () if cost is None else (Account(f"{OWN}{job.id if job else state.id}", cost),)
 
+    def _budget(self, state: RunState) -> Budget | Scope | None:
+        if isinstance(state.budget, Scope) or not (family := self.family(state)):
+            return state.budget
+        budget = Budget()
+        budget.limits = (state.budget or Budget()).limits.over(Limits(accounts=family))
+        return budget
+
     async def run_guest(self, state: RunState) -> None:
         guest, name = self.guest(state.model, state.read_only, state.deny), state.session
         if name not in self._sessions or self._sessions[name].agent is not guest:
             await self.release(name)
             self._sessions[name] = guest.session(self.places.session_id(name))
-        session = self._sessions[name]
-        options: Json = {"output": state.output, "budget": state.budget, "context": state.context}
-        if not isinstance(state.budget, Scope) and (family := self.family(state)):
-            options["budget"] = Budget()
-            options["budget"].limits = (state.budget or Budget()).limits.over(
-                Limits(accounts=family)
-            )
+        session, budget = self._sessions[name], self._budget(state)
+        options: Json = {"output": state.output, "budget": budget, "context": state.context}
         if state.resumed:
             run = session.stream_resume(**options)
         else:
-            await feedforward.retire(self.journal, session.id)
             parts = [state.prompt, *([label(state.id)] if state.job else [])]
             parts += [feedforward.block(state.feedforward)] if state.feedforward else []
             run = session.stream(parts, **options)
         async with state.attach(run):
-            self.stopped.pop(name, None)
-            if state.job is None:
-                self.stopped[name] = state
-            async for event in run:
-                state.on_event(event)
-        self.stopped.pop(name, None)
+            if not state.resumed:
+                self.stopped.forget(name)
+            try:
+                async for event in run:
+                    state.on_event(event)
+            except BaseException as error:
+                if state.job is None:
+                    _in_the_hosts_words(error, name)
+                    await self.stopped.keep(state)
+                raise
+        self.stopped.forget(name)
         state.result, state.reply = run.result, run.result.text
 
     async def persist_turn(self, state: RunState) -> None:
         if state.reply and (ingest := getattr(self._memory, "ingest", None)):
             await invoke(ingest, state)
+
+
+def _in_the_hosts_words(error: BaseException, session: str) -> None:
+    if isinstance(error, NeedsApproval) and (found := _ADVICE.search(str(error))):
+        reply = ", reply" if found[1] == "answer" else ""
+        advice = (
+            f"host.answer({session!r}, {found[2]}, True{reply}) and then host.resume({session!r})"
+        )
+        error.args = (str(error).replace(found[0], advice),)
 
 
 def _cap(budget: Budget | Scope | None) -> int | None:

@@ -111,7 +111,7 @@ class Queue(Jobs):
             if id in self._running:
                 self._running[id].update(job)
             self._changed(job)
-        self._wake(changed)
+        self._wake([id for id, job in changed.items() if job.status != "running"])
         self._stirred.set()
         return outcome
 

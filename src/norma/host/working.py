@@ -131,9 +131,14 @@ class Shift:
 
     async def _find(self, state: RunState) -> tuple[Recorded | None, bool]:
         """This run as the journal has it, and whether it is still its session's last."""
-        project, replayed, found = self.project, State(keep_calls=True), None
-        seen, wanted = None, label(state.id)
+        project, wanted = self.project, label(state.id)
         session = project.places.session_id(state.session)
+        if prompts := (last := (await project.journal.state(session)).run).prompts:
+            if wanted in prompts[0].text:
+                return last, True
+            if label(f"{self.job.id}-{self.job.progress.runs}") in prompts[0].text:
+                return None, False  # The session ends with the job's run before this one.
+        replayed, seen, found = State(keep_calls=True), None, None
         for entry in await project.journal.read(session, whole=True):
             replayed.apply(entry)
             if (run := replayed.run) is not seen and run.prompts:

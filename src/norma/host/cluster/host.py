@@ -9,10 +9,10 @@ from ...core.failures import SetupError
 from ...journal.postgres.journal import PostgresJournal
 from ...journal.store import Journal, open_journal
 from ..checkout import Checkout, checked_out
+from ..guests import Guest
 from ..host import Host
 from ..jobs import Job, Ticket, Worker
 from ..places import Places, is_url, workspace_name
-from ..project import Guest
 from .queue import ClusterQueue, ClusterTicket
 
 

@@ -1,0 +1,88 @@
+"""From whatever is given as a guest to the agent that works its runs."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..agent.agent import Agent
+from ..config.load import provider_of
+from ..core.failures import SetupError
+from ..core.messages import Json
+from ..gateway.hooks import Hooks
+from ..journal.store import open_journal
+from ..models.model import Model
+from .continuing import continuing
+from .thinker import Think, Thinker
+
+
+@dataclass(frozen=True)
+class Seat:
+    """What the host gives to a function that makes a guest."""
+
+    settings: dict[str, Any]
+    """`root`, `permissions`, `budget`, `journal`, and any `system` and `hooks`, to be passed on."""
+    tools: Sequence[Any]
+    mcp_servers: Json
+    """The host's own, if it listens. A run with narrower rules than the host's gets none."""
+    model: str
+    """What the run asked for, if anything."""
+
+
+Guest = Model | str | Think | Callable[[Seat], Agent]
+
+
+def takes_a_seat(guest: object) -> bool:
+    """An async function is itself the guest. Any other makes one."""
+    either = guest, type(guest).__call__
+    return callable(guest) and not any(map(inspect.iscoroutinefunction, either))
+
+
+def seated(guest: Any, seat: Seat) -> Agent:
+    if guest is None:
+        raise SetupError("this host has no guest, so it only serves tools: give it a model")
+    if isinstance(guest, Model | str):
+        agent = Agent(_model(Model.of(guest), seat.model), tools=seat.tools, **seat.settings)
+    elif callable(guest) and not takes_a_seat(guest):
+        agent = Thinker(guest, tools=seat.tools, **seat.settings)
+    else:
+        agent = _made(guest, seat)
+    agent.runner = continuing(agent.runner)
+    return agent
+
+
+def _model(usual: Model, name: str) -> Model:
+    """A price and a window belong to one model, and the other settings to its provider."""
+    if not name or (named := Model(name)).name == usual.name:
+        return usual
+    if provider_of(named.name) != provider_of(usual.name):
+        return named
+    return Model(name, **vars(dataclasses.replace(usual.settings, price=None, window=None)))
+
+
+def _made(guest: Any, seat: Seat) -> Agent:
+    settings = dict(seat.settings)
+    try:
+        made = guest(seat) if callable(guest) else None
+    except TypeError as error:
+        if not (names := [name for name in settings if f"argument {name!r}" in str(error)]):
+            raise
+        raise SetupError(
+            f"the guest cannot take the host's {names[0]} ({error}): give the host none"
+        ) from None
+    if not (
+        isinstance(made, Agent)
+        and made.permissions is settings["permissions"]
+        and made.journal is open_journal(settings["journal"])
+    ):
+        raise SetupError(
+            "a guest is a model, an async function of the run, or a function that passes on the "
+            'host\'s settings, as in lambda seat: AcpAgent("opencode acp", **seat.settings)'
+        )
+    for point, hooks in Hooks(settings.get("hooks", {})).at.items():
+        if any(hook not in made.equipment.hooks.at.get(point, ()) for hook in hooks):
+            raise SetupError(f"the guest drops the host's {point} hook: pass on **seat.settings")
+    if callable(getattr(made, "system", "")):
+        raise SetupError("another program takes the host's system= as text, not as a function")
+    return made

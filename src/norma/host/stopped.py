@@ -1,0 +1,85 @@
+"""Runs that stopped short and were no job's, with what a resume must not lose."""
+
+import dataclasses
+import hashlib
+import logging
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ..budgets.budget import Budget
+from ..budgets.ledger import Scope
+from ..core.failures import SetupError
+from ..core.limits import Limits
+from ..journal.store import Journal
+from ..system.atomic import write_atomic
+from ..system.paths import private_dir
+from ..system.threads import in_thread
+from . import feedforward
+from .lifecycle import RunState
+from .places import Places
+
+_log = logging.getLogger("norma")
+
+
+class _Terms(msgspec.Struct):
+    """Those that the journal does not have. Nothing that was said is among them."""
+
+    id: str
+    paths: list[str]
+    model: str
+    read_only: bool
+    deny: list[str]
+    limits: Limits | None
+    """None for an open scope."""
+
+
+class Stopped:
+    """This host remembers all of such a run. The project's next one finds its terms in a file."""
+
+    def __init__(self, places: Places, journal: Journal) -> None:
+        self._places, self._journal = places, journal
+        self._states: dict[str, RunState] = {}
+
+    def _file(self, session: str) -> Path:
+        name = hashlib.sha256(self._places.session_id(session).encode()).hexdigest()
+        return self._places.queue.with_name(f"{name}.stopped")
+
+    async def keep(self, state: RunState) -> None:
+        self._states[state.session], budget = state, state.budget or Budget()
+        terms = _Terms(
+            state.id, [*map(str, state.paths)], state.model, bool(state.read_only), [*state.deny],
+            None if isinstance(budget, Scope) else budget.limits,
+        )  # fmt: skip
+        try:
+            private_dir((file := self._file(state.session)).parent)
+            await in_thread(write_atomic, file, msgspec.json.encode(terms), mode=0o600)
+        except OSError as error:  # Why the run stopped matters more to its caller.
+            _log.warning("Only this host can resume session %r: %s", state.session, error)
+
+    def forget(self, session: str) -> None:
+        self._states.pop(session, None)
+        self._file(session).unlink(missing_ok=True)
+
+    async def resumed(self, session: str, given: dict[str, Any]) -> RunState:
+        state = self._states.get(session) or await self._read(session, "budget" in given)
+        return dataclasses.replace(state, resumed=True, **given)
+
+    async def _read(self, session: str, has_budget: bool) -> RunState:
+        run = (await self._journal.state(self._places.session_id(session))).run
+        nothing = SetupError(f"no run of this host stopped short in {session!r}: give a prompt")
+        try:
+            terms = msgspec.json.decode(self._file(session).read_bytes(), type=_Terms)
+        except (FileNotFoundError, msgspec.DecodeError):
+            raise nothing from None
+        if not run.prompts:
+            raise nothing
+        if terms.limits is None and not has_budget:
+            raise SetupError("this run's budget was an open scope, now gone: pass budget= again")
+        (prompt, context), budget = feedforward.apart(run.prompts[0]), Budget()
+        budget.limits = terms.limits or Limits()
+        return RunState(
+            prompt, session, context, terms.paths, terms.model, terms.read_only, terms.deny,
+            budget, id=terms.id,
+        )  # fmt: skip

@@ -1,0 +1,177 @@
+"""`Thinker`: an async function does the thinking, inside a run like any other."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from typing import Any
+
+import msgspec
+
+from ..agent.agent import Agent
+from ..agent.runner import Runner, _require_tools
+from ..agent.scheduler import Scheduler, close_calls
+from ..budgets.ledger import out_of_turns
+from ..core.failures import Failure, Invalid
+from ..core.messages import Json, Message, Text, ToolCall, ToolResult
+from ..core.result import Result
+from ..core.shapes import Misfit
+from ..core.text import clean, one_line
+from ..gateway.gateway import Gateway
+from ..gateway.hooks import as_text, stopped
+from ..journal.facts import Asked, Prepared, Settled
+from ..protocols.modelless import NoModel
+from . import feedforward
+from .jobs import as_json
+from .lifecycle import RunState, running
+
+Think = Callable[[RunState], Awaitable[Any]]
+
+_calls: ContextVar[Calls | None] = ContextVar("norma_host_calls", default=None)
+
+
+class Calls:
+    """A function's calls, each a turn of its run. A resumed function begins again, so a call that
+    it has made already gets the result that it had then."""
+
+    def __init__(self, state: RunState, gateway: Gateway, turns: int) -> None:
+        self._state, self._gateway, self._turns = state, gateway, turns
+        self._made: defaultdict[bytes, deque[ToolResult]] = defaultdict(deque)
+        self._one_at_a_time = asyncio.Lock()
+        self._tasks: set[asyncio.Task[ToolResult]] = set()
+        self._halt: Failure | None = None
+        """What ended the run. The function cannot go on by catching it."""
+        self._over = False
+
+    @staticmethod
+    def of(state: RunState) -> Calls | None:
+        """Those of this run, to code that is part of its guest."""
+        calls = _calls.get()
+        return calls if calls and calls._state is state and not calls._over else None
+
+    async def catch_up(self) -> None:
+        gateway = self._gateway
+        if gateway.state.turn.calls:
+            await Scheduler(gateway).run()
+        ids = {call.id for call in await gateway.writer.all_calls() if call.status != "not_run"}
+        calls = {call.id: call for each in gateway.state.messages for call in each.calls}
+        for result in (result for each in gateway.state.messages for result in each.results):
+            if result.call_id in ids:
+                self._made[_key(calls[result.call_id])].append(result)
+
+    async def serve(self, think: Think) -> Any:
+        token = _calls.set(self)
+        try:
+            answer = await think(self._state)
+        except Exception:
+            if self._halt is None:
+                raise
+        finally:
+            _calls.reset(token)
+            self._over = True
+            if left := [task for task in self._tasks if task.cancel()]:
+                await asyncio.wait(left)
+        if self._halt is not None:
+            raise self._halt
+        await close_calls(self._gateway)
+        return answer
+
+    async def call(self, tool: str, input: Json) -> ToolResult:
+        plain = as_json(msgspec.to_builtins(input, enc_hook=str))
+        call = ToolCall(f"call_{os.urandom(8).hex()}", tool, plain)
+        if made := self._made.get(_key(call)):
+            return made.popleft()
+        self._tasks.add(task := asyncio.create_task(self._make(call)))
+        task.add_done_callback(self._tasks.discard)
+        return await task
+
+    async def _make(self, call: ToolCall) -> ToolResult:
+        _calls.set(None)  # A tool or hook that calls in its turn would wait for itself.
+        gateway = self._gateway
+        async with self._one_at_a_time:
+            try:
+                if halt := self._halt or gateway.halt():
+                    raise halt
+                await close_calls(gateway)
+                if gateway.state.run.turns >= self._turns:
+                    raise out_of_turns(gateway.scope.name, self._turns)
+                gateway.scope.take_turn()
+                await _say(gateway, call)
+                await Scheduler(gateway).run()
+            except Failure as failure:
+                self._halt = failure
+                raise
+            return gateway.state.messages[-1].results[0]
+
+
+def _key(call: ToolCall) -> bytes:
+    return msgspec.json.encode([call.name, call.input], order="sorted")
+
+
+async def _say(gateway: Gateway, block: Text | ToolCall) -> None:
+    ask = f"{gateway.writer.session}-{gateway.state.asks}"
+    await gateway.record(Asked(ask, gateway.model.name, 0, 0))
+    await gateway.record(Settled(ask, 0, True, None, Message("assistant", (block,)), "end"))
+    gateway.emit(block)
+
+
+class _Runner(Runner):
+    _output: Any = None
+
+    async def _converse(self, gateway: Gateway, turns: int) -> None:
+        agent, job, state = self._agent, self._job, running.get()
+        assert isinstance(agent, Thinker)
+        assert state is not None
+        if job.prompt is not None:
+            if "SessionStart" in gateway.hooks.at and gateway.state.setup is None:
+                await self._greet(gateway)
+            await self.mailbox.submit(job.prompt)
+        gateway.tools, setup = await agent.equipment.prepare(gateway, None)
+        if setup.digest != gateway.state.setup:
+            _require_tools(gateway)
+            await gateway.record(Prepared(setup.digest, setup.system, setup.tools))
+        # As the hooks left them, and as they were before a resume.
+        state.prompt, state.feedforward = feedforward.apart(gateway.state.run.prompts[0])
+        calls = Calls(state, gateway, turns)
+        if job.prompt is None:
+            await calls.catch_up()
+        answer = await calls.serve(agent.think)
+        await self._reply(gateway, state.reply if answer is None else answer)
+
+    async def _reply(self, gateway: Gateway, answer: Any) -> None:
+        hooks, shape = gateway.hooks, self._job.answer
+        verdict = await hooks.fire("Reply", gateway.context(), _as_text(answer), put=as_text)
+        if verdict.end is not None or verdict.blocks:
+            raise stopped("Reply", verdict.end or "".join(verdict.blocks))
+        if text := clean(verdict.subject):
+            await _say(gateway, Text(text))
+        try:
+            self._output = text if shape is None else shape.read(text)
+        except Misfit as misfit:
+            why = one_line(str(misfit), 200)
+            raise Invalid(f"the guest's reply does not fit output=: {why}", text) from None
+        verdict = await hooks.fire("Stop", gateway.context(), list(gateway.state.messages))
+        if verdict.end is not None or verdict.blocks:  # A function cannot be sent back to work.
+            raise stopped("Stop", verdict.end or " ".join(verdict.blocks))
+
+    async def _conclude(self, writer: Any, failure: Any, output: Any) -> Result[Any]:
+        return await super()._conclude(writer, failure, self._output if output is None else output)
+
+
+def _as_text(answer: Any) -> str:
+    if isinstance(answer, str):
+        return answer
+    if hasattr(answer, "model_dump_json"):
+        return str(answer.model_dump_json())
+    return msgspec.json.encode(answer).decode()
+
+
+class Thinker(Agent):
+    runner = _Runner
+
+    def __init__(self, think: Think, **settings: Any) -> None:
+        super().__init__(NoModel(f"function:{getattr(think, '__name__', 'guest')}"), **settings)
+        self.think = think
