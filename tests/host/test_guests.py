@@ -64,7 +64,7 @@ async def test_a_call_in_a_run_has_its_rules(thinking, root):
     async with thinking(think) as host:
         runs = await asyncio.gather(
             host.run("a", session="a", read_only=True),
-            host.run("b", session="b", deny=["Edit(b)"]),
+            host.run("b", session="b", deny="Edit(b)"),
             host.run("c", session="c"),
         )
         assert [run.values["said"] for run in runs] == ["denied", "denied", "ok"]

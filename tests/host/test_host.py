@@ -194,6 +194,7 @@ async def test_the_hosts_own_files_git_and_whatever_is_outside_stay_as_they_are(
         for path in refused:
             assert (await host.call("Write", file_path=path, content="x")).status == "denied", path
         assert (await host.call("Delete", path="data")).status == "denied"
+        assert (await host.call("Bash", command="grep -a x data/journal.db-wal")).status == "denied"
         assert (await host.call("Write", file_path="..notes", content="x")).status == "ok"
     assert [path.name for path in tmp_path.iterdir()] == ["project"]
 

@@ -60,6 +60,7 @@ class RunState:
     result: Result[Any] | None = None
 
     def __post_init__(self) -> None:
+        self.deny, self.paths = ([x] if isinstance(x, str) else x for x in (self.deny, self.paths))
         self._exits: list[Callable[[BaseException | None], Any]] = []
         self._steering: list[str] = []
         self._run: Run[Any] | None = None

@@ -131,12 +131,15 @@ class Project:
         return outside
 
     def _own_rules(self) -> list[str]:
-        """With the token or the socket, a command could approve its own calls."""
+        """With the token or the socket, a command could approve its own calls.
+
+        With the journal, it could read every session.
+        """
         folders = [self.places.queue.parent, self.places.socket.parent]
         rules = [f"Read({literal(each.as_posix())}/**)" for each in folders]
         journal = Path(self._journal_place).expanduser().resolve()
         if "://" not in self._journal_place and journal.is_relative_to(self.root):
-            rules.append(f"Edit({literal(journal.as_posix())}*)")
+            rules += [f"{act}({literal(journal.as_posix())}*)" for act in ("Read", "Edit")]
         return rules
 
     def _settings(self, usual: Settings, rules: Permissions) -> dict[str, Any]:
