@@ -1,10 +1,14 @@
-"""`norma serve --stdio` and `norma acp`, given lines that are no messages."""
+"""`norma serve --stdio` and `norma acp`, given lines that are no messages, or a slow reader."""
 
+import asyncio
 import json
+import os
 import subprocess
 
 import pytest
 from host.serving import NORMA
+
+from norma.protocols.stdio import Stdio
 
 
 @pytest.mark.parametrize(("command", "megabytes"), [("serve --stdio", 4), ("acp", 64)])
@@ -31,3 +35,20 @@ def test_a_bad_line_gets_an_error_and_the_next_is_served(tmp_path, command, mega
         assert answer(b"[]") == (None, "the message is not a JSON object")
         assert answer(hello.encode("utf-8-sig")) == (4, None)
     assert server.returncode == 0
+
+
+@pytest.mark.parametrize("size", [10, 3000, 200_000])
+async def test_a_reader_that_stalls_holds_up_only_the_sender_and_gets_whole_lines(size):
+    async def flood():
+        while True:
+            sent.append({"number": len(sent), "text": "x" * size})
+            await stdio.send(sent[-1])
+
+    sent, (theirs, ours) = [], os.pipe()
+    with os.fdopen(theirs, "rb") as reader, os.fdopen(ours, "wb") as output:
+        stdio = Stdio(reader, output, 1000)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(flood(), 0.2)
+        sent.append({"last": True})
+        reading = asyncio.to_thread(lambda: [json.loads(reader.readline()) for _ in sent])
+        assert await asyncio.gather(stdio.send(sent[-1]), reading) == [None, sent]

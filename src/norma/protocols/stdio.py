@@ -6,6 +6,7 @@ The protocols' packages would read a line of any length, in a thread that holds 
 import asyncio
 import os
 import re
+import select
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
@@ -32,6 +33,8 @@ class Stdio:
     def __init__(self, input: BinaryIO, output: BinaryIO, limit: int) -> None:
         self._input, self._output, self._limit = input, output, limit
         self._writing = asyncio.Lock()
+        self._handed_over = False
+        """Whether a thread may still be writing, as it does after its sender is cancelled."""
 
     async def receive(self) -> Json | None:
         """The next message, or None at the end. A line that is none is answered with an error."""
@@ -47,10 +50,24 @@ class Stdio:
         return None
 
     async def send(self, message: Json) -> None:
+        line = msgspec.json.encode(message) + b"\n"
         async with self._writing:
-            await in_thread(self._write, msgspec.json.encode(message) + b"\n")
+            if not self._handed_over and self._has_room(len(line)):
+                self._write(line)  # Crossing to a thread costs ten times what a delta does.
+                return
+            self._handed_over = True
+            await in_thread(self._write, line)
+            self._handed_over = False
 
     async def close(self) -> None: ...
+
+    def _has_room(self, size: int) -> bool:
+        """Whether writing this much is sure not to wait for the reader."""
+        if sys.platform == "win32" or size > select.PIPE_BUF:
+            return False
+        poll = select.poll()
+        poll.register(self._output, select.POLLOUT)
+        return any(state == select.POLLOUT for _, state in poll.poll(0))
 
     def _write(self, line: bytes) -> None:
         self._output.write(line)
