@@ -99,6 +99,13 @@ async def test_an_agent_is_served_as_one_tool_under_its_own_rules(tmp_path):
     assert await recorded(served) == [("oracle", "error"), ("oracle", "ok")]
 
 
+async def test_an_agents_long_answer_is_served_whole():
+    answer = " ".join(map(str, range(7000)))
+    served = ToolServer(Agent(Scripted(answer)), name="oracle")
+    async with served, Client(served.server) as client:
+        assert (await client.call_tool("oracle", {"prompt": "Count."})).content[0].text == answer
+
+
 async def test_a_change_is_in_the_journal_before_it_starts_and_a_read_once_it_ends(scratch_home):
     async def started():
         journal = served.desk.agent.journal

@@ -14,7 +14,7 @@ from ...budgets.budget import Budget
 from ...budgets.ledger import Scope
 from ...core.events import Event, Progress
 from ...core.failures import Failure, ToolError
-from ...core.messages import Json
+from ...core.messages import MAX_FILE_BYTES, Json
 from ...permissions import Permissions
 from ...tools.functions import tool
 from ...tools.tool import Tool
@@ -163,5 +163,5 @@ def _prompting(agent: Agent, name: str, description: str, context: Any) -> Tool:
     description = description or "Give this agent a task, and get its answer."
     return tool(
         prompted, name=name, description=description, approval=False, exclusive=False,
-        interruptible=True,
+        interruptible=True, max_output=MAX_FILE_BYTES,
     )  # fmt: skip
