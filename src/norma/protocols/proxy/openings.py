@@ -7,7 +7,7 @@ their bytes, and go on as they went before. Only plain ones are passed over, so 
 import re
 import secrets
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -75,12 +75,7 @@ class Openings:
         kind, body, data, older = reading
         if not isinstance(turns := body.get(kind.turns_field), list):
             return
-        count = 0
-        for turn in turns[:-_UNSETTLED]:
-            kind.read_turns(contents := Contents(), turn)
-            if not contents.is_plain:
-                break
-            count += 1
+        count = _plain_ones(kind, turns[:-_UNSETTLED])
         if count <= (older is not None):
             return
         with suppress(ValueError, RecursionError):  # Only a laxer reader took it.
@@ -92,9 +87,21 @@ class Openings:
                 self._known.add(_Opening(kind, written, sent), len(written) + len(sent), older)
 
 
+def _plain_ones(kind: type[Wire], turns: list[Any]) -> int:
+    """How many come before the first that may cost more than text. Mostly none does."""
+
+    def are_plain(some: list[Any]) -> bool:
+        kind.read_turns(contents := Contents(), some)
+        return contents.is_plain
+
+    if are_plain(turns):
+        return len(turns)
+    return next((number for number, turn in enumerate(turns) if not are_plain([turn])), 0)
+
+
 def _first(count: int, array: bytes) -> bytes:
-    """That many items of a JSON array, as they are written there."""
-    end = 1
-    for item in _items.decode(array)[:count]:
-        end = array.index(item, end) + len(item)
-    return array[1:end].lstrip()
+    """That many items of a JSON array, as they are written there. The others are usually few."""
+    end = len(array) - 1
+    for item in reversed(_items.decode(array)[count:]):
+        end = array.rindex(item, 0, end)
+    return array[1:end].strip().removesuffix(b",").rstrip()
