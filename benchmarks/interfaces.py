@@ -5,6 +5,8 @@
 A figure is the CPU time of Norma's process, all threads together, with a cost cap and a journal on
 disk. The provider and the client are in this process, so theirs is left out. So is start-up: a
 process first plays a tiny job of each kind, and `norma -p` is called again within one. Linux only.
+
+`print`, `tty` and `json` are `norma -p` to a pipe, to a terminal and with `--json`.
 """
 
 import argparse
@@ -12,6 +14,7 @@ import asyncio
 import http.client
 import itertools
 import json
+import os
 import random
 import string
 import subprocess
@@ -100,15 +103,19 @@ def serve(way, url):
 
 
 class Lines:
+    channel = staticmethod(os.pipe)
+
     def __init__(self, way, url, home):
         self.root = home / "project"
         env = {"HOME": str(home), "OPENAI_BASE_URL": url, "OPENAI_API_KEY": "dummy-key-123"}
+        ours, theirs = self.channel()
         with (home / "errors").open("w") as errors:
             self.process = subprocess.Popen(
                 [sys.executable, *self.command(way, url)], cwd=self.root, env=env, text=True,
-                stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors,
+                stdin=subprocess.PIPE, stdout=theirs, stderr=errors,
             )  # fmt: skip
-        self.ids = itertools.count()
+        os.close(theirs)
+        self.output, self.ids = os.fdopen(ours), itertools.count()
         self.open()
 
     def command(self, way, url):
@@ -118,6 +125,7 @@ class Lines:
 
     def close(self):
         self.process.communicate()
+        self.output.close()
 
     def cpu(self):
         """The clock that clock_getcpuclockid(3) gives, once the process has come to rest."""
@@ -129,16 +137,20 @@ class Lines:
 
     def ask(self, prompt):
         self.send(prompt)
-        return "\n".join(itertools.takewhile(bool, map(str.strip, self.process.stdout)))
+        return "\n".join(itertools.takewhile(bool, map(str.strip, self.output)))
 
     def request(self, method, **params):
         """Its result, and the notifications that came before it."""
         self.send({"jsonrpc": "2.0", "id": next(self.ids), "method": method, "params": params})
         notes = []
-        while "id" not in (message := json.loads(self.process.stdout.readline())):
+        while "id" not in (message := json.loads(self.output.readline())):
             notes.append(message["params"])
         assert "result" in message, message
         return message["result"], notes
+
+
+class Terminal(Lines):
+    channel = staticmethod(os.openpty)
 
 
 class Events(Lines):
@@ -181,7 +193,7 @@ class Cap(Lines):
         return ["-m", "norma", "cap", *LIMITS, "/bin/sh", "-c", 'echo "$OPENAI_BASE_URL"; read _']
 
     def open(self):
-        self.address = urlsplit(self.process.stdout.readline().strip())
+        self.address = urlsplit(self.output.readline().strip())
 
     def ask(self, prompt):
         messages = [{"role": "user", "content": prompt}]
@@ -204,7 +216,7 @@ class Cap(Lines):
 
 
 WAYS = {
-    "run": Lines, "stream": Lines, "print": Lines, "json": Events,
+    "run": Lines, "stream": Lines, "print": Lines, "tty": Terminal, "json": Events,
     "mcp": Mcp, "acp": Acp, "cap": Cap,
 }  # fmt: skip
 
