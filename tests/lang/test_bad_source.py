@@ -150,3 +150,19 @@ def test_what_the_checker_accepts_trips_no_guard_at_run_time(rounds=700):
                 re.search("Raised 'a|steps|64 bits", problem["message"]) for problem in ran
             ), text
     assert accepted > rounds // 10
+
+
+@pytest.mark.parametrize(
+    ("source", "advice"),
+    [
+        ("(let ([x 1]) x)", "use let*"),
+        ("(let loop ([x 1] [y '()]) (loop x y))", "use let*"),
+        ("(cond [(= 1 2) 1] [else 2])", "use if"),
+        ("(car (list 1))", "(case xs"),
+        ("(cdr (list 1))", "(case xs"),
+        ("(null? '())", "(case xs"),
+    ],
+)
+def test_a_name_from_scheme_is_answered_with_the_way_here(norma, source, advice):
+    ran = norma("check", "p.nrm", source=f"(define f () {source})")
+    assert ran.code == 1 and advice in ran.err and "did you mean" not in ran.err

@@ -320,11 +320,11 @@ async def test_a_filesystem_is_held_to_its_folder_and_to_the_projects_rules(tmp_
     (data / "private").write_text("hidden")
     (data / "link").symlink_to(tmp_path / "outside")
     text = """(grant fs (filesystem [read Text] [write Text] [list (List Text)]
-                                   [grep Text] [delete Text]))
+                                   [grep (List Text)] [delete Text]))
     (define copy (path) (begin (call fs write path " a\n") (call fs read path)))
     (define read (path) (call fs read path))
     (define remove (path) (call fs delete path))
-    (define look () (cons (call fs grep "hidden| a") (call fs list)))"""
+    (define look () (append (call fs grep "hidden| a") (call fs list)))"""
     options = {"root": tmp_path, "permissions": Permissions(deny=["Read(data/private)"])}
     program = Program.from_text(text, grants={"fs": Files(data, write=True)}, **options)
     assert (await program.call("copy", "new/b")).output == " a\n"
@@ -384,3 +384,39 @@ async def test_a_typed_ask_works_on_every_route(route):
         server.script(Turn(answer(some := {"tag": "Some", "value": "Ada"})))
         result = await Program.from_text(text, grants={"m": server.model(route)}).call("main")
     assert (result.output, result.cost.micros) == (some, 100 * 3 + 20 * 15)
+
+
+SEARCH = """(grant fs (filesystem [glob (List Text)] [grep (List Text)]))
+(define glob (pattern path) (call fs glob pattern path))
+(define grep (pattern path) (call fs grep pattern path))"""
+
+
+async def test_a_search_gives_every_path_as_data_or_fails(tmp_path, monkeypatch):
+    (tmp_path / "in").mkdir()
+    names = [*(f"in/{n:04}{'x' * 40}.txt" for n in range(1100)), "in/a\n[1 more].txt"]
+    for name in [*names, "in/denied.txt"]:
+        (tmp_path / name).write_text("found")
+    options = {"root": tmp_path, "permissions": Permissions(deny=["Read(in/denied.txt)"])}
+    program = Program.from_text(SEARCH, grants={"fs": Files(tmp_path)}, **options)
+    searches = {"glob": "*.txt", "grep": "fo+und"}
+    for search, pattern in searches.items():
+        assert (await program.call(search, "nothing", ".")).output == []
+        assert (await program.call(search, pattern, "in")).output == names
+        assert "Denied" in (await ending(program.call(search, pattern, ".."))).value["message"]
+    assert "Denied" in (await ending(program.call("glob", "../*", "."))).value["message"]
+    monkeypatch.setattr("norma.lang.live.files.MAX_PATHS", 1100)
+    for search, pattern in searches.items():
+        failure = (await ending(program.call(search, pattern, "."))).value
+        assert failure["tag"] == "ToolError" and "over 1,100 files" in failure["message"]
+
+
+def test_a_session_is_named_once_it_has_begun_and_resumed_by_the_start_of_its_id(norma):
+    source = '(grant h (human)) (define main () (consult h Num "?" [propose 1]))'
+    assert "session" not in norma("run", "p.nrm", source=source).err
+    run = "run", "p.nrm", "--human", "h=pause", "--json"
+    ran = norma(*run)
+    id, (question,) = (json.loads(ran.out)[key] for key in ("session", "pending"))
+    assert ran.err.startswith(f"session {id}\n")
+    assert not norma(*run, "--resume", "none-such").err.startswith("session")
+    ran = norma(*run, "--resume", id[:6], "--approve", question["id"])
+    assert (json.loads(ran.out)["output"], ran.err) == (1, f"session {id}\n")

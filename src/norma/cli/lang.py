@@ -154,9 +154,11 @@ def repl(files: tuple[str, ...], trace: bool, no_check: bool, **flags: Any) -> N
 @_operator_options
 def run(file: str, record: str | None, resume: str | None, as_json: bool, **flags: Any) -> None:
     """Call main against real models and tools, and print its result as JSON."""
-    from ..lang.program import Program
+    from ..journal.store import open_journal
+    from ..lang.program import Program, RunOptions
     from ..system.threads import run_blocking
     from .granting import Granting
+    from .sessions import named_session
 
     program, granting = Program(file), Granting(flags)
     program.interpreter.steps = flags["max_steps"]
@@ -165,16 +167,16 @@ def run(file: str, record: str | None, resume: str | None, as_json: bool, **flag
     if (flags["given"] is not None) if resume else answers:
         raise click.UsageError("--input starts a run, while answers go with --resume")
     arguments = [] if resume else _arguments(program, flags["function"], flags["given"])
-    program.allow(grants=granting.grants(program.interpreter.grants), **granting.settings())
-    session, budget = resume or program.new_session(), granting.flags.given_budget()
-    click.echo(f"session {printable(session)}", err=True)
+    grants, settings = granting.grants(program.interpreter.grants), granting.settings()
+    program.allow(grants=grants, **settings)
+    resume = resume and run_blocking(named_session(open_journal(settings["journal"]), resume))
+    options = RunOptions(budget=granting.flags.given_budget(), record=record)
+    options["begun"] = lambda session: click.echo(f"session {printable(session)}", err=True)
     try:
         result = run_blocking(
-            program.resume(session, answers, budget=budget, record=record)
+            program.resume(resume, answers, **options)
             if resume
-            else program.call(
-                flags["function"], *arguments, session=session, budget=budget, record=record
-            )
+            else program.call(flags["function"], *arguments, **options)
         )
     except Failure as failure:
         if hasattr(failure, "result"):

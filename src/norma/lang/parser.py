@@ -310,7 +310,18 @@ def _wrong_count(constructor: Constructor, given: int) -> str:
     return f"{constructor.name} has {counted(len(constructor.fields), 'field')}, not {given}"
 
 
+_APART = "take a list apart with (case xs ['() ...] [(cons x rest) ...])"
+_FROM_SCHEME = {
+    "let": "use let*, or define for a loop",
+    "letrec": "use define, at the top level",
+    "cond": "use if, or case",
+    **dict.fromkeys(("car", "cdr", "null?", "pair?", "empty?"), _APART),
+}
+
+
 def _hint(name: str, known: Iterable[str]) -> str:
+    if name in _FROM_SCHEME:
+        return f": {_FROM_SCHEME[name]}"
     if re.match(r"[-+$]*\.?\d", name):
         return ": numbers are whole, money is like $0.25, and a duration is like 90s or 2min"
     nearest = choices(name, islice(known, 500))

@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -64,6 +64,8 @@ class RunOptions(TypedDict, total=False):
     budget: Budget | Scope | None
     context: Any
     record: Filename | None
+    begun: Callable[[str], object]
+    """Is given the session's id, once nothing can keep the run from starting."""
 
 
 class Program:
@@ -93,10 +95,6 @@ class Program:
             lambda text: print(printable(text), file=sys.stderr),
         )
 
-    def new_session(self) -> str:
-        """An id to pass as `session=`, for a caller that must know it before the run can crash."""
-        return self._operator.journal.new_id()
-
     async def call(
         self,
         function: str,
@@ -111,7 +109,7 @@ class Program:
         except (TypeError, ValueError, RecursionError) as error:
             raise SetupError(f"the arguments of {function} have no JSON form: {error}") from None
         application(self.interpreter, function, data)
-        session = session or self.new_session()
+        session = session or self._operator.journal.new_id()
         return await self._run(session, Opening(self._digest, function, data), {}, options)
 
     def call_sync(
@@ -153,6 +151,8 @@ class Program:
             await run.begin(self.interpreter.grants, options.get("budget"))
             if new is not None:
                 run.log.add(new)
+            if begun := options.get("begun"):
+                begun(session)
             world, value = run.world(s.Setting()), None
             try:
                 value = await self._evaluate(world, call)

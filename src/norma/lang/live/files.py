@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,14 @@ from ...permissions import Action, Decision, Permissions, Touches
 from ...tools.context import Context
 from ...tools.functions import tool
 from ...tools.paths import explained, locate, missing, open_regular
+from ...tools.search import grep, listing
+from ...tools.search.globs import split_glob
+from ...tools.search.scan import Query
+from ...tools.search.tree import Tree
 from .hosts import Host
 
 MAX_FILE = 16 * 2**20
+MAX_PATHS = 100_000
 
 
 class Files(Host):
@@ -23,10 +29,9 @@ class Files(Host):
     def __init__(self, folder: str | os.PathLike[str], *, write: bool = False) -> None:
         from ...tools.files import arrange
         from ...tools.files import write as writing
-        from ...tools.search import grep, listing
 
         self._folder, self._write = Path(folder).expanduser().resolve(), write
-        reading = {"read": _read, "list": _list, "glob": listing.glob, "grep": grep.grep}
+        reading = {"read": _read, "list": _list, "glob": _glob, "grep": _grep}
         changing = {"write": writing.write, "edit": writing.edit, "mkdir": arrange.mkdir}
         changing |= {"move": arrange.move, "copy": arrange.copy, "delete": arrange.delete}
         self.operations = reading | changing if write else reading
@@ -93,3 +98,32 @@ def _list(context: Context[Any], path: str = ".") -> list[str]:
     with explained(path):
         found = [each for each in locate(context.root, path).iterdir() if not hidden(str(each))]
         return sorted(each.name + "/" * each.is_dir() for each in found)
+
+
+@tool(name="Glob", read_only=True, touches=lambda given: _reads({"path": listing._start(given)}))
+async def _glob(context: Context[Any], pattern: str, path: str = ".") -> list[str]:
+    """Every file whose name matches, where an agent gets a page of the newest."""
+    tree = Tree(context, listing._start({"pattern": pattern, "path": path}))
+
+    def work() -> list[str]:
+        if ".." in (rest := split_glob(pattern)[1]).split("/") or not tree.is_folder:
+            raise ToolError("glob searches a folder, and takes .. only before its first wildcard")
+        tree.only(rest)
+        return _whole(map(tree.show, tree.walk()))
+
+    return await tree.search(work)
+
+
+@tool(name="Grep", read_only=True, touches=_reads)
+async def _grep(context: Context[Any], pattern: str, path: str = ".") -> list[str]:
+    """Every file with a line that matches."""
+    tree, query = Tree(context, path or "."), Query(pattern, False, False, 0, 0)
+    return await tree.search(
+        lambda: _whole(grep._Search(tree, query).files(MAX_PATHS + 1, counted=False)[0])
+    )
+
+
+def _whole(paths: Iterable[str]) -> list[str]:
+    if len(found := sorted(islice(paths, MAX_PATHS + 1))) > MAX_PATHS:
+        raise ToolError(f"over {MAX_PATHS:,} files match: narrow the search")
+    return found
