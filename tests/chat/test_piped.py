@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 from chat.terminal import NORMA, flags_for
 from provider import Reply, Status
@@ -120,3 +121,13 @@ def test_bash_completes_commands_and_flags():
     done"""
     env = os.environ | {"PATH": f"{sys.prefix}/bin:{os.environ['PATH']}"}
     assert subprocess.check_output(["bash", "-c", script], env=env) == b"trust\n--max-turns\n"
+
+
+def test_clear_starts_afresh_and_a_rewind_names_its_copies(provider, project, monkeypatch):
+    monkeypatch.setenv("TMPDIR", os.environ["HOME"])
+    provider.script(write("c"), Reply(calls=[("Bash", {"command": "echo 2 > c"})]), "One.", "Two.")
+    provider.answer = lambda body: "Three."
+    code, _, log = piped(provider, project, "First\n/rewind 1\nSecond\n/clear\nThird", "--yes")
+    copies = log.partition("as they were: ")[2].split()[0]
+    assert code == 0 and Path(f"{copies}{project}/c").read_text() == "2\n"
+    assert [each["content"] for each in provider.requests[-1]["messages"][1:]] == ["Third"]

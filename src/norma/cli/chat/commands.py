@@ -190,6 +190,8 @@ async def _rewind(chat: Chat, rest: str) -> None:
     lines += [f"Restored: {path}" for path in done.restored]
     lines += [f"Not undone: {describe(ToolCall(c.id, c.name, c.input))}" for c in done.not_undone]
     chat.note("\n".join(lines).replace(f"{chat.agent.root}/", ""))
+    if done.copies:
+        chat.note(f"A command had changed some of those too. Copies as they were: {done.copies}")
     chat.face.hand_back(prompts[index][1])
 
 
@@ -290,5 +292,6 @@ COMMANDS: dict[str, tuple[Callable[[Chat, str], Awaitable[None]], str, str]] = {
     "/skills": (_list_skills, "", "List the skills. /NAME uses one."),
     "/mcp": (_mcp, "", "List the MCP servers and their tools."),
     "/reset": (_reset, "", "Start a new conversation."),
+    "/clear": (_reset, "", "The same as /reset."),
     "/exit": (_exit, "", "Leave. So do /quit and Ctrl-D."),
 }
