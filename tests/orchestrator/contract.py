@@ -80,6 +80,27 @@ class Contract:
         backlog.delete(b)
         assert backlog.find(b) is None and a in ready(backlog) and not backlog.get(a).blockers
 
+    def test_what_a_task_waits_for_is_set_whole_or_not_at_all(self, backlog):
+        a, b = (backlog.add(title=name) for name in "ab")
+        epic = backlog.add(title="Epic", issue_type="epic")
+        c = backlog.add(title="c", parent=epic, after=[a, b, a])
+        assert sorted(backlog.get(c).blockers) == sorted([a, b]) and c not in ready(backlog)
+        before = backlog.all()
+        for wrong, why in [
+            (lambda: backlog.add(title="d", after=[a, "no-1"]), "there is no task no-1"),
+            (lambda: backlog.add(title="d", parent=epic, after=[epic]), "parent and child"),
+            (lambda: backlog.update(a, title="New", after=[b, c]), "cycle"),
+        ]:
+            with pytest.raises(SetupError, match=why):
+                wrong()
+        assert backlog.all() == before
+        d = backlog.add(title="d")
+        backlog.update(c, after=[b, d], issue_type="bug")
+        task = backlog.get(c)
+        assert (set(task.blockers), task.parent, task.issue_type) == ({b, d}, epic, "bug")
+        backlog.update(c, after=[])
+        assert c in ready(backlog) and backlog.get(c).parent == epic
+
     def test_what_is_wrong_is_refused(self, backlog):
         id = backlog.add(title="A")
         for wrong, why in [

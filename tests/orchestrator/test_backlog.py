@@ -7,7 +7,7 @@ from norma.core.failures import SetupError
 from norma.orchestrator.backlog import Task
 from norma.orchestrator.backlog.builtin import BuiltinBacklog
 from norma.orchestrator.backlog.selection import choose
-from norma.orchestrator.backlog.task import Link, check_id, verify_commands
+from norma.orchestrator.backlog.task import Link, check_id, verify_commands, with_verify
 
 LINES = [
     {"id": "web-1", "title": "É\u2028", "issue_type": "Epic ", "design": "kept", "assignee": None,
@@ -43,6 +43,16 @@ class TestBuiltin(Contract):
 )
 def test_verify_commands_are_read_as_people_write_them(text):
     assert verify_commands(text) == ["make a", "make b"]
+    edited = with_verify(text, commands := ["`which x` -q", "Run: it", "- y"])
+    assert verify_commands(edited) == commands and "make" not in edited
+    for prose in ("Objective: x", "Artifact: y", "That is all.", "Notes: none", "Prose.", "no"):
+        assert edited.count(prose) == text.count(prose)
+    assert edited.count("```") == 2
+
+
+def test_new_commands_take_the_old_ones_place():
+    text = with_verify("Acceptance criteria:\n- It works\nVerify: a\nProse.", ["b"])
+    assert [each.text for each in Task("t", "T", text).criteria] == ["It works"]
 
 
 def test_shell_that_looks_like_markup_is_left_alone():
@@ -118,3 +128,32 @@ def test_the_commands(yard):
     assert yard.ok("tasks", "list", "--ready").startswith(id)
     assert yard.ok("tasks", "export").count('"status":"closed"') == 2
     assert "new line was meant" in yard.norma("tasks", "add", "A", "-d", "x\\nVerify: y").err
+
+
+def test_an_edit_changes_only_what_it_names(yard):
+    first = yard.ok("tasks", "add", "First")
+    id = yard.ok(
+        "tasks", "add", "A", "-d", "Verify: a", "--verify", "b", "--after", first, "-p", "1"
+    )
+
+    def edit(*flags):
+        yard.ok("tasks", "edit", id, *flags)
+        return yard.ok("tasks", "show", id)
+
+    assert f"P1\nwaits for: {first}\nruns: a\nruns: b\n" in edit("--title", "B")
+    assert f"P1\nwaits for: {first}\nruns: a\nruns: b\n\nWhy.\n" in edit("-d", "Why.")
+    assert "P0\nruns: c\n\nWhy.\n" in edit("--verify", "c", "--after", "", "-p", "0")
+    before = yard.task(id)
+    for flags in ((), ("--verify", "a\nb"), ("--verify", "# a"), ("--title", "", "--after", first)):
+        assert yard.norma("tasks", "edit", id, *flags).code == 2
+    assert yard.task(id) == before and before["title"] == "B"
+    assert "runs:" not in edit("--verify", "")
+
+
+def test_a_models_commands_stay_unapproved_until_a_person_replaces_them(yard):
+    task = {"id": "t-1", "title": "A", "description": "Verify: a", "labels": ["norma-unapproved"]}
+    yard.put({"a.jsonl": json.dumps(task)})
+    yard.ok("tasks", "import", "a.jsonl")
+    for flag, labels in (("-d", task["labels"]), ("--verify", [])):
+        yard.ok("tasks", "edit", "t-1", flag, "b")
+        assert yard.task("t-1")["labels"] == labels

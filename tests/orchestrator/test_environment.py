@@ -2,7 +2,7 @@ import os
 import venv
 
 import pytest
-from orchestrator.yard import ACTOR, calls, write
+from orchestrator.yard import ACTOR, actor, calls, write
 
 from norma.permissions import Sandbox
 
@@ -56,3 +56,38 @@ def test_an_acp_agent_that_edits_gets_the_worktrees_python(yard, monkeypatch, ki
     yard.norma("run", id := yard.add(verify="true"))
     seen = yard.git("show", f"norma/task/{id}:a.txt")
     assert ("/workspace/.venv/bin/tester" in seen, "/workspace/src" in seen) == (active, active)
+
+
+@pytest.mark.skipif(bool(Sandbox.problem()), reason="it needs the sandbox")
+@pytest.mark.parametrize("way", ["not", "flags", "flags first", "config"])
+def test_a_secret_and_the_network_reach_a_tasks_commands_if_given(yard, monkeypatch, way):
+    monkeypatch.setenv("SECRET_KEY", "dummy")
+    port = yard.provider.url.rpartition(":")[2]
+    probe = f'echo "key=$SECRET_KEY"; : <>/dev/tcp/127.0.0.1/{port} && echo online'
+    yard.commit({"probe.sh": probe})
+    yard.team.on["do"] = lambda _: [calls(("Bash", {"command": "bash probe.sh > seen"}))]
+    id = yard.add(verify="bash probe.sh | xargs | grep -x 'key=dummy online'")
+    flags, loop = ["--env", "SECRET_KEY", "--network"], ["loop", "--until-idle"]
+    if way == "config":
+        yard.configure(permissions={"env": ["SECRET_KEY"], "network": True})
+    ran = yard.norma(*{"flags": loop + flags, "flags first": flags + loop}.get(way, loop))
+    seen = yard.git("show", f"norma/task/{id}:seen")
+    assert (ran.code, seen) == ((1, "key=") if way == "not" else (0, "key=dummy\nonline")), ran
+
+
+@pytest.mark.skipif(bool(Sandbox.problem()), reason="it needs the sandbox")
+def test_set_up_may_write_where_the_permissions_say(yard, tmp_path):
+    (cache := tmp_path / "cache").mkdir()
+    yard.configure(
+        permissions={"writable": [str(cache)]}, workspace={"setup": [f"touch {cache}/a"]}
+    )
+    yard.ok("run", yard.add())
+    assert (cache / "a").exists()
+
+
+def test_an_acp_agent_gets_the_secrets_that_were_named_and_no_other(yard, monkeypatch):
+    for name in ("SECRET_KEY", "OTHER_TOKEN"):
+        monkeypatch.setenv(name, "dummy-1")
+    yard.configure({}, {"do": "it"}, {"it": actor("do=env | grep =dummy- > a.txt")})
+    yard.ok("run", yard.add(), "--env", "SECRET_KEY")
+    assert (yard.root / "a.txt").read_text() == "SECRET_KEY=dummy-1\n"

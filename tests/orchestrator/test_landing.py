@@ -11,7 +11,10 @@ from norma.orchestrator.landing import subject
     ("title", "kind", "expected"),
     [
         ("Add a prefix to fixtures", "task", "feat: Add a prefix to fixtures"),
-        ("Fix the parser", "task", "fix: Fix the parser"),
+        ("Fix the parser", "task", "fix: the parser"),
+        ("FIX: add", "bug", "fix: add"),
+        ("Fix and test add", "task", "fix: Fix and test add"),
+        ("Fix typos", "chore", "chore: Fix typos"),
         ("Slow start", "bug", "fix: Slow start"),
         ("Replan: Bump it", "chore", "chore: Bump it"),
         ("docs(api): say more", "task", "docs(api): say more"),

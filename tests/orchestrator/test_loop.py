@@ -81,3 +81,29 @@ def test_old_runs_go_and_only_force_removes_work_that_has_not_landed(yard):
     assert f"Removed norma/task/{good}" in said and f"Skipped norma/task/{bad}" in said
     yard.ok("prune", "--force")
     assert yard.git("branch") == "* main" and yard.runs() == []
+
+
+@pytest.mark.parametrize("typo", ["tesst -f a", "cd . && CI=1 tesst -f a"])
+def test_a_mistyped_verify_command_costs_nothing_and_can_be_edited(yard, typo):
+    yard.configure({"max_attempts": 2})
+    id = yard.add("a", verify=typo)
+    ran = yard.norma("loop", "--until-idle")
+    assert ran.code == 1 and "tesst" in ran.out and f"norma tasks edit {id}" in ran.out
+    assert not yard.provider.requests and len(yard.runs()) == 1 and yard.is_tidy()
+    yard.ok("tasks", "edit", id, "--verify", "test -f a")
+    assert "1 passed" in yard.ok("loop", "--until-idle")
+
+
+@pytest.mark.parametrize(
+    ("name", "verify"),
+    [("a", "./made"), ("a", "sh made"), ("made", "made"), ("a", "made || false")],
+)
+def test_a_verify_command_that_the_task_may_make_work_is_left_to_it(yard, name, verify):
+    yard.norma("run", yard.add(name, verify=verify))
+    assert yard.team.seen("do")
+
+
+def test_a_model_that_cannot_keep_to_its_contract_is_the_one_to_change(yard):
+    yard.provider.answer = lambda body: "no"
+    said = yard.norma("run", yard.add()).out
+    assert "use a stronger model" in said and "simplify" not in said

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
@@ -46,22 +47,60 @@ def tasks() -> None:
     """Keep the backlog: in Beads if the repository has it, otherwise in .norma."""
 
 
+def _field_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    types = click.Choice(["task", "bug", "chore", "feature", "epic"], case_sensitive=False)
+    for option in (
+        click.option("-a", "--assignee", metavar="NAME"),
+        click.option("--acceptance", "acceptance_criteria", help="Criteria, one a line."),
+        click.option("-p", "--priority", type=int, help="0 (first) to 4. A new task has 2."),
+        click.option("-t", "--type", "issue_type", type=types),
+        click.option("--after", multiple=True, metavar="ID", help="A task that it waits for."),
+        click.option("--verify", multiple=True, metavar="COMMAND", help="One that must pass."),
+        click.option("-d", "--description", help="Objective:, Artifact: and Verify: lines."),
+    ):
+        command = option(command)
+    return command
+
+
+def _given(flags: dict[str, Any]) -> dict[str, Any]:
+    fields = {name: value for name, value in flags.items() if value not in (None, ())}
+    if "\\nverify:" in fields.get("description", "").lower():
+        raise SetupError("the description has \\n where a new line was meant: quote it as $'...'")
+    return fields
+
+
 @tasks.command()
 @click.argument("title")
-@click.option("-d", "--description", default="", help="Objective:, Artifact: and Verify: lines.")
-@click.option(
-    "-t", "--type", "issue_type", default="task",
-    type=click.Choice(["task", "bug", "chore", "feature", "epic"], case_sensitive=False),
-)  # fmt: skip
-@click.option("-p", "--priority", type=int, default=2, help="0 (first) to 4. [default: 2]")
+@_field_options
 @click.option("--parent", metavar="ID", help="Its feature or epic.")
-@click.option("--acceptance", "acceptance_criteria", default="", help="Criteria, one a line.")
-@click.option("-a", "--assignee", default="", metavar="NAME")
-def add(**fields: Any) -> None:
+def add(verify: tuple[str, ...], **flags: Any) -> None:
     """Add a task, and print its id."""
-    if "\\nverify:" in fields["description"].lower():
-        raise SetupError("the description has \\n where a new line was meant: quote it as $'...'")
+    from ..orchestrator.backlog.task import verify_commands, with_verify
+
+    text = (fields := _given(flags)).get("description", "")
+    fields["description"] = with_verify(text, [*verify_commands(text), *verify])
     click.echo(open_tasks().add(**fields))
+
+
+@tasks.command()
+@click.argument("id")
+@click.option("--title")
+@_field_options
+def edit(id: str, verify: tuple[str, ...], **flags: Any) -> None:
+    """Change what is named. --verify and --after replace all that it had, and '' leaves none."""
+    from ..orchestrator.backlog.task import UNAPPROVED, verify_commands, with_verify
+
+    if not ((fields := _given(flags)) or verify):
+        raise click.UsageError("name something to change, such as --title or --verify")
+    task = (backlog := open_tasks()).get(id)
+    if verify or "description" in fields:
+        text = fields.get("description", task.description)
+        fields["description"] = with_verify(text, verify or verify_commands(text) or task.verify)
+    if "after" in fields:
+        fields["after"] = list(filter(None, fields["after"]))
+    backlog.update(id, remove=[UNAPPROVED] * bool(verify), **fields)
+    if task.status == "in_progress":
+        click.echo(f"A cycle that is under way goes on with {id} as it was.", err=True)
 
 
 @tasks.command("list")

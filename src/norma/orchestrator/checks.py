@@ -12,7 +12,7 @@ from ..budgets.ledger import Scope
 from ..core.text import one_line
 from ..permissions import Action, Permissions, Sandbox, Touches
 from ..tools.context import Context, Kit
-from .backlog.task import UNAPPROVED, Task
+from .backlog.task import UNAPPROVED, Task, around_verify
 from .settings import Workspace
 
 _CACHES = {
@@ -23,6 +23,8 @@ _CACHES = {
     "bundle": "~/.bundle/cache", "composer": "~/.cache/composer", "mvn": "~/.m2/repository",
 }  # fmt: skip
 _EXIT = re.compile(r"^\[Exit code (\d+)\..*\]\Z", re.M)
+_PROGRAM = re.compile(r"(?:^|&&|;)\s*(?:\w+=\S*\s+)*([\w/][\w./+-]*)(?=[\s;]|$)")
+NOT_FOUND = 127
 
 
 class Command(Struct, frozen=True):
@@ -44,14 +46,22 @@ def verify_of(task: Task) -> list[Command]:
     return [Command(line, UNAPPROVED not in task.labels) for line in task.verify]
 
 
+def programs_assumed(command: Command, task: Task) -> list[str]:
+    """Those that it seems to start, less any that the task names or could put in the project."""
+    before, after = around_verify(task.description)
+    said = " ".join([task.title, task.acceptance_criteria, *before, *after])
+    words = set(re.findall(r"\w+(?:[.+-]+\w+)*", said.lower()))
+    found = _PROGRAM.findall(command.line)
+    return [n for n in found if n.lower() not in words and (n[0] == "/" or "/" not in n)]
+
+
 def sandbox_for_setup(workspace: Workspace) -> Sandbox:
     """The network, and the caches of the package managers that set-up names."""
     words = set(re.findall(r"[a-z]+", " ".join(workspace.setup)))
     caches = [cache for word in words & _CACHES.keys() for cache in _CACHES[word].split()]
     for cache in caches:
         Path(cache).expanduser().mkdir(parents=True, exist_ok=True)
-    writable = [*caches, *workspace.writable]
-    return Sandbox(network=True, writable=writable, readable=workspace.readable)
+    return Sandbox(network=True, writable=caches, readable=workspace.readable)
 
 
 def refusal(command: Command, root: Path, permissions: Permissions) -> str | None:

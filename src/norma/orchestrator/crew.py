@@ -45,7 +45,7 @@ _KEYS = {
     "copilot_acp": "COPILOT_GITHUB_TOKEN GH_TOKEN GITHUB_TOKEN",
     "gemini_acp": "GEMINI_API_KEY GOOGLE_API_KEY GOOGLE_APPLICATION_CREDENTIALS",
 }
-"""A child gets no secret unless it is named, here or in its `env`."""
+"""A child gets no secret unless it is named: here, in its `env` or in the permissions'."""
 _WILD = re.compile(r"[*?\[\]{}\\]")
 _COPYING_ERRORS = 'exec "${@:2}" 2> >(exec "$0" -a -- "$1" >&2)'
 
@@ -119,13 +119,14 @@ class Crew:
         usual = self.permissions
         mode = usual.mode if usual.mode in ("auto", "bypassPermissions") else "acceptEdits"
         given = usual.sandbox if isinstance(usual.sandbox, Sandbox) else Sandbox()
-        writable = [*given.writable, *self.settings.workspace.writable]
+        sandbox = sandbox or dataclasses.replace(given, writable=())
+        writable = [*sandbox.writable, *given.writable, *self.settings.workspace.writable]
         return usual.replace(
             mode=mode if rights == "write" else "plan",
             deny=[*usual.deny, *self._walls],
             roots=usual.roots,
             approve=_deny,
-            sandbox=usual.sandbox and (sandbox or dataclasses.replace(given, writable=writable)),
+            sandbox=usual.sandbox and dataclasses.replace(sandbox, writable=writable),
         )
 
     def variables(self, root: Path, *, vouched: bool = False) -> dict[str, str]:
@@ -213,8 +214,9 @@ class Crew:
 
             server = TaskServer(seat.tools, self.journal)
             servers["norma_tasks"] = await stack.enter_async_context(server.listening())
-        keys = [key for key in _KEYS.get(provider.type, "").split() if key in os.environ]
-        env, deny = {key: os.environ[key] for key in keys}, [*self.permissions.deny]
+        keys = [*_KEYS.get(provider.type, "").split(), *self.permissions.env]
+        env = {key: os.environ[key] for key in keys if key in os.environ}
+        deny = [*self.permissions.deny]
         if seat.rights == "write" and provider.activates:
             env |= await blocking(environment.variables, self.repo.folder, root, python_only=True)
             deny.append(f"Edit({environment.VENV}/**)")  # Else an `ls` could be one that it wrote.

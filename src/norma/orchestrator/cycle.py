@@ -135,6 +135,21 @@ class Cycle:
             await blocking(self._catch_up, start)
         if red := await self._set_up(self.tree):
             raise Failure(f"set-up {red}")
+        for command in checks.verify_of(self.task):
+            await self._check_found(command)
+
+    async def _check_found(self, command: Command) -> None:
+        """It may be slow, or hang until the work is done, so it runs only if it looks mistyped."""
+        if not (command.vouched and (programs := checks.programs_assumed(command, self.task))):
+            return
+        if (await self._outcome(Command(f"type {' '.join(programs)}", True), self.tree)).passed:
+            return
+        if (outcomes := await self.verify([command]))[0].exit_code == checks.NOT_FOUND:
+            raise Failure(
+                f"before any work, {checks.first_red(outcomes)} Install the program, or mend it "
+                f"with `norma tasks edit {self.task.id} --verify COMMAND`. If the task is to "
+                "provide the program, name it in the description"
+            )
 
     def _catch_up(self, tip: str) -> None:
         earlier = {run.start for run in self._records.runs(task_id=self.task.id)}
@@ -172,13 +187,18 @@ class Cycle:
         await blocking(self.tree.restore)
         return outcomes
 
-    async def _run(
+    async def _outcome(
         self, command: Command, tree: Worktree, sandbox: Sandbox | None = None
     ) -> Outcome:
         seconds = parse_duration(self.settings.cli.budgets.check_time)
         permissions = self.shop.crew.rights("write", sandbox)
         env = await blocking(self.shop.crew.variables, tree.path, vouched=command.vouched)
-        outcome = await checks.run(command, tree.path, permissions, self.scope, seconds, env)
+        return await checks.run(command, tree.path, permissions, self.scope, seconds, env)
+
+    async def _run(
+        self, command: Command, tree: Worktree, sandbox: Sandbox | None = None
+    ) -> Outcome:
+        outcome = await self._outcome(command, tree, sandbox)
         kind = "setup" if sandbox else "check"
         said = f"{tree.path.name}$ {command.line}\n{outcome.output}"
         await blocking(self._records.note, self.run, kind, said)
@@ -219,6 +239,7 @@ class Cycle:
                     raise
                 failures.append(failure)
         said = "; ".join(f"{name}: {why}" for name, why in zip(members, failures, strict=True))
+        said = said.replace("simplify the type, or ", "")  # The type is ours, and not the user's.
         if members != [seat.provider]:
             said = f"the pool {seat.provider} made {len(members)} attempts: {said}"
         then: Then = "reopen" if all(isinstance(each, SetupError) for each in failures) else "retry"

@@ -14,6 +14,7 @@ from .worktrees import OURS, Worktree, checkouts, is_inside
 
 _TYPED = re.compile(r"(feat|fix|docs|style|refactor|perf|test|build|ci|chore|revert)(\(\S+\))?!?: ")
 _FIXING = re.compile(r"\b(fix(es|ed)?|bugs?|errors?|fail(s|ing|ures?)?|regressions?)\b", re.I)
+_FIX = re.compile(r"^fix:? (?!(and|or|up|for) )", re.I)
 _TEST = re.compile(r"(^|[/_.-])((conf)?tests?|specs?)([/_.-]|$)|Tests?\.")
 _TYPES = {"bug": "fix", "chore": "chore"}
 
@@ -21,6 +22,8 @@ _TYPES = {"bug": "fix", "chore": "chore"}
 def subject(task: Task) -> str:
     title = one_line(printable(task.title)).removeprefix("Replan: ")
     kind = _TYPES.get(task.issue_type) or ("fix" if _FIXING.search(title) else "feat")
+    if kind == "fix" and not _TYPED.match(title):
+        title = _FIX.sub("", title)
     return one_line(title if _TYPED.match(title) else f"{kind}: {title}", 72)
 
 

@@ -6,7 +6,7 @@ from typing import TypedDict, Unpack
 
 from ...core.failures import Failure, SetupError
 from ...core.text import choices
-from .task import CONTAINERS, PHASES, Task
+from .task import CONTAINERS, PHASES, Link, Task
 
 
 class BacklogError(Failure):
@@ -34,7 +34,10 @@ class Backlog(ABC):
     def find(self, id: str) -> Task | None: ...
 
     @abstractmethod
-    def _create(self, fields: Fields, parent: str | None, labels: Sequence[str]) -> str: ...
+    def _create(
+        self, fields: Fields, parent: str | None, labels: Sequence[str], after: Sequence[str]
+    ) -> str:
+        """In one step, or a loop could take the task before it waits."""
 
     @abstractmethod
     def _update(
@@ -47,6 +50,9 @@ class Backlog(ABC):
     @abstractmethod
     def link(self, id: str, other: str, type: str) -> None:
         """Unchecked. `depend` refuses a cycle, for which it reads every task."""
+
+    @abstractmethod
+    def _unlink(self, id: str, other: str) -> None: ...
 
     @abstractmethod
     def _delete(self, id: str) -> None: ...
@@ -66,11 +72,18 @@ class Backlog(ABC):
         return task
 
     def add(
-        self, *, parent: str | None = None, labels: Sequence[str] = (), **fields: Unpack[Fields]
+        self,
+        *,
+        parent: str | None = None,
+        labels: Sequence[str] = (),
+        after: Sequence[str] = (),
+        **fields: Unpack[Fields],
     ) -> str:
         """Returns the new task's id."""
         check_fields({"title": "", **fields}, labels)
-        return self._create(fields, parent and self.get(parent).id, labels)
+        links = (Link(self.get(parent).id, "parent-child"),) if parent else ()
+        new = Task("the new task", "", dependencies=links)
+        return self._create(fields, parent, labels, self._new_blockers(new, after))
 
     def update(
         self,
@@ -78,14 +91,20 @@ class Backlog(ABC):
         *,
         add: Collection[str] = (),
         remove: Collection[str] = (),
+        after: Sequence[str] | None = None,
         **fields: Unpack[Fields],
     ) -> None:
-        """`add` and `remove` are labels."""
+        """`add` and `remove` are labels. `after` is all that it shall wait for."""
         check_fields(fields, [*add, *remove])
-        labels = self.get(id).labels
+        task = self.get(id)
+        labels, blockers = task.labels, self._new_blockers(task, after or ())
         add, remove = [a for a in add if a not in labels], [r for r in remove if r in labels]
         if fields or add or remove:
             self._update(id, fields, add, remove)
+        for blocker in blockers:
+            self.link(id, blocker, "blocks")
+        for blocker in () if after is None else set(task.blockers) - set(after):
+            self._unlink(id, blocker)
 
     def mark(self, id: str, state: str, **fields: Unpack[Fields]) -> None:
         """`state` is a phase, `open` or `deferred`."""
@@ -110,13 +129,19 @@ class Backlog(ABC):
                 self._close(above.id, "All of its children are closed.")
 
     def depend(self, id: str, blocker: str) -> None:
-        task, other, tasks = self.get(id), self.get(blocker), self.all()
-        if other in ancestors(task, tasks) or task in ancestors(other, tasks):
-            raise SetupError(f"{id} and {blocker} are parent and child: link two tasks instead")
-        if _waits_for(blocker, id, tasks):
-            raise SetupError(f"{id} cannot wait for {blocker}: that would make a cycle")
-        if blocker not in task.blockers:
+        if self._new_blockers(self.get(id), [blocker]):
             self.link(id, blocker, "blocks")
+
+    def _new_blockers(self, task: Task, after: Sequence[str]) -> list[str]:
+        """Those that it does not wait for yet. Raises if it cannot wait for one."""
+        id, tasks = task.id, self.all() if after else {}
+        for blocker in after:
+            other = tasks.get(blocker) or self.get(blocker)
+            if other in ancestors(task, tasks) or task in ancestors(other, tasks):
+                raise SetupError(f"{id} and {blocker} are parent and child: link two tasks instead")
+            if _waits_for(blocker, id, tasks):
+                raise SetupError(f"{id} cannot wait for {blocker}: that would make a cycle")
+        return [blocker for blocker in dict.fromkeys(after) if blocker not in task.blockers]
 
     def relate(self, id: str, other: str) -> None:
         """Two tasks have at most one link, so this leaves any other as it is."""

@@ -53,11 +53,18 @@ class BeadsBacklog(Backlog):
     def export(self) -> bytes:
         return self.run("export", "--no-memories")
 
-    def _create(self, fields: Fields, parent: str | None, labels: Sequence[str]) -> str:
+    def _create(
+        self, fields: Fields, parent: str | None, labels: Sequence[str], after: Sequence[str]
+    ) -> str:
         flags = [f"--labels={label}" for label in labels]
         flags += [f"--parent={parent}", "--no-inherit-labels"] if parent else []
-        said = self.run("create", "--json", *flags, *_flags(fields))
-        return self._read(said, _Named).id
+        flags += [f"--deps={blocker}" for blocker in after]
+        id = self._read(self.run("create", "--json", *flags, *_flags(fields)), _Named).id
+        # Where bd refuses one of them, it only warns.
+        if after and (refused := set(after) - set(self.get(id).blockers)):
+            self._delete(id)
+            raise SetupError(f"bd will not let it wait for {min(refused)}, so it was not added")
+        return id
 
     def _update(
         self, id: str, fields: Fields, add: Collection[str], remove: Collection[str]
@@ -71,8 +78,11 @@ class BeadsBacklog(Backlog):
     def link(self, id: str, other: str, type: str) -> None:
         links = [(id, link.depends_on_id) for link in self.get(id).dependencies]
         if (id, other) in links:
-            self.run("dep", "remove", id, other)
+            self._unlink(id, other)
         self.run("dep", "add", id, other, f"--type={type}")
+
+    def _unlink(self, id: str, other: str) -> None:
+        self.run("dep", "remove", id, other)
 
     def _delete(self, id: str) -> None:
         self.run("delete", id, "--force")

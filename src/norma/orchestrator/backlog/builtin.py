@@ -56,13 +56,16 @@ class BuiltinBacklog(Backlog):
             self._check_size()
         return len(bodies)
 
-    def _create(self, fields: Fields, parent: str | None, labels: Sequence[str]) -> str:
+    def _create(
+        self, fields: Fields, parent: str | None, labels: Sequence[str], after: Sequence[str]
+    ) -> str:
         with self._db.transaction():
             while self.find(id := f"norma-{secrets.token_hex(3)}"):
                 pass
             now = _now()
             body: Json = {"id": id, "status": "open", "priority": 2, "issue_type": "task", **fields}
             body["dependencies"] = [_edge(id, parent, "parent-child")] if parent else []
+            body["dependencies"] += [_edge(id, blocker, "blocks") for blocker in after]
             self._save(body | {"labels": list(labels), "created_at": now, "updated_at": now})
             self._check_size()
         return id
@@ -84,11 +87,14 @@ class BuiltinBacklog(Backlog):
         with self._changing(id) as body:
             body["dependencies"] = [*_without(body, other), _edge(id, other, type)]
 
+    def _unlink(self, id: str, other: str) -> None:
+        with self._changing(id) as body:
+            body["dependencies"] = _without(body, other)
+
     def _delete(self, id: str) -> None:
         for task in self.all().values():
             if any(link.depends_on_id == id for link in task.dependencies):
-                with self._changing(task.id) as body:
-                    body["dependencies"] = _without(body, id)
+                self._unlink(task.id, id)
         self._db.rows("DELETE FROM tasks WHERE id = ?", id)
 
     @contextmanager

@@ -19,7 +19,7 @@ _BULLET = r"(?:[-*+•]|\d{1,3}[.)])[ \t]+(?:\[[ xX]\][ \t]+)?"
 _ITEM = re.compile(_BULLET)
 _VERIFY = re.compile(
     rf"(?:#{{1,6}} *verify *:? *$|(?:{_BULLET}|#{{1,6}} *)?[*_]{{0,2}}"
-    r"(?:(?:objective|artifact)[*_]{0,2}:.*\s[*_]{0,2})?verify[*_]{0,2} ?:(?:\*\*|__)?)",
+    r"((?:objective|artifact)[*_]{0,2}:.*\s[*_]{0,2})?verify[*_]{0,2} ?:(?:\*\*|__)?)",
     re.I,
 )
 _HEADING = re.compile(
@@ -102,14 +102,50 @@ def check_id(id: str) -> str:
 
 def verify_commands(description: str) -> list[str]:
     """What follows `Verify:`, on its line, or below it as a list or a code block."""
-    text = re.sub(r"\\\r?\n", " ", description.removeprefix("\ufeff").replace("\xa0", " "))
-    lines = [line.strip() for line in text.splitlines()]
-    commands: list[str] = []
+    commands = (command for _, command in _verify_lines(_lines(description)))
+    return list(dict.fromkeys(filter(None, commands)))
+
+
+def with_verify(description: str, commands: Iterable[str]) -> str:
+    """The description with these commands in place of its own."""
+    commands = list(dict.fromkeys(filter(None, map(str.strip, commands))))
+    if commands == verify_commands(description):
+        return description
+    before, after = around_verify(description)
+    section = ["Verify:", "```", *commands, "```"] if commands else []
+    text = "\n".join([*before, *section, *after]).strip()
+    if verify_commands(text) != commands:
+        raise SetupError("a verify command is one line of shell, and starts with no # or $")
+    return text
+
+
+def around_verify(description: str) -> tuple[list[str], list[str]]:
+    """The lines before the first `Verify:` and after it, less every such section."""
+    lines = _lines(description)
+    inside = dict(_verify_lines(lines))
+    first = min(inside, default=len(lines))
+    before, after = list[str](), list[str]()
+    for n, line in enumerate(lines):
+        kept = before if n <= first else after
+        if n not in inside:
+            kept.append(line)
+        elif (found := _VERIFY.match(line.strip())) and found[1]:
+            kept.append(line.strip()[: found.end(1)].rstrip("*_ "))
+    return before, after
+
+
+def _lines(description: str) -> list[str]:
+    text = description.removeprefix("\ufeff").replace("\xa0", " ")
+    return re.sub(r"\\\r?\n", " ", text).splitlines()
+
+
+def _verify_lines(lines: list[str]) -> Iterator[tuple[int, str]]:
+    """The number of each line of a `Verify:` section, and its command if it has one."""
+    lines = [line.strip() for line in lines]
     starts = [(n, found) for n, line in enumerate(lines) if (found := _VERIFY.match(line))]
     ends = [n for n, _ in starts[1:]] + [len(lines)]
     for (n, found), end in zip(starts, ends, strict=False):
-        commands += _commands(lines[n][found.end() :].strip(), lines[n + 1 : end])
-    return list(dict.fromkeys(filter(None, commands)))
+        yield from enumerate(_commands(lines[n][found.end() :].strip(), lines[n + 1 : end]), n)
 
 
 def _commands(first: str, below: list[str]) -> Iterator[str]:
@@ -117,15 +153,16 @@ def _commands(first: str, below: list[str]) -> Iterator[str]:
     marked = bool(first)
     """Whether only list items and code blocks can still belong to the section."""
     begun = marked
-    if first and not fenced:
-        yield _command(first)
+    yield "" if fenced else _command(first)
     for line in below:
         if line.startswith(("```", "~~~")):
             fenced, marked = not fenced, True
+            yield ""
         elif fenced:
             yield "" if line.startswith("#") else line.removeprefix("$ ")
         elif not line:
             marked = marked or begun
+            yield ""
         elif _HEADING.match(line) or (marked and not _ITEM.match(line)):
             return
         else:
