@@ -1,8 +1,7 @@
 """One named budget under load: `python benchmarks/budgets.py [SECONDS]`.
 
 A reservation is a hold and its settlement. PostgreSQL's programs must be on PATH, as for
-`norma cluster up`. The server has its default settings. As in a run whose journal holds the
-budget, a hold does not wait for the disk: the entry that follows it does.
+`norma cluster up`. The server has its default settings, so each commit waits for the disk.
 """
 
 import asyncio

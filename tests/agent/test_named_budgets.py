@@ -10,6 +10,7 @@ from provider import Reply
 
 from norma import Agent, Budget, NeedsApproval, OverBudget, Price, SetupError, Usage, ask, tool
 from norma.budgets import accounts
+from norma.budgets.bounds import Bound, reserve
 from norma.core.limits import Account
 from norma.journal.store import open_journal
 from norma.testing import Ending, Scripted, call
@@ -196,3 +197,43 @@ async def test_budgets_in_two_databases_are_refused(place, tmp_path):
     agent = Agent(cents("Yes."), journal=place, budget=Budget(name="team", cost=1))
     with pytest.raises(SetupError, match="team and mine are in different journals"):
         await agent.run("Go.", budget=Budget(name="mine", cost=1, journal=tmp_path / "other.db"))
+
+
+@pytest.mark.parametrize("outer", [None, "org", "org/agent"])
+async def test_a_tools_own_budget_is_found_in_its_runs_database(place, outer):
+    await Agent(cents("Yes."), journal=place, budget=Budget(name="org", cost=0.03)).run("Go.")
+
+    @tool(read_only=True)
+    async def search() -> None:
+        for _ in range(3):
+            await ask(cents("Yes."), "Well?", budget=Budget(name="org/search", cost=1))
+
+    model = Scripted(call("search"), "Done.", price=Price(0, 0))
+    budget = outer and Budget(name=outer, cost=0.03)
+    result = await Agent(model, tools=[search], journal=place, budget=budget).run("Go.")
+    assert result.cost == 0.02 and "the budget org has $0.00 left" in result.calls[0].text
+
+
+async def test_a_with_block_keeps_to_one_database(place):
+    with Budget(name="job", cost=0.01):
+        await Agent(cents("Yes."), journal=place).run("Go.")
+        with pytest.raises(OverBudget):
+            await ask(cents("Yes."), "Again?")
+
+
+@pytest.mark.real
+async def test_a_hold_is_on_the_servers_disk_once_it_is_granted(postgres_server, postgres):
+    """Also for a role with no special rights."""
+    import psycopg
+
+    with psycopg.connect(postgres_server.url, autocommit=True) as db:
+        db.execute("CREATE ROLE plain LOGIN PASSWORD 'dummy'")
+        db.execute("GRANT CREATE ON DATABASE postgres TO plain")
+        journal = open_journal(f"postgresql://plain:dummy@{postgres.partition('@')[2]}")
+        scope, bound = Budget(name="team", cost=1).open(), Bound(Price(3, 15).worst(10), 10, 10)
+        for _ in range(10):
+            [(before,)] = db.execute("SELECT pg_current_wal_insert_lsn()")
+            await reserve(scope, bound, journal)
+            flushed = db.execute("SELECT pg_current_wal_flush_lsn() > %s::pg_lsn", [before])
+            assert flushed.fetchone() == (True,)
+        journal.close()

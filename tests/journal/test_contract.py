@@ -414,3 +414,12 @@ async def test_tools_that_block_on_their_own_asks_all_count_in_the_run(make):
     agent = make(calls, "end", tools=[in_a_thread, on_the_loop], price=CENT)
     result = await asyncio.wait_for(agent.run("Go."), 20)
     assert ([each.text for each in result.calls], str(result.cost)) == (["done"] * 8, "$0.10")
+
+
+async def test_a_session_can_be_read_as_it_starts(make):
+    agent = make(*["Yes."] * 20)
+    for _ in range(20):
+        running = asyncio.create_task((session := agent.session()).run("Go."))
+        while not running.done():
+            assert len(await session.messages()) <= 2
+            await asyncio.sleep(0)

@@ -174,3 +174,27 @@ async def test_a_spoilt_file_is_refused_and_left_as_it_is(file, spoil):
     with pytest.raises(JournalError, match=r"cannot use the journal .*copy\.db: .*name another"):
         await Agent(model, journal=copy).session("s").run("again")
     assert not model.requests and copy.read_bytes() == spoilt
+
+
+DAEMON = """
+import os, sys
+from norma import Agent
+from norma.testing import Scripted
+agent = Agent(Scripted(*["Yes."] * 3), journal=sys.argv[1])
+agent.session("parent").run_sync("Go.")
+(gone, alive), (ready, go) = os.pipe(), os.pipe()
+if os.fork():
+    sys.exit(not os.read(ready, 1))
+os.close(alive)
+agent.session("before").run_sync("Go.")
+os.write(go, b"x")
+os.read(gone, 1)
+agent.session("after").run_sync("Go.")
+os._exit(0)
+"""
+
+
+async def test_a_forked_child_keeps_its_writes_when_its_parent_exits(tmp_path):
+    subprocess.run([sys.executable, "-c", DAEMON, tmp_path / "j.db"], capture_output=True)
+    listed = await Agent(Scripted(), journal=tmp_path / "j.db").journal.sessions()
+    assert [each.id for each in listed] == ["after", "before", "parent"]

@@ -128,7 +128,7 @@ class Runner:
         agent, job = self._agent, self._job
         resumed = None if job.prompt else writer.state.run
         opened = open_scope(job.budget, agent.budget, resumed, job.scope_name)
-        opened.scope.home = agent.budget_home
+        opened.scope.move_in(agent.budget_home or writer.journal)
         gateway = self._gateway = Gateway(
             writer, opened.scope, agent.model, agent.permissions, agent.root,
             self._emit, agent.equipment.hooks, self._session.kit, job.context,

@@ -190,7 +190,7 @@ def _confined(agent: Agent, parent: Gateway) -> Agent:
     """A copy that works in its parent's project and journal, under its rules and guards."""
     child, above = copy.copy(agent), parent.permissions
     child.root, child.journal = parent.root, parent.writer.journal
-    child.budget_home = agent.journal if hasattr(agent.journal, "transact") else None
+    child.budget_home = agent.journal if agent.journal.stored else None
     child.permissions = above
     if not agent.inherits:
         own = agent.permissions

@@ -74,7 +74,9 @@ async def reserve(scope: Scope, bound: Bound, journal: Journal | None = None) ->
         return Reservation(await _hold(scope, bound))
     from .named import NamedHold
 
-    named = NamedHold(scope, journal)
+    if journal is not None:
+        scope.move_in(journal)
+    named = NamedHold(scope)
     if not (queue := named.queue()).locked() and (got := await _both(scope, bound, named)):
         return got
     async with queue:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ..journal.store import Journal
 
 _lock = threading.RLock()
+_UNLIMITED = Limits()
 
 
 class Scope:
@@ -43,8 +44,7 @@ class Scope:
         self.accounts = tuple(dict.fromkeys(a for s in self._chain for a in s.limits.accounts))
         """The named budgets here and above. `bounds.reserve` draws on them."""
         self.capped = bool(self._capped or self.accounts)
-        self.home: Journal | None = None
-        """For a run's scope, where the named budgets are that do not say."""
+        self._home: Journal | None = None
 
     def __repr__(self) -> str:
         return f"<Scope {self.name!r}: spent {self.spent}, held {self.held}, limit {self.limit}>"
@@ -91,10 +91,18 @@ class Scope:
         """The scope here or above that has the least money left."""
         return min(self._capped, key=lambda pair: pair[1] - pair[0]._spent, default=(self, 0))[0]
 
+    def move_in(self, journal: Journal) -> None:
+        """Say where named budgets are that do not say. The first to use a scope decides for it."""
+        for scope in self._chain:
+            if scope._home is None and (scope is self or scope.limits.accounts):
+                scope._home = journal
+
     def home_of(self, account: Account) -> Journal | None:
-        """That of the outermost run which draws on it, so that nested runs find the same one."""
-        homes = [each.home for each in self._chain if each.home and account in each.accounts]
-        return homes[-1] if homes else None
+        """Where the outermost scope that has a budget of its family finds it, or else this one."""
+        family, start = account.family, 0
+        for index, scope in enumerate(self._chain):
+            start = index if any(each.family == family for each in scope.accounts) else start
+        return next((s._home for s in self._chain[start:] if s._home and s._home.stored), None)
 
     def carry_over(self, spent: int, unconfirmed: int, seconds: float) -> None:
         """Count what a resumed run had used. The scopes above did not pay for that."""
@@ -198,9 +206,10 @@ class Hold:
         """Become granted or refused, or join the queue of the scope that stands in the way."""
         chain, capped = self._scope._chain, self._scope._capped
         for scope in chain:
-            if scope.closed:
+            if scope.closed and scope.limits != _UNLIMITED:
                 self.refusal = SetupError(
-                    f"{scope.name} is closed: finish the work inside its `with` block"
+                    f"{scope.name} is closed: finish the work inside it, or start what should "
+                    "outlive it under `with norma.unattached():`"
                 )
                 return
         unspent = self._scope.unspent

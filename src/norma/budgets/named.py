@@ -60,10 +60,8 @@ class _Desk:
     Whoever's turn it is writes for all who wait, so the busier a budget, the less each ask costs.
     """
 
-    def __init__(self, base: Database, owed: dict[str, Charge], is_journal: bool) -> None:
+    def __init__(self, base: Database, owed: dict[str, Charge]) -> None:
         self._base, self._owed = base, owed
-        # An entry follows each hold before anything is sent, and each settlement.
-        self._transact = base.transact_ahead if is_journal else base.transact
         self._waiting: dict[_Request, None] = {}
         self._turn = asyncio.Lock()
         self._retrying: asyncio.Task[None] | None = None
@@ -116,7 +114,7 @@ class _Desk:
             request.id = os.urandom(12).hex()
         base, wants = self._base, {request.id: request.want for request in requests}
         try:
-            outcomes = await self._transact(
+            outcomes = await base.transact_briefly(
                 lambda db: accounts.post(base, db, charges, wants, int(time.time()))
             )
         except BaseException:
@@ -135,16 +133,15 @@ _opened: dict[str, Journal] = {}
 
 def database_of(journal: Journal | None, account: Account | None = None) -> Database:
     """The one that the budget names; else this journal, if it is stored; else the user's."""
-    found: object = journal
     if account is not None and account.place:
         if account.place not in PLACES:
             raise SetupError(f"pass the Budget named {account.name} again, to say where it is kept")
-        found = _open(PLACES[account.place])
-    elif not hasattr(journal, "transact"):
-        found = _open(usual_place())
-    if not hasattr(found, "transact"):
+        journal = _open(PLACES[account.place])
+    elif journal is None or not journal.stored:
+        journal = _open(usual_place())
+    if not journal.stored:
         raise SetupError("a named budget needs a journal that is stored: name a file or a database")
-    return cast(Database, found)
+    return cast(Database, journal)
 
 
 def _open(place: str) -> Journal:
@@ -152,11 +149,11 @@ def _open(place: str) -> Journal:
     return _opened[place]
 
 
-def _shared_database(scope: Scope, journal: Journal | None) -> Database:
+def _shared_database(scope: Scope) -> Database:
     """One transaction holds money in all of a scope's budgets. Norma's own follow the user's."""
     placed = any(each.place for each in scope.accounts)
     found = {
-        database_of(scope.home_of(each) or journal, each): each.name
+        database_of(scope.home_of(each), each): each.name
         for each in scope.accounts
         if not (placed and each.name.startswith(OWN) and not each.place)
     }
@@ -171,13 +168,11 @@ def _shared_database(scope: Scope, journal: Journal | None) -> Database:
 class NamedHold:
     """One ask's money in its named budgets."""
 
-    def __init__(self, scope: Scope, journal: Journal | None) -> None:
-        self._wanted, self._base = scope.accounts, _shared_database(scope, journal)
+    def __init__(self, scope: Scope) -> None:
+        self._wanted, self._base = scope.accounts, _shared_database(scope)
         self._local = _locals.get(self._base) or _locals.setdefault(self._base, _Local())
-        is_journal = cast(object, journal) is self._base
-        desks, key = self._local.desks, (asyncio.get_running_loop(), is_journal)
-        self._desk = desks.get(key) or _Desk(self._base, self._local.owed, is_journal)
-        desks[key] = self._desk
+        desks, loop = self._local.desks, asyncio.get_running_loop()
+        self._desk = desks.get(loop) or desks.setdefault(loop, _Desk(self._base, self._local.owed))
         self._id = ""
 
     def queue(self) -> asyncio.Lock:

@@ -18,6 +18,11 @@ class Account(Value, frozen=True):
     place: str = ""
     """A digest of its journal's address, if that was given. The address may hold a password."""
 
+    @property
+    def family(self) -> str:
+        """The topmost budget that it draws on."""
+        return self.name.partition("/")[0]
+
 
 class Limits(Value, frozen=True):
     cost: int | None = None

@@ -72,7 +72,7 @@ class Gateway:
     def __post_init__(self) -> None:
         self.state = self.writer.state
         self.record = self.writer.record
-        self.scope.home = self.scope.home or self.writer.journal
+        self.scope.move_in(self.writer.journal)
         self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
         self.depth: int = 0 if self.parent is None else self.parent.depth + 1
         self.usual_mode = self.permissions.mode

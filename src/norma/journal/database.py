@@ -18,11 +18,8 @@ class Database(Protocol):
     async def transact(self, work: Callable[[Transaction], T]) -> T:
         """All of `work` takes effect, or none. It may be run again, and in another thread."""
 
-    async def transact_ahead(self, work: Callable[[Transaction], T]) -> T:
-        """`transact`, for work that matters only once the next commit has been made.
-
-        That one waits for the disk for both, so no row stays locked meanwhile.
-        """
+    async def transact_briefly(self, work: Callable[[Transaction], T]) -> T:
+        """`transact`, for rows that many want: they are unlocked before the wait for the disk."""
         return await self.transact(work)
 
     def holder(self) -> str:

@@ -6,31 +6,25 @@ import asyncio
 import os
 import sqlite3
 import threading
-import time
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from ..core.failures import JournalError
-from ..system import sqlite
 from ..system.threads import in_thread
-from .checkpoints import Checkpoints
+from .connection import BUSY_SECONDS, Connection
 from .database import Transaction
 from .store import Claim
-from .tables import MIGRATIONS, SqlJournal
+from .tables import SqlJournal
 
 if TYPE_CHECKING:
     from .holders import Holder
 
 T = TypeVar("T")
 
-_PAGE_BYTES = 8192
-"""Tool results of a few kilobytes leave half of each default page empty."""
-_BUSY_SECONDS = 30
-
-_journals: weakref.WeakValueDictionary[Path, SqliteJournal] = weakref.WeakValueDictionary()
+_by_path: weakref.WeakValueDictionary[Path, SqliteJournal] = weakref.WeakValueDictionary()
+_all: weakref.WeakSet[SqliteJournal] = weakref.WeakSet()
 
 
 class SqliteJournal(SqlJournal):
@@ -44,66 +38,57 @@ class SqliteJournal(SqlJournal):
         super().__init__(str(path))
         self.path = path
         self._lock = threading.RLock()
-        self._pid = 0
-        self._db: sqlite3.Connection
-        self._checkpoints: Checkpoints
+        self._connection: Connection | None = None
+        self._close: Callable[[], object] | None = None
         self._holder: Holder | None = None
+        _all.add(self)
 
     @classmethod
     def at(cls, place: str | os.PathLike[str]) -> SqliteJournal:
         """Agents that name one file share one connection. Nothing is opened until it is used."""
         path = Path(place).expanduser().resolve()
-        journal = _journals.get(path)
-        if journal is None or (journal._pid and not path.exists()):
-            journal = _journals[path] = cls(path)
+        journal = _by_path.get(path)
+        if journal is None or (journal._connection and not path.exists()):
+            journal = _by_path[path] = cls(path)
         return journal
 
     async def erase(self, claims: Sequence[Claim]) -> None:
         await super().erase(claims)
         try:
-            await in_thread(self._rewrite)
+            await in_thread(lambda: self._opened().rewrite())
         except (sqlite3.Error, OSError) as error:
             raise JournalError(
                 f"it is deleted, but {self.path} may keep traces until the next deletion: {error}"
             ) from error
 
-    def _rewrite(self) -> None:
-        """Even with `secure_delete`, copies of rows stay in the log and in the gaps of pages."""
-        with closing(sqlite.connect(self.path)) as db:
-            db.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
-            db.execute("VACUUM")
-            deadline = time.monotonic() + _BUSY_SECONDS
-            while db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                if time.monotonic() > deadline:
-                    raise sqlite3.OperationalError("another program is reading it")
-                time.sleep(0.005)  # SQLite waits for readers, but not for another checkpoint.
-
     async def sync(self) -> None:
         try:
             await in_thread(self._sync_log)
-        except OSError as error:
+        except (sqlite3.Error, OSError) as error:
             raise self._unusable(error) from error
 
     def _sync_log(self) -> None:
         """What `synchronous=FULL` adds to a commit. SQLite keeps no lock on the log's file."""
-        log = os.open(f"{self.path}-wal", os.O_RDWR)
+        with self._lock:
+            self._opened()
+            log = os.open(f"{self.path}-wal", os.O_RDWR)
         try:
             getattr(os, "fdatasync", os.fsync)(log)
         finally:
             os.close(log)
 
     async def transact(self, work: Callable[[Transaction], T]) -> T:
-        def whole(db: sqlite3.Connection) -> T:
-            with db:
+        def whole(connection: Connection) -> T:
+            with connection.db as db:
                 db.execute("BEGIN IMMEDIATE")
-                return work(db)
+                done = work(db)
+            connection.count_commit()
+            return done
 
-        done = await self._do(whole)
-        self._checkpoints.count_commit()
-        return done
+        return await self._do(whole)
 
     async def look(self, work: Callable[[Transaction], T]) -> T:
-        return await self._do(work)
+        return await self._do(lambda connection: work(connection.db))
 
     def holder(self) -> str:
         return self._own_holder().name
@@ -111,34 +96,26 @@ class SqliteJournal(SqlJournal):
     def is_alive(self, db: Transaction, holder: str) -> bool:
         return holder == self.holder() or self._own_holder().is_alive(holder)
 
-    async def _do(self, work: Callable[[sqlite3.Connection], T]) -> T:
+    async def _do(self, work: Callable[[Connection], T]) -> T:
         waited = 0.0
         while True:
             try:
                 with self._lock:
-                    if self._pid != os.getpid():
-                        self._open()
-                    return work(self._db)
+                    return work(self._connection or self._opened())
             except (sqlite3.Error, OSError) as error:
                 code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-                if code != sqlite3.SQLITE_BUSY or waited > _BUSY_SECONDS:
+                if code != sqlite3.SQLITE_BUSY or waited > BUSY_SECONDS:
                     raise self._unusable(error) from error
             pause = min(0.02, 0.001 + waited / 100)  # Backing off sooner would favour newcomers.
             waited += pause
             await asyncio.sleep(pause)
 
-    def _open(self) -> None:
-        """A forked child opens its own connection, and does not inherit its parent's claims."""
-        db = sqlite.connect(self.path, page_size=_PAGE_BYTES)
-        weakref.finalize(self, _close, db, self._lock, os.getpid())
-        sqlite.migrate(db, MIGRATIONS)
-        db.execute("PRAGMA synchronous = NORMAL")
-        db.execute("PRAGMA secure_delete = ON")
-        db.execute("PRAGMA wal_autocheckpoint = 8000")  # For when a few commits are very large.
-        db.execute("PRAGMA busy_timeout = 0")
-        self._checkpoints = Checkpoints(self.path)
-        weakref.finalize(self, _close, self._checkpoints, self._lock, os.getpid())
-        self._db, self._pid, self._holder = db, os.getpid(), None
+    def _opened(self) -> Connection:
+        with self._lock:
+            if self._connection is None:
+                self._connection = Connection(self.path)
+                self._close = weakref.finalize(self, _close, self._connection, self._lock)
+            return self._connection
 
     def _own_holder(self) -> Holder:
         if self._holder is None:
@@ -149,7 +126,40 @@ class SqliteJournal(SqlJournal):
         return self._holder
 
 
-def _close(db: sqlite3.Connection | Checkpoints, lock: threading.RLock, pid: int) -> None:
-    if os.getpid() == pid:
-        with lock:
-            db.close()
+def _close(connection: Connection, lock: threading.RLock) -> None:
+    with lock:
+        connection.close()
+
+
+_forking: list[SqliteJournal] = []
+_one_fork = threading.Lock()
+
+
+def _before_fork() -> None:
+    """A child would inherit SQLite's record of its locks, but not the locks, and so lose writes."""
+    _one_fork.acquire()
+    _forking.extend(_all)
+    for journal in _forking:
+        journal._lock.acquire()
+    for journal in _forking:
+        journal._connection = None
+        if journal._close is not None:
+            journal._close()
+
+
+def _in_parent() -> None:
+    while _forking:
+        _forking.pop()._lock.release()
+    _one_fork.release()
+
+
+def _in_child() -> None:
+    """Nor does it inherit its parent's claims."""
+    while _forking:
+        journal = _forking.pop()
+        journal._lock, journal._holder = threading.RLock(), None
+    _one_fork.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)

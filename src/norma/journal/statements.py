@@ -10,6 +10,10 @@ PATH_TO_LEAF = """
         WHERE e.id < path.id AND path.kind != ? AND path.id != ?
     ) SELECT * FROM path
 """
+LEAF_IS_MISSING = """
+    SELECT 1 FROM sessions s
+    WHERE id = ? AND leaf IS NOT NULL AND NOT EXISTS (SELECT 1 FROM entries e WHERE e.id = s.leaf)
+"""
 SCAN = """
     SELECT e.id, s.id, e.at, e.fact FROM entries e CROSS JOIN sessions s
     WHERE s.key = e.session AND s.id IS NOT NULL AND e.id > ? AND e.at >= ? AND e.kind IN ({})

@@ -46,6 +46,8 @@ class About(NamedTuple):
 class Journal(Protocol):
     """A session exists once it has an entry."""
 
+    stored: bool = False
+    """Whether it is a database, and so can keep named budgets too."""
     remote: bool = False
     """Whether other tasks run, and a cancel can arrive, while an entry is being written."""
 

@@ -32,6 +32,7 @@ _notes: msgspec.json.Decoder[Note] = msgspec.json.Decoder(Note)
 
 
 class SqlJournal(Journal, Database):
+    stored = True
     for_update = ""
 
     def __init__(self, name: str) -> None:
@@ -85,7 +86,7 @@ class SqlJournal(Journal, Database):
     async def _path(self, session: str, kind: str, id: int = 0) -> list[Any]:
         """Back from the leaf to an entry of that kind or id, or to the root; oldest first."""
         rows = await self._rows(sql.PATH_TO_LEAF, session, kind, id)
-        if not rows and (await self._rows(sql.ABOUT, session)):
+        if not rows and (await self._rows(sql.LEAF_IS_MISSING, session)):
             raise self._damaged(f"the last entry of session {session!r} is missing")
         if rows and rows[-1][1] is not None and rows[-1][4] != kind and rows[-1][0] != id:
             raise self._damaged(f"entry {rows[-1][1]} of session {session!r} is missing")

@@ -101,18 +101,18 @@ class PostgresJournal(SqlJournal):
     async def transact(self, work: Callable[[Transaction], T]) -> T:
         return await self._do(work, writes=True)
 
-    async def transact_ahead(self, work: Callable[[Transaction], T]) -> T:
-        def unhurried(db: Transaction) -> T:
-            db.execute("SET LOCAL synchronous_commit = off", ())
+    async def transact_briefly(self, work: Callable[[Transaction], T]) -> T:
+        def briefly(db: Batch) -> T:
+            db.unlock_early()
             return work(db)
 
-        return await self.transact(unhurried)
+        return await self._do(briefly, writes=True)
 
     async def look(self, work: Callable[[Transaction], T]) -> T:
         return await self._do(work, writes=False)
 
     async def sync(self) -> None:
-        """Every entry has already waited for the server's disk."""
+        """Every commit has already waited for the server's disk."""
 
     async def release(self, claim: Claim, *, finished: bool) -> None:
         try:

@@ -29,7 +29,16 @@ class Batch:
         self._cursor = psycopg.ClientCursor(connection)
         self._unsent = [opening]
         self._last: Answer | None = None
+        self._closing = "COMMIT"
         self.begun = False
+
+    def unlock_early(self) -> None:
+        """Commit without waiting for the disk, and then, in the same trip, wait for all so far.
+
+        An empty message in the log is the least that makes a second transaction wait.
+        """
+        self.script("SET LOCAL synchronous_commit = off")
+        self._closing = "COMMIT; SELECT pg_logical_emit_message(true, 'norma', '')"
 
     def execute(self, query: str, values: Sequence[Any], /) -> Answer:
         text, order = _placeholders(query)
@@ -53,7 +62,7 @@ class Batch:
     def commit(self) -> None:
         if not self.begun:  # So that a connection which died while idle leaves no doubt.
             self.send()
-        self.script("COMMIT")
+        self.script(self._closing)
         try:
             self.send()
         except psycopg.OperationalError as error:
