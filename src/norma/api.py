@@ -42,6 +42,7 @@ from .models.model import Model
 from .models.pool import Pool
 from .models.settings import Guardrail, Guards
 from .permissions import Allow, Deny, Permissions, Sandbox, Touches
+from .system.inheritance import unattached
 from .tools import Context, Tool, tool
 from .tools.registry import Toolset
 
@@ -116,4 +117,5 @@ __all__ = [
     "run_parallel",
     "to_openai",
     "tool",
+    "unattached",
 ]  # fmt: skip

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from norma import Agent, Budget, Failure, OverBudget, Price, SetupError, tool
+from norma import Agent, Budget, Failure, OverBudget, Price, SetupError, tool, unattached
 from norma.testing import Scripted, call
 
 CENT = Price(0, 0, request=0.01)
@@ -70,3 +70,18 @@ def test_a_thread_that_outlives_its_scope_is_refused():
     closed.set()
     thread.join()
     assert outcomes == [SetupError]
+
+
+def test_a_futures_callback_is_under_the_cap_too():
+    added, outcomes = threading.Event(), []
+    with Budget(cost="$0.01"), ThreadPoolExecutor(1) as pool:
+        for _ in range(2):
+            pool.submit(added.wait).add_done_callback(lambda _: outcomes.append(a_cent()))
+        added.set()
+    assert outcomes == ["done", OverBudget]
+
+
+def test_a_thread_can_be_started_outside_the_budget():
+    with Budget(cost="$0.01") as scope, unattached():
+        assert in_threads(2) == ["done", "done"]
+    assert scope.spent == 0

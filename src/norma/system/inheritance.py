@@ -1,8 +1,8 @@
 """Context variables that follow work into threads, as asyncio makes them follow it into tasks.
 
 A thread starts with an empty context, so work that is handed to one would leave its budget behind.
-Python has no hook for that. So `Thread.start` and `ThreadPoolExecutor.submit` are wrapped, to pass
-on these variables and no others. Where none of them is set, the wrappers change nothing.
+Python has no hook for that. So the three ways of handing work over are wrapped, to pass on these
+variables and no others. Where none of them is set, the wrappers change nothing.
 """
 
 import contextlib
@@ -28,13 +28,19 @@ def inherited(name: str) -> ContextVar[Any]:
 @functools.cache
 def follow_threads() -> None:
     """From now on, in the whole process."""
-    start = threading.Thread.start
+    start, when_done = threading.Thread.start, Future[Any].add_done_callback
     submit: Callable[..., Future[Any]] = ThreadPoolExecutor.submit
 
     @functools.wraps(start)
     def starting(thread: threading.Thread) -> None:
         if values := _current():
-            thread.run = functools.partial(_run, values, thread.run)  # type: ignore[method-assign]
+            own = thread.run
+
+            def run() -> None:
+                vars(thread).pop("run")  # So that a finished thread keeps no run alive.
+                _run(values, own)
+
+            vars(thread)["run"] = run
         start(thread)
 
     @functools.wraps(submit)
@@ -46,12 +52,17 @@ def follow_threads() -> None:
         with unattached():  # A worker that starts now goes on to serve others.
             return submit(pool, _run, values, function, *args, **kwargs)
 
+    @functools.wraps(when_done)
+    def following(future: Future[T], fn: Callable[[Future[T]], object]) -> None:
+        when_done(future, functools.partial(_run, values, fn) if (values := _current()) else fn)
+
+    Future.add_done_callback = following  # type: ignore[method-assign, assignment]
     threading.Thread.start = starting  # type: ignore[method-assign, assignment]
     ThreadPoolExecutor.submit = submitting  # type: ignore[method-assign, assignment]
 
 
 def unattached() -> contextlib.AbstractContextManager[None]:
-    """A thread that is started inside inherits nothing."""
+    """What runs or starts inside is under none of the budgets and runs around it."""
     return _holding(dict.fromkeys(_variables))
 
 
