@@ -269,10 +269,13 @@ async def test_deleting_a_session_erases_the_archives_that_no_fork_shares(agent,
     alone, source = a.session("alone"), a.session("source")
     await alone.run(TASK)
     await source.run(TASK)
-    await source.fork()
+    fork = await source.fork()
     await source.run("More.")
     assert len(list(archives.rglob("*.md"))) == 3
     await alone.delete()
     await source.delete()
     assert [each.name for each in archives.iterdir()] == ["source"]
     assert [each.name for each in archives.rglob("*.md")] == ["b1_m00002-m00003.md"]
+    (archives / "source/mine.txt").touch()
+    await fork.delete()
+    assert [each.name for each in archives.rglob("*.*")] == ["mine.txt"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 from ..core.events import Emit
@@ -105,10 +106,10 @@ class Session(Runs):
 
     async def delete(self) -> None:
         """Erase the conversation and its subagents', except for the turns that a fork shares."""
-        await branches.delete(self.agent.journal, self.id)
+        journal, how = self.agent.journal, self.agent.compaction
+        async with nullcontext() if isinstance(how, bool) else how.erasing(journal):
+            await branches.delete(journal, self.id)
         await self.close()
-        if not isinstance(self.agent.compaction, bool):
-            await self.agent.compaction.forget(self.agent.journal, self.id)
 
     async def close(self) -> None:
         """End the session's processes. Its conversation stays, and can go on."""

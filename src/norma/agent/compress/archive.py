@@ -1,19 +1,19 @@
 """The files that hold what blocks replaced, for the model to read or search."""
 
+import contextlib
 import hashlib
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
-from ...core.failures import SetupError
 from ...core.messages import Media, Text, ToolCall, ToolResult
-from ...journal.facts import Compacted
+from ...journal.facts import Compacted, Fact
 from ...journal.store import Journal
 from ...system.paths import private_dir
-from ...system.threads import in_thread
 from .. import documents
 from .folding import Fold
 from .parts import Part, split
@@ -49,32 +49,29 @@ def write(folds: Iterable[Fold], session: str) -> None:
         documents.write(path, fields, "\n\n".join(body), 0o600)
 
 
-async def erase(journal: Journal, folder: Path, session: str) -> None:
-    """Remove a deleted session's archives, except those of the turns that a fork shares."""
-    if not (own := session_folder(folder, session)).is_dir() or own.is_symlink():
-        return
-    forks = {each.session async for each in journal.scan(["branched"])}
-    shared = {
-        Path(part.archive)
-        for fork in forks
-        for _, fact in await journal.read(fork, whole=True)
-        if isinstance(fact, Compacted)
-        for part in split(fact.messages)
-    }
-    try:
-        await in_thread(_remove, own, shared)
-    except OSError as error:
-        raise SetupError(f"it is deleted, but its archives in {own} are not: {error}") from None
+async def named_in(journal: Journal, folder: Path) -> set[Path]:
+    """The folder's archives that some session of the journal has a block for."""
+    facts, forks = list[Fact](), set[str]()
+    async for _, session, (_, fact) in journal.scan(["compacted", "branched"]):
+        if isinstance(fact, Compacted):
+            facts.append(replace(fact, messages=tuple(m for m in fact.messages if m.synthetic)))
+        else:
+            forks.add(session)
+    for fork in forks:  # Their sources may be deleted.
+        facts += [fact for _, fact in await journal.read(fork, whole=True)]
+    blocks = (part for f in facts if isinstance(f, Compacted) for part in split(f.messages))
+    paths = {Path(part.archive) for part in blocks if part.tier}
+    return {path for path in paths if path.parent.parent.parent == folder}
 
 
-def _remove(folder: Path, spared: Collection[Path]) -> None:
-    for path in folder.iterdir():
-        if path.is_dir() and not path.is_symlink():
-            _remove(path, spared)
-        elif path not in spared:
-            path.unlink()
-    if not any(folder.iterdir()):
-        folder.rmdir()
+def remove(paths: Iterable[Path], folder: Path) -> None:
+    """Raises `OSError`. This blocks. An imported session may name any path."""
+    for path in paths:
+        if path.match("tier?/b*_m*-m*.md") and path.resolve().is_relative_to(folder.resolve()):
+            path.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                path.parent.rmdir()
+                path.parent.parent.rmdir()
 
 
 def _sections(part: Part) -> Iterator[str]:

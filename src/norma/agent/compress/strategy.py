@@ -4,8 +4,10 @@ The tool only checks the ranges. Before the next ask the archives are written an
 changes, both from the recorded call, so a crash or a full disk in between loses nothing.
 """
 
+import contextlib
+import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -13,7 +15,7 @@ from typing import Any
 
 import msgspec
 
-from ...core.failures import Overflow, SetupError, ToolError
+from ...core.failures import JournalError, Overflow, SetupError, ToolError
 from ...core.messages import Block, Message, ToolCall
 from ...core.shapes import Misfit
 from ...core.text import keep_ends, one_line
@@ -69,8 +71,21 @@ class Compress:
     def keeper(self, gateway: Gateway, setup: Setup) -> Keeper:
         return _Compressor(gateway, setup, self)
 
-    async def forget(self, journal: Journal, session: str) -> None:
-        await archive.erase(journal, self.folder, session)
+    @contextlib.asynccontextmanager
+    async def erasing(self, journal: Journal) -> AsyncIterator[None]:
+        """Around a deletion. It removes the archives that no session has a block for any more."""
+        try:
+            before = await archive.named_in(journal, self.folder)
+        except JournalError as damage:
+            logging.getLogger("norma").warning("archives in %s stay: %s", self.folder, damage)
+            before = set()
+        yield
+        if before:
+            gone = before - await archive.named_in(journal, self.folder)
+            try:
+                await in_thread(archive.remove, gone, self.folder)
+            except OSError as error:
+                raise SetupError(f"it is deleted, but not all its archives: {error}") from None
 
 
 def _folding(gateway: Gateway, settings: Compress) -> Folding:
