@@ -44,3 +44,19 @@ async def test_with_no_price_it_is_not_free():
     assert not (await complete(model, "Well?")).cost.known
     with pytest.raises(SetupError, match="the price of mine is unknown"):
         await complete(model, "Well?", budget=Budget(cost="$1"))
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"stop": "max_tokens"}, {"usage": Usage(12.0, 3)}, {"usage": Usage(-1, 3)}]
+)
+async def test_an_ending_that_cannot_be_stored_fails_the_run_and_spares_the_session(
+    tmp_path, wrong
+):
+    async def reply(request, max_tokens):
+        yield "Yes."
+        yield Ending(**wrong)
+
+    session = Agent(CustomModel("mine", reply), journal=tmp_path / "j.db").session()
+    with pytest.raises(SetupError, match="max_tokens|whole numbers"):
+        await session.run("Well?")
+    assert len(await session.messages()) == 1

@@ -1,12 +1,14 @@
 """A model that is a function: for an API that no route speaks, or a model in this process."""
 
 import contextlib
+import inspect
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Unpack
+from typing import Unpack, get_args
 
 import msgspec
+from msgspec.structs import astuple
 
 from ..core.failures import SetupError
 from ..core.messages import Text, Thinking, ToolCall, Usage
@@ -25,6 +27,13 @@ class Ending:
     usage: Usage | bool = True
     """False: none is known. True: the same, but in a script a token for each four characters."""
 
+    def __post_init__(self) -> None:
+        if self.stop not in get_args(Stop):
+            raise SetupError(f"a reply cannot stop with {self.stop!r}: use one of {get_args(Stop)}")
+        counts = astuple(self.usage) if isinstance(self.usage, Usage) else [self.usage]
+        if not all(isinstance(each, int) and each >= 0 for each in counts):
+            raise SetupError(f"usage={self.usage!r} is not a Usage of whole numbers of tokens")
+
 
 Piece = str | Text | Thinking | ToolCall | Ending
 Reply = Callable[[Request, int], AsyncGenerator[Piece, None]]
@@ -34,6 +43,8 @@ class CustomModel(Model):
     """`reply(request, max_tokens)` yields the pieces of one reply. All else is as for any model."""
 
     def __init__(self, name: str, reply: Reply, /, **options: Unpack[Options]) -> None:
+        if inspect.iscoroutinefunction(reply) or inspect.isgeneratorfunction(reply):
+            raise SetupError("a model's function is an async generator: `async def`, with `yield`")
         super().__init__(f"llamacpp:{name}", **options)  # Its requests are sized as Chat's are.
         self.name, self._reply = name, reply
 
