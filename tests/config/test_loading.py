@@ -194,6 +194,22 @@ def test_another_model_inherits_no_price_and_another_provider_no_address(
         assert bool(config.price) == bool(config.window) == keeps_price
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "kept"),
+    [
+        ("claude-sonnet-4-5", "openai:gpt-5", False),
+        ("anthropic:claude-sonnet-4-5", "gpt-5", False),
+        ("qwen3", "anthropic:claude-sonnet-4-5", False),
+        ("claude-sonnet-4-5", "anthropic:claude-opus-4-5", True),
+        ("qwen3", "llama4", True),
+    ],
+)
+def test_a_bare_name_has_a_provider_too(root, user, old, new, kept):
+    user(f"model: {old}\nbase_url: http://127.0.0.1:9\noptions: {{headers: {{X-Token: a}}}}")
+    config = load_config(root, model=new)
+    assert bool(config.base_url) == bool(config.options.headers) == kept
+
+
 def test_variables_fill_values_once_and_never_a_prompt(root, user, monkeypatch):
     monkeypatch.setenv("SECRET", "a: $b")
     user("journal: postgresql://${SECRET}/$$x\nsystem: Never print $SECRET.")

@@ -22,6 +22,7 @@ from ..agent.subagents import EXPLORER, Subagents
 from ..budgets.budget import Budget
 from ..budgets.prices import Price
 from ..config import Config, load_config
+from ..config.load import provider_of
 from ..core.failures import SetupError
 from ..journal.store import usual_place
 from ..models.model import Model
@@ -113,9 +114,8 @@ class Flags:
             return name
         if provider:
             return name if name.startswith(f"{provider}:") else f"{provider}:{name}"
-        if name.startswith("claude"):
-            return f"anthropic:{name}"
-        return f"openai:{name}" if self.base_url or name.startswith(("gpt-", "o3", "o4")) else name
+        family = provider_of(name.partition(":")[0]) or ("openai" if self.base_url else "")
+        return f"{family}:{name}" if family else name
 
     def make_model(self) -> Model:
         config = self.config

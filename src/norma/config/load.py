@@ -28,6 +28,8 @@ from .typed import build, from_variables, tidy
 
 T = TypeVar("T")
 
+_FAMILIES = {"claude": "anthropic", "gpt-": "openai", "o3": "openai", "o4": "openai"}
+
 
 @dataclass(frozen=True)
 class Config:
@@ -180,15 +182,18 @@ def _lay(under: Node, over: Node) -> Node:
     old, new = under.find("model"), over.find("model")
     if old and new and old.value != new.value:
         under = under.without("price", "window")
-        if len({provider_of(str(old.value)), provider_of(str(new.value))} - {""}) > 1:
+        was = provider_of(str(old.value)) or "openai"  # As a bare name with an address speaks.
+        if provider_of(str(new.value)) not in (was, ""):
             under = under.without("base_url", "options")
     return merge(under, over, adding=ADDING)
 
 
 def provider_of(model: str) -> str:
-    """Whose key and address a model's name uses. Empty for a bare name."""
+    """Whose key and address a model's name uses. Empty for a bare name of no known family."""
     provider, colon, _ = model.lower().partition(":")
-    return provider.removesuffix("-chat").removesuffix("-responses") if colon else ""
+    if colon:
+        return provider.removesuffix("-chat").removesuffix("-responses")
+    return next((each for start, each in _FAMILIES.items() if provider.startswith(start)), "")
 
 
 def _finished(settings: Settings, root: Path, remembered: list[str]) -> dict[str, Any]:
