@@ -6,6 +6,7 @@ import shlex
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections import defaultdict
 
@@ -120,6 +121,17 @@ def test_a_socket_outside_the_project_cannot_be_reached(run, tmp_path_factory):
         server.listen()
         assert "ConnectionRefusedError" in run(line).stderr
         assert run(line, roots=[os.path.split(path)[0]]).returncode == 0
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root sees into another user's folder")
+def test_a_socket_in_another_users_folder_stops_no_command_and_is_out_of_reach(run):
+    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as server:
+        os.mkdir(inner := f"{folder}/inner")  # noqa: PTH102
+        server.bind(path := f"{inner}/s")
+        server.listen()
+        os.chown(folder, 65534, 65534)
+        line = f"{PYTHON} -c \"import socket; socket.socket(socket.AF_UNIX).connect('{path}')\""
+        assert "PermissionError" in run(line).stderr
 
 
 def test_pytest_and_git_work_inside(run, root, tmp_path):

@@ -215,7 +215,17 @@ def _sockets() -> set[str]:
     with open("/proc/net/unix", errors="surrogateescape") as table:
         names = {row[row.index(" /") + 1 : -1] for row in table if " /" in row}
     names |= {"/var/run/docker.sock", os.environ.get("SSH_AUTH_SOCK", "")}
-    return {real(name) for name in names if os.path.exists(name) and Path(name).is_socket()}
+    found = {real(name) for name in names if os.path.exists(name) and Path(name).is_socket()}
+    return set(filter(_root_reaches, found)) if os.geteuid() == 0 else found
+
+
+def _root_reaches(path: str) -> bool:
+    """In a sandbox, root can neither enter another user's private folder nor mount there."""
+    try:
+        above = [folder.stat() for folder in Path(path).parents]
+    except OSError:
+        return False
+    return all(each.st_uid == 0 or each.st_mode & 0o011 for each in above)
 
 
 def _mounts(walls: Walls) -> list[str]:

@@ -100,10 +100,10 @@ def _list(context: Context[Any], path: str = ".") -> list[str]:
         return sorted(each.name + "/" * each.is_dir() for each in found)
 
 
-@tool(name="Glob", read_only=True, touches=lambda given: _reads({"path": listing._start(given)}))
+@tool(name="Glob", read_only=True, touches=lambda given: _reads({"path": listing.searched(given)}))
 async def _glob(context: Context[Any], pattern: str, path: str = ".") -> list[str]:
     """Every file whose name matches, where an agent gets a page of the newest."""
-    tree = Tree(context, listing._start({"pattern": pattern, "path": path}))
+    tree = Tree(context, listing.searched({"pattern": pattern, "path": path}))
 
     def work() -> list[str]:
         if ".." in (rest := split_glob(pattern)[1]).split("/") or not tree.is_folder:
@@ -119,7 +119,7 @@ async def _grep(context: Context[Any], pattern: str, path: str = ".") -> list[st
     """Every file with a line that matches."""
     tree, query = Tree(context, path or "."), Query(pattern, False, False, 0, 0)
     return await tree.search(
-        lambda: _whole(grep._Search(tree, query).files(MAX_PATHS + 1, counted=False)[0])
+        lambda: _whole(grep.Search(tree, query).files(MAX_PATHS + 1, counted=False)[0])
     )
 
 

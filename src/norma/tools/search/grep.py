@@ -83,7 +83,7 @@ async def grep(
             with explained(path), open_regular(tree.start, path) as file:
                 if is_binary(file.read(SNIFF_BYTES)):
                     raise ToolError(f"{path} is a binary file, and Grep searches only text")
-        search = _Search(tree, query)
+        search = Search(tree, query)
         if output_mode == "content":
             lines, total, exact = search.content(end + 1, numbers)
         else:
@@ -109,7 +109,7 @@ def _narrow(tree: Tree, glob: str | None, language: str | None) -> None:
         tree.only(glob.removeprefix(".") if glob.startswith("./") else glob)
 
 
-class _Search:
+class Search:
     def __init__(self, tree: Tree, query: Query) -> None:
         self._tree, self._query = tree, query
         self._scanner = Scanner(query, tree.check, as_text=not tree.is_folder)

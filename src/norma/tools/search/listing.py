@@ -46,13 +46,13 @@ def _describe(entry: os.DirEntry[str]) -> str:
         return entry.name
 
 
-def _start(given: Json) -> str:
+def searched(given: Json) -> str:
     """The folder that is really searched, since a pattern may lead out of `path`."""
     folder, path = split_glob(given["pattern"])[0], given.get("path") or "."
     return folder if path == "." or folder[0] in "/~" else f"{path}/{folder}"
 
 
-@tool(name="Glob", read_only=True, touches=lambda given: Touches(reads=(_start(given),)))
+@tool(name="Glob", read_only=True, touches=lambda given: Touches(reads=(searched(given),)))
 async def glob(
     ctx: Context[Any],
     pattern: Annotated[str, "Such as src/**/*.{ts,tsx}. With no slash, it matches at any depth"],
@@ -62,7 +62,7 @@ async def glob(
     if ".." in (rest := split_glob(pattern)[1]).split("/"):
         raise ToolError("a glob may have .. only before its first wildcard")
     skip = () if "vendor" in pattern else ("vendor",)
-    tree = Tree(ctx, _start({"pattern": pattern, "path": path}), skip)
+    tree = Tree(ctx, searched({"pattern": pattern, "path": path}), skip)
 
     def work() -> str:
         if not tree.is_folder:
