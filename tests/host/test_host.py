@@ -259,6 +259,31 @@ async def test_history_is_searched_in_any_script_and_only_in_this_project(hostin
         assert (await host.call("ReadSession", session=id)).is_error
 
 
+async def test_a_guest_sees_other_sessions_and_their_jobs_only_by_an_allow_rule(hosting):
+    async with hosting("Noted.", permissions=Permissions("dontAsk")) as host:
+        job = await host.jobs.wait((await host.submit("My card is 4111.", session="main")).id)
+        others = [
+            call("SearchSessions", query="card"), call("ReadSession"), call("ListJobs"),
+            call("ReadSession", session=host.session_id()),
+            call("ExecuteExtraTool", tool_name="ReadSession", params={"session": "main"}),
+        ]  # fmt: skip
+        own = [call("ReadSession", session="bob"), call("ListJobs", id=job.id)]
+        await host.set(guest=Scripted(others, own, "Done.", others, "Done."))
+        calls = (await host.run("Look.", session="bob")).result.calls
+        assert [each.status for each in calls] == ["denied"] * 5 + ["ok"] * 2
+        await host.set(permissions=Permissions(allow=["SearchSessions", "ReadSession", "ListJobs"]))
+        calls = (await host.run("Look.", session="bob")).result.calls
+        assert ["4111" in each.text for each in calls] == [True] * 5
+
+
+async def test_a_client_needs_that_rule_too_once_a_guest_is_lent_the_server(hosting):
+    async with hosting("Unused.") as host:
+        await host.listen("127.0.0.1:0")
+        assert (await host.call("ListJobs")).status == "ok"
+        await host.set(guest=lambda seat: Agent(Scripted(), **seat.settings))
+        assert (await host.call("ListJobs")).status == "denied"
+
+
 async def test_an_acp_agent_is_a_guest_like_any_other(root):
     from norma.protocols.acp import AcpAgent
 

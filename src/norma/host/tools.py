@@ -15,7 +15,6 @@ from ..core.limits import Account, Limits
 from ..core.messages import Json
 from ..core.text import keep_ends, one_line
 from ..journal.search import search
-from ..journal.state import State
 from ..tools import Context, Tool, tool
 from ..tools.registry import Toolset
 from . import feedforward
@@ -38,13 +37,13 @@ class HostTools(Toolset):
         self._host = host
         self._asking: list[tuple[str, str]] = []
         self._history = [
-            _tool(self._search, "SearchSessions", read_only=True),
-            _tool(self._read, "ReadSession", read_only=True),
+            _tool(self._search, "SearchSessions", read_only=True, approval=self._by_a_guest),
+            _tool(self._read, "ReadSession", read_only=True, approval=self._reads_another),
         ]
         self._jobs = [
             _tool(self._enqueue, "EnqueueJob"),
             _tool(self._enqueue_goal, "EnqueueGoal"),
-            _tool(self._list, "ListJobs", read_only=True),
+            _tool(self._list, "ListJobs", read_only=True, approval=self._lists_all),
             _tool(self._cancel, "CancelJob", exclusive=False, interruptible=True),
             _tool(self._steer, "SteerJob"),
             _tool(self._pause, "PauseJobs"),
@@ -59,9 +58,21 @@ class HostTools(Toolset):
         in_goal = job is not None and job.work.goal and not job.progress.judging
         return [*self._history, *self._jobs, *([report_blocked] if in_goal else [])]
 
+    async def _by_a_guest(self, context: Context[Any]) -> bool:
+        """Sessions may be different people's, so only the owner's client sees them all unasked."""
+        return running.get() is not None or self._host._project().lends_its_server
+
+    async def _reads_another(self, context: Context[Any], session: str = "main") -> bool:
+        own = context.session_id == self._host.session_id(session)
+        return not own and await self._by_a_guest(context)
+
+    async def _lists_all(self, context: Context[Any], id: str = "") -> bool:
+        """An id cannot be guessed, so whoever has one was given it."""
+        return not id and await self._by_a_guest(context)
+
     async def _lineage(self) -> Json:
         """What an agent queues is under the agent's own rules and limits."""
-        if len(await self._host.jobs.list(UNFINISHED)) >= MAX_BACKLOG:
+        if await self._host.jobs.count(UNFINISHED) >= MAX_BACKLOG:
             raise ToolError(f"{MAX_BACKLOG} jobs are unfinished: wait until some have run")
         if (state := running.get()) is None:
             return {"depth": 1}
@@ -104,8 +115,8 @@ class HostTools(Toolset):
         if id:
             job = await jobs.get(id)
             return _brief(job) | {"answer": job.text}
-        found, paused = await jobs.list(), await jobs.paused()
-        return {"paused": paused, "count": len(found), "jobs": [*map(_brief, found[-_SHOWN:])]}
+        latest = [*map(_brief, await jobs.list(last=_SHOWN))]
+        return {"paused": await jobs.paused(), "count": await jobs.count(), "jobs": latest}
 
     async def _cancel(self, id: str) -> Json:
         """Stop a queued or running job."""
@@ -172,7 +183,7 @@ class HostTools(Toolset):
         if about is None or about.root != str(context.root):
             raise ToolError(f"this project has no session {session!r}: SearchSessions finds them")
         lines = []
-        for message in map(feedforward.without, State(await journal.read(about.id)).messages):
+        for message in map(feedforward.without, (await journal.state(about.id)).messages):
             lines += [f"{message.role}: {keep_ends(message.text, 2400)}"] * bool(message.text)
             lines += [f"{r.name} ({r.status}): {one_line(r.text, 160)}" for r in message.results]
         return "\n".join([f"[{about.status}]", *lines[-max(1, last) :]])
