@@ -26,6 +26,7 @@ from ..gateway.hooks import stopped
 from ..journal.facts import Began, Ended, Prepared, Said
 from ..journal.state import State
 from ..journal.writer import Writer
+from ..models.request import Setup
 from .compaction import Compactor
 from .loop import MAX_CONTINUATIONS, Loop
 from .mailbox import Mailbox
@@ -60,6 +61,8 @@ class Runner:
         self.cancelled = False
         self._timeout: asyncio.Timeout | None = None
         self._loop: Loop | None = None
+        self._output: Any = None
+        """The answer, once `_converse` has it."""
         self._writer: Writer | None = None
         self._gateway: Gateway | None = None
 
@@ -89,8 +92,7 @@ class Runner:
                 failure = await self._work(writer)
             finally:
                 unclosed = await self._close_session() if self._job.closes else None
-            output = self._loop and self._loop.output
-            return await self._conclude(writer, failure or unclosed, output)
+            return await self._conclude(writer, failure or unclosed, self._output)
         finally:
             with contextlib.suppress(JournalError):  # The claim dies with this process anyway.
                 await writer.close()
@@ -187,18 +189,23 @@ class Runner:
             self._timeout, self.mailbox.closed = None, True
         return opened.scope.late() if time.monotonic() >= opened.scope.deadline else None
 
-    async def _converse(self, gateway: Gateway, turns: int) -> None:
-        agent, job, state = self._agent, self._job, gateway.state
-        if job.prompt is not None:
-            if "SessionStart" in gateway.hooks.at and state.setup is None:
+    async def _prepare(self, gateway: Gateway, answer: Answer | None) -> Setup:
+        """Record the prompt, and the system prompt and tools that it will be worked with."""
+        if self._job.prompt is not None:
+            if "SessionStart" in gateway.hooks.at and gateway.state.setup is None:
                 await self._greet(gateway)
-            await self.mailbox.submit(job.prompt)
+            await self.mailbox.submit(self._job.prompt)
         if self.cancelled:
             await asyncio.Future()
-        gateway.tools, setup = await agent.equipment.prepare(gateway, job.answer)
-        if setup.digest != state.setup:
+        gateway.tools, setup = await self._agent.equipment.prepare(gateway, answer)
+        if setup.digest != gateway.state.setup:
             _require_tools(gateway)
             await gateway.record(Prepared(setup.digest, setup.system, setup.tools))
+        return setup
+
+    async def _converse(self, gateway: Gateway, turns: int) -> None:
+        agent, job = self._agent, self._job
+        setup = await self._prepare(gateway, job.answer)
         how = agent.compaction
         compactor = (
             Compactor(gateway, setup, how) if isinstance(how, bool) else how.keeper(gateway, setup)
@@ -208,6 +215,7 @@ class Runner:
             job.continuations, StuckWatch() if agent.stop_when_stuck else None, agent.wrap_up,
         )  # fmt: skip
         await self._loop.run()
+        self._output = self._loop.output
 
     async def _greet(self, gateway: Gateway) -> None:
         verdict = await gateway.hooks.fire("SessionStart", gateway.context())

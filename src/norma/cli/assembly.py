@@ -31,7 +31,7 @@ from ..models.settings import Guards
 from ..permissions import Permissions, Sandbox
 from ..protocols.mcp import mcp_toolsets
 from ..system.paths import Paths
-from ..tools import coding_tools, todo_tool
+from ..tools import Context, coding_tools, todo_tool
 
 DEFAULT_TURNS = 50
 MAX_PROMPT_FILE = 1024 * 1024
@@ -185,6 +185,11 @@ class Flags:
         if guide.is_file() and guide.resolve().is_relative_to(root):
             parts.append(f"The project's AGENTS.md says:\n\n{_read_prompt(guide)}")
         return "\n\n".join(parts)
+
+    def system_by_root(self) -> Callable[[Context[Any]], str]:
+        """For jobs, each of which has its own workspace."""
+        self.system_prompt()  # A file that cannot be read would fail every one of them.
+        return lambda context: self.system_prompt(context.root)
 
     def _knowledge(self) -> list[Any]:
         """Memory and skills where their folders exist, and MCP servers, which skills may lock."""

@@ -79,7 +79,7 @@ def _make_host(flags: Flags, jobs: int) -> Host:
     own = [todo_tool, Subagents({"explore": EXPLORER}), *mcp_toolsets(config)] if model else []
     host = Host(
         model, root=config.root, journal=flags.journal_place(), concurrency=jobs, commands=True,
-        system=flags.system_prompt(), tools=coding_tools(), guest_tools=own,
+        system=flags.system_by_root(), tools=coding_tools(), guest_tools=own,
         permissions=permissions, budget=flags.make_budget(),
     )  # fmt: skip
     last: dict[str, str] = {}

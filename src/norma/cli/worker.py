@@ -61,10 +61,9 @@ def _make_cluster(flags: Flags, workspace: str | None, **options: Any) -> Host:
 
     config, rules = flags.config, flags.make_permissions()
     chosen = flags.mode or flags.yes or config.permissions.mode
-    flags.system_prompt()  # A file that cannot be read would fail every job.
     return Cluster(
         flags.make_model(), journal=flags.journal_place(), workspace=workspace, root=config.root,
-        system=lambda context: flags.system_prompt(context.root),
+        system=flags.system_by_root(),
         guest_tools=[todo_tool, Subagents({"explore": EXPLORER}), *mcp_toolsets(config)],
         permissions=rules if chosen else rules.replace(mode="acceptEdits"),
         budget=flags.make_budget(), commands=True, **options,

@@ -60,7 +60,7 @@ class _Continuing(Runner):
         result = await super().run()
         if _in_a_job() and (writer := self._writer):
             left = self._session.kit.get(_Left)
-            left.epoch, left.state = writer._claim.epoch, writer.state.snapshot()
+            left.epoch, left.state = writer.claim.epoch, writer.state.snapshot()
             left.state.messages = list(result.messages)
             left.first = self._retired if writer.state.run.all_calls else 0  # Else it compacted.
         return result

@@ -12,17 +12,16 @@ from typing import Any
 import msgspec
 
 from ..agent.agent import Agent
-from ..agent.runner import Runner, _require_tools
+from ..agent.runner import Runner
 from ..agent.scheduler import Scheduler, close_calls
 from ..budgets.ledger import out_of_turns
 from ..core.failures import Failure, Invalid
 from ..core.messages import Json, Message, Text, ToolCall, ToolResult
-from ..core.result import Result
 from ..core.shapes import Misfit
 from ..core.text import clean, one_line
 from ..gateway.gateway import Gateway
 from ..gateway.hooks import as_text, stopped
-from ..journal.facts import Asked, Prepared, Settled
+from ..journal.facts import Asked, Settled
 from ..protocols.modelless import NoModel
 from . import feedforward
 from .jobs import as_json
@@ -119,20 +118,11 @@ async def _say(gateway: Gateway, block: Text | ToolCall) -> None:
 
 
 class _Runner(Runner):
-    _output: Any = None
-
     async def _converse(self, gateway: Gateway, turns: int) -> None:
         agent, job, state = self._agent, self._job, running.get()
         assert isinstance(agent, Thinker)
         assert state is not None
-        if job.prompt is not None:
-            if "SessionStart" in gateway.hooks.at and gateway.state.setup is None:
-                await self._greet(gateway)
-            await self.mailbox.submit(job.prompt)
-        gateway.tools, setup = await agent.equipment.prepare(gateway, None)
-        if setup.digest != gateway.state.setup:
-            _require_tools(gateway)
-            await gateway.record(Prepared(setup.digest, setup.system, setup.tools))
+        await self._prepare(gateway, None)
         # As the hooks left them, and as they were before a resume.
         state.prompt, state.feedforward = feedforward.apart(gateway.state.run.prompts[0])
         calls = Calls(state, gateway, turns)
@@ -156,9 +146,6 @@ class _Runner(Runner):
         verdict = await hooks.fire("Stop", gateway.context(), list(gateway.state.messages))
         if verdict.end is not None or verdict.blocks:  # A function cannot be sent back to work.
             raise stopped("Stop", verdict.end or " ".join(verdict.blocks))
-
-    async def _conclude(self, writer: Any, failure: Any, output: Any) -> Result[Any]:
-        return await super()._conclude(writer, failure, self._output if output is None else output)
 
 
 def _as_text(answer: Any) -> str:

@@ -29,7 +29,7 @@ class Writer:
         self.journal = journal
         self.session = claim.session
         self.state = state
-        self._claim = claim
+        self.claim = claim
         self._turn = LockForEachLoop()
         """From another loop comes only the money of a tool's own asks, in whatever order."""
         self._in_step = True
@@ -68,7 +68,7 @@ class Writer:
             watch(self, fact)
 
     async def _store(self, entry: Entry, note: int | None) -> None:
-        await self.journal.append(self._claim, entry, note)
+        await self.journal.append(self.claim, entry, note)
 
     async def note_crash(self) -> None:
         """Before anything else is recorded, so that the time since is not taken for work."""
@@ -88,9 +88,9 @@ class Writer:
             watch(self, None)
         try:
             if self.state.applied >= _SNAPSHOT_AFTER and self._in_step:
-                await self.journal.keep(self._claim, self.state)
+                await self.journal.keep(self.claim, self.state)
         finally:
-            await self.journal.release(self._claim, finished=self.state.run.reason == "completed")
+            await self.journal.release(self.claim, finished=self.state.run.reason == "completed")
 
 
 class OneCallWriter(Writer):
@@ -114,7 +114,7 @@ class OneCallWriter(Writer):
                 ):  # fmt: skip
                     self._unstored.append(entry)
                 case _:
-                    await self.journal.extend(self._claim, [*self._unstored, entry])
+                    await self.journal.extend(self.claim, [*self._unstored, entry])
                     self._unstored.clear()
             if note is not None:
                 await self.journal.discard(self.session, note)

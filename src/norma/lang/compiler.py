@@ -8,7 +8,7 @@ arguments.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import assert_never
 
 from . import runtime
@@ -122,7 +122,9 @@ class _Body:
     def _atoms(self, nodes: Iterable[s.Expression]) -> str:
         return ",".join([self._atom(node) for node in nodes])
 
-    def _block(self, node: s.Node, opening: str, body: s.Expression, to: str, *first: str) -> None:
+    def _block(
+        self, node: s.Node, opening: str, body: s.Expression, to: str, first: Sequence[str] = ()
+    ) -> None:
         self._line(node, opening)
         self._indent += 1
         for text in first:
@@ -245,12 +247,12 @@ class _Body:
             names = "".join([f"{self._declare(binder)}," for binder in pattern.binders])
             parts = f"({subject})" if pattern.head == "cons" else f"({subject}).fields"
             unpack = [f"{names}={parts}"] if names else []
-            self._block(pattern, f"if {taken}=={position}:", body, to, *unpack)
+            self._block(pattern, f"if {taken}=={position}:", body, to, unpack)
 
     def _catch(self, node: s.Catch, to: str) -> None:
         """The handler runs outside `except`, where its calls can be tail calls."""
         value, failure = f"t{next_id()}", self._declare(node.binder)
-        self._block(node, "try:", node.body, f"{value}=", f"{failure}=None")
+        self._block(node, "try:", node.body, f"{value}=", [f"{failure}=None"])
         self._line(node, f"except Failed as caught: {failure}=caught.value")
         self._line(node, f"if {failure} is None: {to}{value}")
         self._block(node, "else:", node.handler, to)

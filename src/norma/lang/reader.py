@@ -48,7 +48,8 @@ class Form(Struct, eq=False):
 def room_to_nest() -> Iterator[None]:
     """Lets a pass recurse over the deepest form.
 
-    It must recurse through plain calls and comprehensions: `map` and generators use the C stack.
+    It must recurse through plain calls and comprehensions: `map`, generators and `f(*xs)` use
+    the C stack.
     """
     with _RAISING:
         sys.setrecursionlimit((usual := sys.getrecursionlimit()) + _FRAMES_A_BRACKET * MAX_NESTING)

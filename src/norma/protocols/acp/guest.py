@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ...agent.agent import Agent
 from ...agent.runner import Runner
@@ -17,7 +17,6 @@ from ...budgets.ledger import Scope
 from ...budgets.prices import Price
 from ...core.failures import SetupError
 from ...core.messages import Json
-from ...core.result import Result
 from ...gateway.gateway import Gateway
 from ...permissions import Permissions
 from ...system.processes import child_environment
@@ -33,8 +32,6 @@ if TYPE_CHECKING:
 
 class _Runner(Runner):
     """Claims, deadlines, cancels and results are those of any run. Only the loop differs."""
-
-    output: Any = None
 
     async def _converse(self, gateway: Gateway, turns: int) -> None:
         agent = self._agent
@@ -52,10 +49,7 @@ class _Runner(Runner):
         dialogue = Dialogue(gateway, self.mailbox, minutes, agent.system, self._job.answer)
         async with _proxy(agent, gateway) if capped else nullcontext({}) as variables:
             env = child_environment({**agent.env, **variables})
-            self.output = await dialogue.run(Launch(agent.argv, agent.root, env, **agent.choices))
-
-    async def _conclude(self, writer: Any, failure: Any, output: Any) -> Result[Any]:
-        return await super()._conclude(writer, failure, self.output if output is None else output)
+            self._output = await dialogue.run(Launch(agent.argv, agent.root, env, **agent.choices))
 
 
 def _proxy(agent: AcpAgent, gateway: Gateway) -> AbstractAsyncContextManager[Mapping[str, str]]:
