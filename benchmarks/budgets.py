@@ -27,6 +27,7 @@ CASES = [
     ("reserve", 1, 1, 0),
     ("reserve", 1, 64, 0),
     ("reserve", 8, 1, 0),
+    ("reserve", 8, 4, 0),
     ("reserve", 8, 16, 0.05),
     ("reserve", 8, 16, 0),
     ("append", 1, 16, 0),

@@ -285,6 +285,10 @@ async def test_a_bad_certificate_is_not_retried_and_a_named_authority_is_trusted
         await desk.run(base_url=url)
     assert error.value.category == "tls" and not desk.retries
     assert (await desk.run("Hi.", base_url=url, ca_file=tmp_path / "ca.pem")).text == "Hi."
+    long = " ".join(map(str, range(60_000)))  # It is written in pieces.
+    desk.server.script("Read.")
+    await desk.agent(base_url=url, ca_file=tmp_path / "ca.pem").run(long)
+    assert desk.server.requests[-1]["messages"][0]["content"] == long
 
 
 async def test_a_proxy_carries_the_request(desk, closed_url):

@@ -115,7 +115,8 @@ class _Desk:
         base, wants = self._base, {request.id: request.want for request in requests}
         try:
             outcomes = await base.transact_briefly(
-                lambda db: accounts.post(base, db, charges, wants, int(time.time()))
+                lambda db: accounts.post(base, db, charges, wants, int(time.time())),
+                must_last=bool(wants),  # A settlement that is lost leaves its hold, which is safe.
             )
         except BaseException:
             self._owed.update(dict.fromkeys(wants, _FREE))

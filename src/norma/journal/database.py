@@ -18,8 +18,11 @@ class Database(Protocol):
     async def transact(self, work: Callable[[Transaction], T]) -> T:
         """All of `work` takes effect, or none. It may be run again, and in another thread."""
 
-    async def transact_briefly(self, work: Callable[[Transaction], T]) -> T:
-        """`transact`, for rows that many want: they are unlocked before the wait for the disk."""
+    async def transact_briefly(self, work: Callable[[Transaction], T], *, must_last: bool) -> T:
+        """`transact`, for rows that many want: they are unlocked before any wait for the disk.
+
+        Unless it `must_last`, there is no such wait, and a crash of the server may undo it.
+        """
         return await self.transact(work)
 
     def holder(self) -> str:

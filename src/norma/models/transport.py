@@ -25,6 +25,8 @@ from .sse import MAX_EVENT_BYTES, EventStream, is_json
 
 MAX_REPLY_BYTES = 256 * 1024 * 1024
 _ERROR_BYTES = 64 * 1024
+_WRITE_BYTES = 96 * 1024
+"""TLS copies what it is given several times, which costs far less in pieces."""
 _LINGER = 0.25
 """Seconds to wait, after a terminator, for the end that lets the connection be used again."""
 _TRAILER = 10
@@ -48,7 +50,12 @@ class Body(aiohttp.Payload):
 
     async def write(self, writer: AbstractStreamWriter) -> None:
         self._draft.sent = True
-        await writer.write(self._value)
+        data, transport = self._value, getattr(writer, "transport", None)
+        if len(data) <= _WRITE_BYTES or not (transport and transport.get_extra_info("sslcontext")):
+            return await writer.write(data)
+        for start in range(0, len(data), _WRITE_BYTES):
+            await writer.write(memoryview(data)[start : start + _WRITE_BYTES])
+        return None
 
 
 class _Logged:

@@ -101,9 +101,9 @@ class PostgresJournal(SqlJournal):
     async def transact(self, work: Callable[[Transaction], T]) -> T:
         return await self._do(work, writes=True)
 
-    async def transact_briefly(self, work: Callable[[Transaction], T]) -> T:
+    async def transact_briefly(self, work: Callable[[Transaction], T], *, must_last: bool) -> T:
         def briefly(db: Batch) -> T:
-            db.unlock_early()
+            db.unlock_early(must_last)
             return work(db)
 
         return await self._do(briefly, writes=True)

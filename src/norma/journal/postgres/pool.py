@@ -32,13 +32,14 @@ class Batch:
         self._closing = "COMMIT"
         self.begun = False
 
-    def unlock_early(self) -> None:
+    def unlock_early(self, then_wait: bool) -> None:
         """Commit without waiting for the disk, and then, in the same trip, wait for all so far.
 
         An empty message in the log is the least that makes a second transaction wait.
         """
         self.script("SET LOCAL synchronous_commit = off")
-        self._closing = "COMMIT; SELECT pg_logical_emit_message(true, 'norma', '')"
+        if then_wait:
+            self._closing = "COMMIT; SELECT pg_logical_emit_message(true, 'norma', '')"
 
     def execute(self, query: str, values: Sequence[Any], /) -> Answer:
         text, order = _placeholders(query)
