@@ -23,7 +23,6 @@ from ..core.messages import Json, Message, Text, user_message
 from ..core.text import choices
 from ..gateway.gateway import Gateway, ignore, running
 from ..gateway.hooks import Hooks, stopped
-from ..journal.state import State
 from ..journal.store import child_id
 from ..models.model import Model
 from ..tools import Context, Tool, tool
@@ -159,7 +158,7 @@ async def delegate(context: Context[Any], agent: Agent, name: str, prompt: str) 
         raise ToolError(f"subagents go only {MAX_DEPTH} deep: do this task yourself")
     session = _confined(agent, parent).session(child_id(context.session_id, context.call_id))
     job = Job(None, context=context.value, closes=True, parent=parent, scope_name=_SCOPE)
-    if not State(await parent.writer.journal.read(session.id)).run.prompts:
+    if not (await parent.writer.journal.state(session.id)).run.prompts:
         job.prompt = await _briefing(parent, context, name, prompt)
 
     def emit(event: events.Event) -> None:

@@ -100,7 +100,7 @@ class Chat:
         await self.refresh()
 
     async def refresh(self) -> None:
-        self.state = State(await self.agent.journal.read(self.session.id))
+        self.state = await self.agent.journal.state(self.session.id)
 
     async def prompt(self, line: str) -> None:
         parts: list[str | Media] = [line]

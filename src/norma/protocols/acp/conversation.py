@@ -17,7 +17,6 @@ from ...core.messages import Json, ToolCall, ToolResult
 from ...gateway.gateway import Gateway, running
 from ...gateway.screening import Approval
 from ...journal.facts import Changed, Fact
-from ...journal.state import State
 from ...journal.writer import Writer, watchers
 from ...permissions import Allow, Deny
 from ...system.threads import in_thread
@@ -97,7 +96,7 @@ class Conversation(Toolset):
             raise RequestError.session_not_found(id)
         if about.root not in (None, str(self.agent.root)):
             raise SetupError(f"session {id!r} belongs to the project at {about.root}: open that")
-        state = State(await journal.read(id))
+        state = await journal.state(id)
         self.mode = state.mode or self.mode
         for update in replayed(state.messages, self.agent.root):
             await self._send(update)
