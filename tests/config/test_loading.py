@@ -40,7 +40,8 @@ def test_every_setting_is_read(root, user, scratch_home):
     assert structs.astuple(config.budget) == ("$0.50", "2min", 20)
     roots = (str(root / "../common"), str(scratch_home / "notes"))
     rules = ("Bash(pytest:*)",), ("Read(.env)",), ()
-    assert structs.astuple(config.permissions)[:6] == ("acceptEdits", *rules, roots, False)
+    expected = ("acceptEdits", *rules, roots, False, None, (), ())
+    assert structs.astuple(config.permissions) == expected
 
 
 def test_with_no_file_nothing_is_set_written_or_imported(root, scratch_home):
