@@ -37,11 +37,12 @@ CASES = [
 async def load(place, what, tasks, pause, barrier):
     """Gives how long each hold or append took, and the longest that the event loop was kept."""
     journal, scope = open_journal(place), Budget(name="team", cost=10**6).open()
+    scope.move_in(journal)
     waits, stalls = [], []
 
     async def reserving(claim):
         began = time.perf_counter()
-        reservation = await reserve(scope, BOUND, journal)
+        reservation = await reserve(scope, BOUND)
         waits.append(time.perf_counter() - began)
         await asyncio.sleep(0)
         await reservation.settle(1)

@@ -231,9 +231,10 @@ async def test_a_hold_is_on_the_servers_disk_once_it_is_granted(postgres_server,
         db.execute("GRANT CREATE ON DATABASE postgres TO plain")
         journal = open_journal(f"postgresql://plain:dummy@{postgres.partition('@')[2]}")
         scope, bound = Budget(name="team", cost=1).open(), Bound(Price(3, 15).worst(10), 10, 10)
+        scope.move_in(journal)
         for _ in range(10):
             [(before,)] = db.execute("SELECT pg_current_wal_insert_lsn()")
-            await reserve(scope, bound, journal)
+            await reserve(scope, bound)
             flushed = db.execute("SELECT pg_current_wal_flush_lsn() > %s::pg_lsn", [before])
             assert flushed.fetchone() == (True,)
         journal.close()

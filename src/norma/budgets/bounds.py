@@ -12,7 +12,6 @@ from .ledger import Hold, Scope
 from .prices import Worst
 
 if TYPE_CHECKING:
-    from ..journal.store import Journal
     from .named import NamedHold
 
 DEFAULT_OUTPUT = 8192
@@ -68,14 +67,12 @@ def likely_unspent(scope: Scope) -> int | None:
     return named if scope.unspent is None else min(named, scope.unspent)
 
 
-async def reserve(scope: Scope, bound: Bound, journal: Journal | None = None) -> Reservation:
-    """The caller's deadline bounds the wait, by cancelling it. `journal` is the run's."""
+async def reserve(scope: Scope, bound: Bound) -> Reservation:
+    """The caller's deadline bounds the wait, by cancelling it."""
     if not scope.accounts:
         return Reservation(await _hold(scope, bound))
     from .named import NamedHold
 
-    if journal is not None:
-        scope.move_in(journal)
     named = NamedHold(scope)
     if not (queue := named.queue()).locked() and (got := await _both(scope, bound, named)):
         return got

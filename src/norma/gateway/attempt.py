@@ -71,7 +71,7 @@ class Attempt:
         bound = sizing.bound(held, request, model, capped, self.fixed_output)
         draft = self._draft()
         async with model.settings.pool or nullcontext():
-            hold = await reserve(gateway.scope, bound, gateway.writer.journal)
+            hold = await reserve(gateway.scope, bound)
             self.max_tokens = bound.output(hold.unspent)
             ask = f"{_PREFIX}{os.getpid():x}.{next(_counter):x}"
             amount = None if model.price is None else hold.amount

@@ -49,7 +49,7 @@ class _Try(Attempt):
         ask, draft = secrets.token_hex(12), blank_draft()
         tally = Tally(codec, draft)
         error: str | None = "the program hung up, or its run ended"
-        hold = await reserve(gateway.scope, bound, gateway.writer.journal)
+        hold = await reserve(gateway.scope, bound)
         try:
             self.max_tokens = limit = bound.output(hold.unspent)
             await gateway.account(Asked(ask, self.model.name, hold.amount, limit, BY))

@@ -76,7 +76,7 @@ class Program(Runner):
         assert self._job.prompt is not None
         await self.mailbox.submit(self._job.prompt)
         # A budget's name that is wrong should fail before the program starts.
-        await (await reserve(gateway.scope, _NOTHING, gateway.writer.journal)).settle(0)
+        await (await reserve(gateway.scope, _NOTHING)).settle(0)
         self.shift = shift = Shift(gateway)
         process = None
         async with self.proxy.listening() as proxy:
