@@ -53,6 +53,10 @@ async def test_deleting_or_moving_a_link_leaves_its_target(use, root):
     [
         ("Move", {"source": "a", "destination": "d/b"}, "exists: Delete it"),
         ("Copy", {"source": "a", "destination": "d"}, "as in d/a"),
+        ("Move", {"source": "a", "destination": "new/"}, "as in new/a"),
+        ("Copy", {"source": "a", "destination": "new/."}, "as in new/a"),
+        ("Copy", {"source": "a", "destination": "$TMPDIR/a"}, "only a command expands"),
+        ("Write", {"file_path": "${HOME}/a", "content": ""}, "only a command expands"),
         ("Move", {"source": "d", "destination": "d/e"}, "inside the source"),
         ("Move", {"source": "nope", "destination": "e"}, "does not exist"),
         ("Copy", {"source": "d", "destination": "a/e"}, "is a file"),

@@ -2,6 +2,7 @@
 
 import heapq
 import os
+import re
 import stat
 from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -23,6 +24,8 @@ MAX_DEPTH = 256
 ROOM = 29_000
 """Characters that a listing may fill, which leaves room for its footer in a result."""
 
+_VARIABLE = re.compile(r"\$([A-Z_]+|\{\w+\})(?=/)")
+
 
 def locate(root: Path, given: str, *, follow: bool = True) -> Path:
     """The real path. With `follow` off, a link at the very end is the thing meant."""
@@ -30,6 +33,8 @@ def locate(root: Path, given: str, *, follow: bool = True) -> Path:
         raise ToolError(f"a path has at most {MAX_PATH:,} characters and {MAX_DEPTH} levels")
     if not given.strip() or "\0" in given:
         raise ToolError(f"{given!r} is not a path: give one that is absolute or relative to {root}")
+    if (variable := _VARIABLE.match(given)) and not os.path.lexists(root / variable[0]):
+        raise ToolError(f"only a command expands {variable[0]}: use one, or a path in {root}")
     path = root / os.path.expanduser(given)  # noqa: PTH111
     if follow or path.name in ("", ".."):
         return Path(os.path.realpath(path))

@@ -118,9 +118,11 @@ async def _carry_out(
 
 
 def _check_target(old: Path, new: Path, given: str) -> None:
+    way = f"name the whole new path, as in {Path(given, old.name)}"
     if os.path.lexists(new):
-        way = f"name the whole new path, as in {Path(given, old.name)}"
         raise ToolError(f"{given} exists: {way if new.is_dir() else 'Delete it, or pick a name'}")
+    if given.endswith(("/", "/.")) and old.is_file():
+        raise ToolError(f"{given} names a folder: {way}")
     if new.is_relative_to(old):
         raise ToolError(f"{given} is inside the source: pick a place outside it")
 
