@@ -52,6 +52,13 @@ async def test_mixed_endings_stay_as_they_were(use, root):
     assert (root / "f").read_bytes() in (b"a\r\nb\nc\r\nnew\r\nd\n", b"a\r\nb\nc\r\nnew\nd\n")
 
 
+async def test_a_new_line_ends_as_its_neighbours_do(use, root):
+    use.make({"f": b"a\r\nb\r\nc\nd\n"})
+    await use("Edit", file_path="f", old_string="a", new_string="a\nA")
+    await use("Edit", file_path="f", old_string="d", new_string="d\nD")
+    assert (root / "f").read_bytes() == b"a\r\nA\r\nb\r\nc\nd\nD\n"
+
+
 LINES = st.lists(st.tuples(st.text("abé \t", max_size=3), st.sampled_from(["\n", "\r\n"])))
 
 
@@ -149,6 +156,12 @@ async def test_a_failed_edit_says_how_to_succeed(use, old, new, message):
     with pytest.raises(ToolError, match=message):
         await use("Edit", file_path="f", old_string=old, new_string=new)
     assert use.changes == []
+
+
+async def test_an_empty_old_string_is_not_replaced_everywhere(use):
+    use.make({"f": "ab"})
+    with pytest.raises(ToolError, match="empty"):
+        await use("Edit", file_path="f", old_string="", new_string="x", replace_all=True)
 
 
 async def test_multi_edit_is_all_or_nothing(use, root):

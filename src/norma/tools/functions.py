@@ -189,6 +189,9 @@ def _shape(
             absent = {_letters(key): key for key in properties if key not in input}
             for near in difflib.get_close_matches(_letters(stray[:100]), absent, 1, 0.8):
                 raise Misfit(f"there is no such argument: did you mean {absent[near]}?", stray)
+        if input and properties and not required and input.keys().isdisjoint(properties):
+            # It would do what it does with no arguments, such as stop every task.
+            raise Misfit(f"it has none of these arguments: use {', '.join(properties)}")
         arguments = {}
         for key, python_name, read_value, default in readers:
             optional = default is not inspect.Parameter.empty
