@@ -24,7 +24,7 @@ _PROGRESS_SECONDS = 0.5
 
 _DESCRIPTION = (
     "Run a command in a fresh bash, in the project's root, with no input. Output and errors come "
-    "together. For files, prefer Read, Edit, Glob and Grep."
+    "together. What it starts with & may end with it. For files, prefer Read, Edit, Glob and Grep."
 )
 
 
