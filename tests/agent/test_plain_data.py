@@ -9,6 +9,7 @@ import pytest
 
 import norma
 from norma import Agent, Price
+from norma.host import Host
 from norma.testing import Scripted, call, say
 
 
@@ -37,3 +38,21 @@ async def test_a_result_and_its_events_are_plain_data(output):
 async def test_a_system_prompt_may_come_in_parts():
     await Agent(model := Scripted("Yes."), system=["Be brief.", "Be kind."]).run("Well?")
     assert model.last_request.system == "Be brief.\n\nBe kind."
+
+
+class Aliased(pydantic.BaseModel):
+    order_id: int = pydantic.Field(alias="orderId")
+
+
+async def test_a_pydantic_field_goes_by_its_alias_everywhere(tmp_path):
+    order = Aliased(orderId=7)
+    find = norma.tool(lambda: [order], name="find", read_only=True)
+    result = await Agent(Scripted(call("find"), say(order)), tools=[find]).run("?", output=Aliased)
+    assert result.calls[0].text == '[{"orderId":7}]'
+    assert result.to_dict()["output"] == {"orderId": 7}
+
+    async def guest(state):
+        return order
+
+    async with Host(guest, root=tmp_path) as host:
+        assert (await host.run("?", output=Aliased)).result.output == order

@@ -30,6 +30,7 @@ from ..models.request import Setup
 from .compaction import Compactor
 from .loop import MAX_CONTINUATIONS, Loop
 from .mailbox import Mailbox
+from .room import Keeper
 from .scheduler import close_calls
 from .scopes import RUN, Opened, open_scope
 from .stuck import StuckWatch
@@ -55,16 +56,24 @@ class Job:
 
 
 class Runner:
+    """A subclass may replace `open_writer`, `begin` and `converse`, which are run in that order.
+
+    The claim, the limits, cancels and the result stay those of any run.
+    """
+
     def __init__(self, session: Session, job: Job, emit: Emit = ignore) -> None:
-        self._session, self._agent, self._job, self._emit = session, session.agent, job, emit
+        self.session, self.agent, self._job, self._emit = session, session.agent, job, emit
         self.mailbox = Mailbox(self.cancel)
         self.cancelled = False
         self._timeout: asyncio.Timeout | None = None
         self._loop: Loop | None = None
         self._output: Any = None
-        """The answer, once `_converse` has it."""
         self._writer: Writer | None = None
         self._gateway: Gateway | None = None
+
+    @property
+    def job(self) -> Job:
+        return self._job
 
     def cancel(self) -> None:
         """A cancel is a deadline brought forward, so that both stop the work in the same way."""
@@ -77,11 +86,14 @@ class Runner:
 
     async def claim(self) -> Writer:
         """From here on the run is under way, and a cancel of its session is meant for it."""
-        journal, id = self._agent.journal, self._session.id
-        parent = self._job.parent.writer.session if self._job.parent else None
-        self._earlier = await journal.inbox(id)
-        self._writer = await Writer.open(journal, id, clean(str(self._agent.root)), parent)
+        self._earlier = await self.agent.journal.inbox(self.session.id)
+        self._writer = await self.open_writer()
         return self._writer
+
+    async def open_writer(self) -> Writer:
+        """Take the session, and find out where it stands."""
+        agent, parent = self.agent, self._job.parent.writer.session if self._job.parent else None
+        return await Writer.open(agent.journal, self.session.id, clean(str(agent.root)), parent)
 
     async def run(self) -> Result[Any]:
         writer = self._writer or await self.claim()
@@ -99,14 +111,14 @@ class Runner:
 
     async def _close_session(self) -> Failure | None:
         try:
-            await self._session.close()
+            await self.session.close()
         except Failure as failure:
             return failure
         return None
 
     def _is_complete(self, state: State) -> bool:
         if not state.run.prompts:
-            raise SetupError(f"session {self._session.id!r} has no run to resume: check its id")
+            raise SetupError(f"session {self.session.id!r} has no run to resume: check its id")
         if self._job.answer is None and state.run.output is not None:
             self._job.answer = Answer.recorded(state.run.output, state.run.terms.output_type)
         if (
@@ -127,18 +139,18 @@ class Runner:
             raise Invalid(f"the recorded answer does not fit output=: {misfit}", text) from None
 
     async def _work(self, writer: Writer) -> Failure | None:
-        agent, job = self._agent, self._job
+        agent, job = self.agent, self._job
         resumed = None if job.prompt else writer.state.run
         opened = open_scope(job.budget, agent.budget, resumed, job.scope_name)
         opened.scope.move_in(agent.budget_home or writer.journal)
         gateway = self._gateway = Gateway(
             writer, opened.scope, agent.model, agent.permissions, agent.root,
-            self._emit, agent.equipment.hooks, self._session.kit, job.context,
+            self._emit, agent.equipment.hooks, self.session.kit, job.context,
             parent=job.parent, inherits=agent.inherits,
         )  # fmt: skip
         if agent.keeps_mode:
             gateway.permissions = agent.permissions
-        await self._begin(gateway, opened)
+        await self.begin(gateway, opened)
         enter_scope(opened.scope)
         token = current.set(gateway)
         watcher = asyncio.create_task(self.mailbox.watch())
@@ -155,7 +167,8 @@ class Runner:
             leave_scope()
         return await self._end(writer, failure)
 
-    async def _begin(self, gateway: Gateway, opened: Opened) -> None:
+    async def begin(self, gateway: Gateway, opened: Opened) -> None:
+        """Close what the last run left open, and record this one's history and limits."""
         job = self._job
         if job.history and gateway.state.messages:
             raise SetupError("this session has its own history: leave out history=")
@@ -167,7 +180,7 @@ class Runner:
             await gateway.record(Said(message))
         schema = job.answer.shape.schema if job.answer else None
         terms = replace(
-            self._agent.terms, output_type=job.answer.name if job.answer else "",
+            self.agent.terms, output_type=job.answer.name if job.answer else "",
             has_context=job.context is not None,
         )  # fmt: skip
         await gateway.record(Began(opened.limits, opened.outer, schema, job.prompt is None, terms))
@@ -189,33 +202,44 @@ class Runner:
             self._timeout, self.mailbox.closed = None, True
         return opened.scope.late() if time.monotonic() >= opened.scope.deadline else None
 
-    async def _prepare(self, gateway: Gateway, answer: Answer | None) -> Setup:
+    async def prepare(self, gateway: Gateway, answer: Answer | None) -> Setup:
         """Record the prompt, and the system prompt and tools that it will be worked with."""
         if self._job.prompt is not None:
             if "SessionStart" in gateway.hooks.at and gateway.state.setup is None:
                 await self._greet(gateway)
             await self.mailbox.submit(self._job.prompt)
+        return await self.equip(gateway, answer)
+
+    async def equip(self, gateway: Gateway, answer: Answer | None) -> Setup:
+        """`prepare`, once the prompt is recorded."""
         if self.cancelled:
             await asyncio.Future()
-        gateway.tools, setup = await self._agent.equipment.prepare(gateway, answer)
+        gateway.tools, setup = await self.agent.equipment.prepare(gateway, answer)
         if setup.digest != gateway.state.setup:
             _require_tools(gateway)
             await gateway.record(Prepared(setup.digest, setup.system, setup.tools))
         return setup
 
+    def keeper(self, gateway: Gateway, setup: Setup) -> Keeper:
+        """What keeps the conversation inside the window."""
+        if isinstance(how := self.agent.compaction, bool):
+            return Compactor(gateway, setup, how)
+        return how.keeper(gateway, setup)
+
     async def _converse(self, gateway: Gateway, turns: int) -> None:
-        agent, job = self._agent, self._job
-        setup = await self._prepare(gateway, job.answer)
-        how = agent.compaction
-        compactor = (
-            Compactor(gateway, setup, how) if isinstance(how, bool) else how.keeper(gateway, setup)
-        )
+        self._output = await self.converse(gateway, turns)
+
+    async def converse(self, gateway: Gateway, turns: int) -> Any:
+        """Do the run's work, in at most so many turns, and give its output."""
+        agent, job = self.agent, self._job
+        setup = await self.prepare(gateway, job.answer)
+        compactor = self.keeper(gateway, setup)
         self._loop = Loop(
             gateway, setup, job.answer, turns, self.mailbox, compactor.make_room,
             job.continuations, StuckWatch() if agent.stop_when_stuck else None, agent.wrap_up,
         )  # fmt: skip
         await self._loop.run()
-        self._output = self._loop.output
+        return self._loop.output
 
     async def _greet(self, gateway: Gateway) -> None:
         verdict = await gateway.hooks.fire("SessionStart", gateway.context())

@@ -25,7 +25,7 @@ MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "applicatio
 class Value(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
     def to_json(self) -> str:
         """This value as one line of JSON."""
-        return msgspec.json.encode(self, enc_hook=_plain).decode()
+        return msgspec.json.encode(self, enc_hook=json_form).decode()
 
     def to_dict(self) -> Json:
         """This value as plain data, for a web framework or `json.dumps`."""
@@ -35,10 +35,18 @@ class Value(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=
 
 def plain(value: object) -> Any:
     """What its JSON form reads back as. Money is a number of dollars, or None when unknown."""
-    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_plain))
+    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=json_form))
 
 
-def _plain(other: Any) -> Any:
+def text_of(value: object) -> str:
+    """Text as it is, and anything else as JSON."""
+    if isinstance(value, str):
+        return value
+    return msgspec.json.encode(value, enc_hook=json_form).decode()
+
+
+def json_form(other: Any) -> Any:
+    """For what msgspec cannot encode. A pydantic field goes by its alias, as in its schema."""
     if isinstance(other, Money):
         return float(other)
     if hasattr(other, "model_dump"):

@@ -19,7 +19,7 @@ from ..core.failures import (
     Stopped,
     ToolError,
 )
-from ..core.messages import MAX_FILE_BYTES, Media, Status, ToolCall, ToolResult
+from ..core.messages import MAX_FILE_BYTES, Media, Status, ToolCall, ToolResult, json_form
 from ..core.text import clean, keep_ends
 from ..journal.facts import Finished, Started
 from ..tools.tool import MAX_OUTPUT
@@ -175,7 +175,10 @@ def _as_json(value: Any) -> str:
     def plain(other: Any) -> Any:
         if isinstance(other, Iterator):
             return list(itertools.takewhile(fits, itertools.islice(other, _MOST_ITEMS)))
-        return other.model_dump(mode="json") if hasattr(other, "model_dump") else str(other)
+        try:
+            return json_form(other)
+        except TypeError:
+            return str(other)
 
     try:
         return msgspec.json.encode(value, enc_hook=plain).decode()

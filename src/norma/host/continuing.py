@@ -33,33 +33,37 @@ class _Continuing(Runner):
 
     _retired = 0
     """How many messages are known to have no feedforward."""
+    _opened: Writer | None = None
 
-    async def claim(self) -> Writer:
-        journal, id, left = self._agent.journal, self._session.id, self._session.kit.get(_Left)
+    async def open_writer(self) -> Writer:
+        self._opened = await self._as_left() or await super().open_writer()
+        return self._opened
+
+    async def _as_left(self) -> Writer | None:
+        journal, id, left = self.agent.journal, self.session.id, self.session.kit.get(_Left)
         state, left.state = left.state, None
         if state is None:
-            return await super().claim()
-        self._earlier = await journal.inbox(id)
+            return None
         claim = await journal.claim(id)
         if claim.epoch != left.epoch + 1:  # Somebody else has had the session since.
             await journal.release(claim, finished=False)
-            return await super().claim()
-        self._writer, self._retired = Writer(journal, claim, state), left.first
-        return self._writer
+            return None
+        self._retired = left.first
+        return Writer(journal, claim, state)
 
-    async def _begin(self, gateway: Gateway, opened: Opened) -> None:
+    async def begin(self, gateway: Gateway, opened: Opened) -> None:
         if _in_a_job():
-            gateway.transcripts = self._session.kit.get(_Left).transcripts
-        if self._job.prompt is not None:
+            gateway.transcripts = self.session.kit.get(_Left).transcripts
+        if self.job.prompt is not None:
             await gateway.writer.note_crash()
             await feedforward.retire(gateway.writer, self._retired)
             self._retired = len(gateway.state.messages)
-        await super()._begin(gateway, opened)
+        await super().begin(gateway, opened)
 
     async def run(self) -> Result[Any]:
         result = await super().run()
-        if _in_a_job() and (writer := self._writer):
-            left = self._session.kit.get(_Left)
+        if _in_a_job() and (writer := self._opened):
+            left = self.session.kit.get(_Left)
             left.epoch, left.state = writer.claim.epoch, writer.state.snapshot()
             left.state.messages = list(result.messages)
             left.first = self._retired if writer.state.run.all_calls else 0  # Else it compacted.

@@ -16,7 +16,7 @@ from ..agent.runner import Runner
 from ..agent.scheduler import Scheduler, close_calls
 from ..budgets.ledger import out_of_turns
 from ..core.failures import Failure, Invalid
-from ..core.messages import Json, Message, Text, ToolCall, ToolResult
+from ..core.messages import Json, Message, Text, ToolCall, ToolResult, text_of
 from ..core.shapes import Misfit
 from ..core.text import clean, one_line
 from ..gateway.gateway import Gateway
@@ -118,42 +118,35 @@ async def _say(gateway: Gateway, block: Text | ToolCall) -> None:
 
 
 class _Runner(Runner):
-    async def _converse(self, gateway: Gateway, turns: int) -> None:
-        agent, job, state = self._agent, self._job, running.get()
+    async def converse(self, gateway: Gateway, turns: int) -> Any:
+        agent, job, state = self.agent, self.job, running.get()
         assert isinstance(agent, Thinker)
         assert state is not None
-        await self._prepare(gateway, None)
+        await self.prepare(gateway, None)
         # As the hooks left them, and as they were before a resume.
         state.prompt, state.feedforward = feedforward.apart(gateway.state.run.prompts[0])
         calls = Calls(state, gateway, turns)
         if job.prompt is None:
             await calls.catch_up()
         answer = await calls.serve(agent.think)
-        await self._reply(gateway, state.reply if answer is None else answer)
+        return await self._reply(gateway, state.reply if answer is None else answer)
 
-    async def _reply(self, gateway: Gateway, answer: Any) -> None:
-        hooks, shape = gateway.hooks, self._job.answer
-        verdict = await hooks.fire("Reply", gateway.context(), _as_text(answer), put=as_text)
+    async def _reply(self, gateway: Gateway, answer: Any) -> Any:
+        hooks, shape = gateway.hooks, self.job.answer
+        verdict = await hooks.fire("Reply", gateway.context(), text_of(answer), put=as_text)
         if verdict.end is not None or verdict.blocks:
             raise stopped("Reply", verdict.end or "".join(verdict.blocks))
         if text := clean(verdict.subject):
             await _say(gateway, Text(text))
         try:
-            self._output = text if shape is None else shape.read(text)
+            output = text if shape is None else shape.read(text)
         except Misfit as misfit:
             why = one_line(str(misfit), 200)
             raise Invalid(f"the guest's reply does not fit output=: {why}", text) from None
         verdict = await hooks.fire("Stop", gateway.context(), list(gateway.state.messages))
         if verdict.end is not None or verdict.blocks:  # A function cannot be sent back to work.
             raise stopped("Stop", verdict.end or " ".join(verdict.blocks))
-
-
-def _as_text(answer: Any) -> str:
-    if isinstance(answer, str):
-        return answer
-    if hasattr(answer, "model_dump_json"):
-        return str(answer.model_dump_json())
-    return msgspec.json.encode(answer).decode()
+        return output
 
 
 class Thinker(Agent):

@@ -10,7 +10,7 @@ from typing import Any, Unpack
 import msgspec
 
 from ..core.failures import SetupError
-from ..core.messages import Text, Thinking, ToolCall, Usage
+from ..core.messages import Text, Thinking, ToolCall, Usage, text_of
 from .custom import Ending, Piece, add
 from .draft import Draft
 from .model import Model
@@ -23,9 +23,7 @@ Step = Cue | Sequence[Cue] | Callable[[Request], Any]
 
 def say(text: Any) -> Text:
     """Text. Anything that is not a string is said as JSON."""
-    if hasattr(text, "model_dump_json"):
-        return Text(text.model_dump_json(by_alias=True))
-    return Text(text if isinstance(text, str) else msgspec.json.encode(text).decode())
+    return Text(text_of(text))
 
 
 def think(text: str) -> Thinking:

@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ...agent.agent import Agent
 from ...agent.runner import Runner
@@ -33,8 +33,8 @@ if TYPE_CHECKING:
 class _Runner(Runner):
     """Claims, deadlines, cancels and results are those of any run. Only the loop differs."""
 
-    async def _converse(self, gateway: Gateway, turns: int) -> None:
-        agent = self._agent
+    async def converse(self, gateway: Gateway, turns: int) -> Any:
+        agent = self.agent
         assert isinstance(agent, AcpAgent)
         await in_thread(importlib.import_module, "acp")  # It takes about a second.
         capped = gateway.scope.capped
@@ -42,14 +42,14 @@ class _Runner(Runner):
         from .link import Launch
         from .minutes import Minutes
 
-        if self._job.prompt is not None:
-            await self.mailbox.submit(self._job.prompt)
+        if self.job.prompt is not None:
+            await self.mailbox.submit(self.job.prompt)
         gateway.permissions, gateway.narrow = _for_a_guest(gateway.permissions), _for_a_guest
         minutes = Minutes(gateway, turns, metered=capped)
-        dialogue = Dialogue(gateway, self.mailbox, minutes, agent.system, self._job.answer)
+        dialogue = Dialogue(gateway, self.mailbox, minutes, agent.system, self.job.answer)
         async with _proxy(agent, gateway) if capped else nullcontext({}) as variables:
             env = child_environment({**agent.env, **variables})
-            self._output = await dialogue.run(Launch(agent.argv, agent.root, env, **agent.choices))
+            return await dialogue.run(Launch(agent.argv, agent.root, env, **agent.choices))
 
 
 def _proxy(agent: AcpAgent, gateway: Gateway) -> AbstractAsyncContextManager[Mapping[str, str]]:
