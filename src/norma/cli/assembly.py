@@ -24,6 +24,7 @@ from ..budgets.prices import Price
 from ..config import Config, load_config
 from ..config.load import provider_of
 from ..core.failures import SetupError
+from ..core.text import printable
 from ..journal.store import usual_place
 from ..models.model import Model
 from ..models.routes import PRESETS
@@ -103,7 +104,7 @@ class Flags:
             model=self.model and self._full_name(self.model),
         )
         for line in config.ignored:
-            click.echo(line, err=True)
+            click.echo(printable(line), err=True)
         for name, value in config.env.items():
             os.environ.setdefault(name, value)
         return config

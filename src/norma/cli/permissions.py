@@ -1,7 +1,7 @@
 """`norma permissions`."""
 
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -20,35 +20,24 @@ def permissions() -> None:
 
 @permissions.command()
 @click.argument("call")
-@click.option("--dir", "root", default=".", metavar="FOLDER", help="The project. [default: .]")
+@click.option("--dir", "root", metavar="FOLDER", help="The project. [default: .]")
 @click.option("--profile", metavar="NAME", help="A profile from the config.")
 @click.option("--mode", metavar="MODE", help="Judge in this mode, not the configured one.")
 @click.option("--trust", is_flag=True, help="Trust the project's config this once.")
-def explain(call: str, root: str, profile: str | None, mode: str | None, trust: bool) -> None:
+def explain(call: str, **given: Any) -> None:
     """Say what would happen to CALL, and which rule decides. Nothing is run.
 
     CALL is, for example, 'Bash(cd app && git push)', 'Read(.env)' or
     'WebFetch(https://example.com)'.
     """
-    from ..config import load_config
     from ..core.text import printable
-    from ..permissions import Permissions
+    from .assembly import Flags
 
-    action = _action(call)
-    config = load_config(root, profile=profile, trust=trust)
-    given = config.permissions
-    policy = Permissions(
-        mode or given.mode or "default",
-        allow=given.allow,
-        deny=given.deny,
-        ask=given.ask,
-        roots=given.roots,
-        sandbox=given.sandbox is not False,
-    )
-    problem = policy.sandbox_problem() if action.tool in _RUNNING else None
-    for notice in filter(None, (*config.ignored, problem)):
-        click.echo(printable(notice), err=True)
-    decision = policy.judge(action, config.root)
+    action, flags = _action(call), Flags.of(**given)
+    policy = flags.make_permissions()
+    if action.tool in _RUNNING and (problem := policy.sandbox_problem()):
+        click.echo(printable(problem), err=True)
+    decision = policy.judge(action, flags.config.root)
     click.echo(printable(f"{decision.verdict}: {decision.why}"))
     for rule in decision.rules if decision.verdict != "allow" else ():
         click.echo(printable(f"  to always allow it: {rule}"))
