@@ -1,3 +1,4 @@
+import os
 import stat
 import sys
 
@@ -28,6 +29,21 @@ def test_the_runtime_folder_falls_back_on_state(tmp_path, monkeypatch):
     assert paths.runtime == paths.state
     monkeypatch.setenv("XDG_RUNTIME_DIR", "relative")
     assert paths.runtime == paths.state
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path))
+    assert paths.runtime == tmp_path / "shop"
+
+
+def test_the_runtime_folder_may_fall_back_on_a_private_temporary_one(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    paths, folder = Paths("shop", runtime_fallback="temp"), tmp_path / f"shop-{os.geteuid()}"
+    assert paths.runtime == folder and stat.S_IMODE(folder.stat().st_mode) == 0o700
+    folder.rmdir()
+    folder.symlink_to(tmp_path)
+    with pytest.raises(PermissionError, match="is a link"):
+        _ = paths.runtime
+    assert Paths("shop", runtime_fallback=lambda: "/run/shop").runtime.as_posix() == "/run/shop"
+    with pytest.raises(ValueError, match="not 'tmp'"):
+        Paths("shop", runtime_fallback="tmp")
     monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path))
     assert paths.runtime == tmp_path / "shop"
 

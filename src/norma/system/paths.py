@@ -2,20 +2,28 @@
 
 import os
 import stat
+from collections.abc import Callable
 from pathlib import Path
+from typing import Literal
+
+Fallback = Literal["state", "temp"] | Callable[[], str | os.PathLike[str]]
 
 
 class Paths:
-    """The user's folders for one application. Asking for a path creates nothing.
+    """The user's folders for one application.
 
     The XDG variables are obeyed when they hold an absolute path; otherwise each system's own
     convention is.
     """
 
-    def __init__(self, app: str) -> None:
+    def __init__(self, app: str, *, runtime_fallback: Fallback = "state") -> None:
         if app.strip() in ("", ".", "..") or Path(app).name != app:
             raise ValueError(f"{app!r} cannot name an application: give one plain folder name")
-        self.app = app
+        if runtime_fallback not in ("state", "temp") and not callable(runtime_fallback):
+            raise ValueError(
+                f'runtime_fallback= takes "state", "temp" or a function, not {runtime_fallback!r}'
+            )
+        self.app, self._fallback = app, runtime_fallback
 
     @property
     def config(self) -> Path:
@@ -35,9 +43,20 @@ class Paths:
 
     @property
     def runtime(self) -> Path:
-        """For sockets and locks. It falls back on `state`, which no other user can get to first."""
-        base = Path(os.environ.get("XDG_RUNTIME_DIR", ""))
-        return base / self.app if base.is_absolute() else self.state
+        """For sockets and locks. Only the "temp" fallback is made by asking for it.
+
+        Another user could get to that one first, which raises `PermissionError`.
+        """
+        if (base := Path(os.environ.get("XDG_RUNTIME_DIR", ""))).is_absolute():
+            return base / self.app
+        if callable(self._fallback):
+            return Path(self._fallback())
+        if self._fallback == "state":
+            return self.state
+        import tempfile
+
+        user = f"-{os.geteuid()}" if hasattr(os, "geteuid") else ""
+        return private_dir(Path(tempfile.gettempdir(), self.app + user))
 
     def _user(self, kind: str) -> Path:
         from platformdirs import PlatformDirs
