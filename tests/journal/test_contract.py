@@ -21,8 +21,9 @@ from norma import (
     tool,
 )
 from norma import Allow as Allowed
+from norma.core.messages import note
 from norma.journal import jsonl
-from norma.journal.facts import Asked, Ended, Entry
+from norma.journal.facts import Asked, Ended, Entry, Said
 from norma.journal.records import load
 from norma.journal.search import search
 from norma.journal.spending import spending
@@ -390,6 +391,18 @@ async def test_an_import_that_meets_a_taken_name_adds_nothing(make, journal):
     with pytest.raises(SetupError, match="already has a session 'b'"):
         await jsonl.import_sessions(journal, jsonl.parse(both, "file"))
     assert [each.id for each in await journal.sessions()] == ["b"]
+
+
+async def test_new_sessions_are_stored_together_or_not_at_all(journal):
+    entries = [Entry(1.0, Said(note("hello")))]
+    good, stale = await journal.claim("a"), await journal.claim("b")
+    await journal.release(stale, finished=False)
+    fresh = await journal.claim("b")
+    with pytest.raises(SessionBusy):
+        await journal.plant([(good, entries), (stale, entries)])
+    assert await journal.sessions() == []
+    await journal.plant([(good, entries), (fresh, entries)])
+    assert len(await journal.sessions()) == 2
 
 
 async def test_of_two_forks_to_one_name_one_is_refused(make):

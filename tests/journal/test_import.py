@@ -1,6 +1,8 @@
 """Exported files, as people and their tools really save them."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -113,3 +115,36 @@ async def test_a_file_brings_no_command_to_run_and_raises_no_named_budget(tmp_pa
     assert State(await agent.journal.read("theirs")).run.terms == Terms(deny=("Bash",))
     with pytest.raises(OverBudget, match=r"team has \$0.00 left of \$1"):
         await agent.session("theirs").resume()
+
+
+IMPORTS = """
+import asyncio, resource, signal, sys
+from norma import JournalError
+from norma.journal import jsonl
+from norma.journal.store import open_journal
+
+async def main():
+    journal, records = open_journal(sys.argv[1]), jsonl.read(sys.argv[2])
+    await journal.sessions()
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1_500_000, usual[1]))
+    try:
+        await jsonl.import_sessions(journal, records)
+    except JournalError:
+        print("left", len(await journal.sessions()))
+    resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    print(*await jsonl.import_sessions(journal, records))
+
+asyncio.run(main())
+"""
+
+
+def test_an_import_that_fills_the_disk_adds_nothing_and_can_be_repeated(text, tmp_path):
+    large = text.replace('"go"', f'"{"x" * 600_000}"')
+    (file := tmp_path / "all.jsonl").write_text(
+        "".join(large.replace('"session":"s"', f'"session":"{id}"') for id in "abcd")
+    )
+    command = [sys.executable, "-c", IMPORTS, tmp_path / "journal.db", file]
+    ran = subprocess.run(command, capture_output=True, text=True)
+    assert (ran.stdout, ran.stderr) == ("left 0\na b c d\n", "")

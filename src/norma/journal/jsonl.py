@@ -11,7 +11,7 @@ from typing import Annotated
 import msgspec
 from msgspec.structs import replace
 
-from ..core.failures import JournalError, SetupError
+from ..core.failures import SetupError
 from ..core.limits import Limits
 from ..core.messages import Value
 from .branches import creating
@@ -198,35 +198,17 @@ async def import_sessions(
     if id is not None and len(records) > 1:
         raise SetupError(f"one id cannot name {len(records)} sessions: leave it out")
     names = [record.id if id is None else id for record in records]
-    added: list[str] = []
-    try:
-        await _add(
-            journal, [(n, None, r) for n, r in zip(names, records, strict=True)], root, added
-        )
-    except JournalError as error:  # On a full disk, taking them back may fail too.
-        if left := [name for name in added if await journal.about(name)]:
-            raise JournalError(f"{error}; then delete what was added: {' '.join(left)}") from None
-        raise
-    return names
-
-
-async def _add(
-    journal: Journal, due: list[tuple[str, str | None, Record]], root: str | None, added: list[str]
-) -> None:
-    """`due` has each session's name, parent and record. Names join `added` as they are written."""
+    due: list[tuple[str, str | None, Record]] = [
+        (name, None, record) for name, record in zip(names, records, strict=True)
+    ]
     async with AsyncExitStack() as stack:
-        claims: list[tuple[Claim, Record]] = []
+        new: list[tuple[Claim, Sequence[Entry]]] = []
         for name, parent, record in due:
             made = creating(journal, name, root or record.root, parent)
-            claims.append((await stack.enter_async_context(made), record))
+            new.append((await stack.enter_async_context(made), list(_powerless(record.entries))))
             due += [(child_id(name, call), name, each) for call, each in record.subagents.items()]
-        try:
-            for claim, record in reversed(claims):  # A session appears once its subagents are in.
-                await journal.graft(claim, (), list(_powerless(record.entries)))
-                added.append(claim.session)
-        except BaseException:
-            await journal.erase([claim for claim, _ in claims])
-            raise
+        await journal.plant(new[::-1])  # So that they are listed in the file's order.
+    return names
 
 
 def _powerless(entries: Sequence[Entry]) -> Iterator[Entry]:

@@ -131,6 +131,12 @@ class MemoryJournal(Journal):
             found.add(stored)
         found.updated = time.time()
 
+    async def plant(self, new: Sequence[tuple[Claim, Sequence[Entry]]]) -> None:
+        for claim, _ in new:
+            self._held(claim)
+        for claim, entries in new:
+            await self.graft(claim, (), entries)
+
     async def erase(self, claims: Sequence[Claim]) -> None:
         with self._lock:
             for claim in claims:

@@ -103,6 +103,9 @@ class Journal(Protocol):
         What is kept is shared, not copied. The session's inbox is emptied.
         """
 
+    async def plant(self, new: Sequence[tuple[Claim, Sequence[Entry]]]) -> None:
+        """Give sessions that have no entries their first: all of the sessions, or none."""
+
     async def erase(self, claims: Sequence[Claim]) -> None:
         """Remove sessions beyond recovery, except for the entries that a fork shares."""
 

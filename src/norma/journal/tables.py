@@ -205,11 +205,21 @@ class SqlJournal(Journal, Database):
                 raise unknown(kept[-1].session)
             if not db.execute(sql.GRAFT, (leaf, shared, title, *claim)).rowcount:
                 raise busy(claim.session)
-            self._append(db, claim, added)
-            db.execute(sql.TOUCH, (time.time(), claim.session))
-            db.execute(sql.EMPTY_INBOX, (claim.session,))
+            self._start_afresh(db, claim, added)
 
         await self.transact(grow)
+
+    async def plant(self, new: Sequence[tuple[Claim, Sequence[Entry]]]) -> None:
+        def grow(db: Transaction) -> None:
+            for claim, entries in new:
+                self._start_afresh(db, claim, entries)
+
+        await self.transact(grow)
+
+    def _start_afresh(self, db: Transaction, claim: Claim, entries: Sequence[Entry]) -> None:
+        self._append(db, claim, entries)
+        db.execute(sql.TOUCH, (time.time(), claim.session))
+        db.execute(sql.EMPTY_INBOX, (claim.session,))
 
     async def erase(self, claims: Sequence[Claim]) -> None:
         def remove(db: Transaction) -> None:
