@@ -11,6 +11,7 @@ from norma import (
     OutOfTurns,
     Permissions,
     Price,
+    SetupError,
     Stopped,
     Usage,
     Verify,
@@ -120,6 +121,20 @@ async def test_a_run_completes_only_when_its_verify_command_passes(tmp_path):
         "Go."
     )
     assert result.text == "Really." and "No such file" in result.messages[2].text
+
+
+async def test_a_verify_command_that_cannot_be_run_ends_the_run_early(tmp_path):
+    async def run(command, prompt, *steps):
+        tools, permissions = [*coding_tools(), Verify(command)], Permissions("acceptEdits")
+        agent = Agent(Scripted(*steps), tools=tools, root=tmp_path, permissions=permissions)
+        return await agent.run(prompt)
+
+    with pytest.raises(SetupError, match=r"cannot be run .*pytst: command not found"):
+        await run("cd . && pytst -q", "Go.")
+    with pytest.raises(Stopped, match=r"cannot be run .*mend the command$"):
+        await run("pytst -q", "Install pytst.", "Done.", call("LS"), "Done.")
+    made = call("Write", file_path="check.sh", content="true")
+    assert (await run("cd . && bash check.sh", "Go.", "Done.", made, "Made.")).text == "Made."
 
 
 async def test_the_effort_floor_pushes_on_until_it_is_met_or_gains_dry_up():

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from ..agent.verify import TIMEOUT, check
+from ..agent.verify import TIMEOUT, check, require_programs
 from ..core.answers import Answer
 from ..core.failures import OutOfTurns, Stuck
 from ..core.text import keep_ends
@@ -53,6 +53,7 @@ async def report_blocked(need: str) -> str:
 async def pursue(shift: Shift) -> None:
     goal = shift.job.work.goal
     assert goal is not None
+    await _require_programs(shift, goal)
     # A retry gets as many rounds again.
     rounds = goal.rounds * (shift.job.progress.steps // goal.rounds + 1)
     while shift.job.progress.judging or not _is_met(shift):
@@ -68,6 +69,20 @@ async def pursue(shift: Shift) -> None:
             raise Stuck(f"{so_far.stalls} rounds did nothing new, and: {so_far.lacking}")
         if so_far.steps >= rounds:
             raise OutOfTurns(f"the goal is not met after round {rounds}: {so_far.lacking}")
+
+
+async def _require_programs(shift: Shift, goal: Goal) -> None:
+    project, objective = shift.project, shift.job.work.steps[0].prompt
+    context = Context(None, "", "", project.root, project.permissions, Kit())
+    try:
+        for command in goal.verify:
+            await require_programs(context, command, objective, _time_for_a_check(shift))
+    finally:
+        await context.kit.close()
+
+
+def _time_for_a_check(shift: Shift) -> float:
+    return min(shift.left().seconds or TIMEOUT, TIMEOUT)
 
 
 def _is_met(shift: Shift) -> bool:
@@ -118,8 +133,8 @@ async def _failing(shift: Shift, commands: tuple[str, ...]) -> str:
     context = Context(None, "", writer.session, project.root, project.permissions, kit)
     try:
         for command in commands:
-            began, left = time.monotonic(), shift.left().seconds
-            checked = await check(context, command, min(left or TIMEOUT, TIMEOUT))
+            began = time.monotonic()
+            checked = await check(context, command, _time_for_a_check(shift))
             await writer.record(checked)
             await shift.save(seconds=shift.job.progress.seconds + time.monotonic() - began)
             if not checked.passed:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ..agent.verify import check
+from ..agent.verify import check, programs_assumed
 from ..budgets.ledger import Scope
 from ..core.text import one_line
 from ..permissions import Action, Permissions, Sandbox, Touches
@@ -23,8 +23,6 @@ _CACHES = {
     "bundle": "~/.bundle/cache", "composer": "~/.cache/composer", "mvn": "~/.m2/repository",
 }  # fmt: skip
 _EXIT = re.compile(r"^\[Exit code (\d+)\..*\]\Z", re.M)
-_PROGRAM = re.compile(r"(?:^|&&|;)\s*(?:\w+=\S*\s+)*([\w/][\w./+-]*)(?=[\s;]|$)")
-NOT_FOUND = 127
 
 
 class Command(Struct, frozen=True):
@@ -46,13 +44,11 @@ def verify_of(task: Task) -> list[Command]:
     return [Command(line, UNAPPROVED not in task.labels) for line in task.verify]
 
 
-def programs_assumed(command: Command, task: Task) -> list[str]:
-    """Those that it seems to start, less any that the task names or could put in the project."""
+def programs_of(command: Command, task: Task) -> list[str]:
+    """Those that it needs from the start."""
     before, after = around_verify(task.description)
     said = " ".join([task.title, task.acceptance_criteria, *before, *after])
-    words = set(re.findall(r"\w+(?:[.+-]+\w+)*", said.lower()))
-    found = _PROGRAM.findall(command.line)
-    return [n for n in found if n.lower() not in words and (n[0] == "/" or "/" not in n)]
+    return programs_assumed(command.line, said)
 
 
 def sandbox_for_setup(workspace: Workspace) -> Sandbox:

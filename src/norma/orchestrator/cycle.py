@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..agent.verify import CANNOT_RUN
 from ..budgets.ledger import Scope
 from ..core import events
 from ..core.durations import parse_duration
@@ -140,11 +141,11 @@ class Cycle:
 
     async def _check_found(self, command: Command) -> None:
         """It may be slow, or hang until the work is done, so it runs only if it looks mistyped."""
-        if not (command.vouched and (programs := checks.programs_assumed(command, self.task))):
+        if not (command.vouched and (programs := checks.programs_of(command, self.task))):
             return
         if (await self._outcome(Command(f"type {' '.join(programs)}", True), self.tree)).passed:
             return
-        if (outcomes := await self.verify([command]))[0].exit_code == checks.NOT_FOUND:
+        if (outcomes := await self.verify([command]))[0].exit_code in CANNOT_RUN:
             raise Failure(
                 f"before any work, {checks.first_red(outcomes)} Install the program, or mend it "
                 f"with `norma tasks edit {self.task.id} --verify COMMAND`. If the task is to "
