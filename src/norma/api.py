@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from .agent.agent import Agent
 from .agent.asking import ask, complete
+from .agent.own_loop import compact, respond, stream_respond
 from .agent.pacing import EffortFloor
 from .agent.planning import PlanMode
 from .agent.session import Session
@@ -112,9 +113,12 @@ __all__ = [
     "Usage",
     "Verify",
     "ask",
+    "compact",
     "complete",
     "from_openai",
+    "respond",
     "run_parallel",
+    "stream_respond",
     "to_openai",
     "tool",
     "unattached",

@@ -59,7 +59,7 @@ class Compactor(Keeper):
             if trigger == "manual" or self._tokens(light) < room.at(1):
                 self._floor = 0  # So that the next turn tries again.
                 return trigger != "manual" and await self._rewrite(light, size)
-            earlier = self._state.summary.partition(_SNIPPED)[0].strip()
+            earlier = self._earlier(head).partition(_SNIPPED)[0].strip()
             calls = outline(head, self._bytes(_NOTES, room) // 2)
             summary = f"{earlier}\n\n{_SNIPPED}\n{calls}".strip()
         replaced = [
@@ -95,18 +95,19 @@ class Compactor(Keeper):
             head = shortened(head, fetched)
         return head
 
+    def _earlier(self, head: list[Message]) -> str:
+        """The last summary. It may have been made in another session, and come with `history=`."""
+        given = (each.text.removeprefix(_LEAD) for each in head if _is_summary(each))
+        return self._state.summary or next(given, "")
+
     async def _summary(self, head: list[Message], room: Room) -> str | None:
         state = self._state
         if state.asks < self._rest_until:
             return None
-        fresh = [
-            each
-            for each in head
-            if each.role != "system" and not (each.synthetic and each.text.startswith(_LEAD))
-        ]
+        fresh = [each for each in head if each.role != "system" and not _is_summary(each)]
         reads, writes = int(room.at(1) / self._per_byte), self._bytes(_NOTES, room)
         try:
-            summary = await summarise(self._gateway, state.summary, fresh, reads, writes)
+            summary = await summarise(self._gateway, self._earlier(head), fresh, reads, writes)
         except (ModelError, Refused) as error:
             _log.warning("a summary failed: %s", error)
             self._failures += 1
@@ -149,3 +150,7 @@ class Compactor(Keeper):
                 notes.insert(0, note(f"{title}\n{text}"))
                 left -= len(notes[0].text.encode())
         return notes
+
+
+def _is_summary(message: Message) -> bool:
+    return message.synthetic and message.text.startswith(_LEAD)

@@ -104,7 +104,7 @@ class Run(Generic[T]):
 
     def _open_mailbox(self) -> Mailbox:
         if self._runner.mailbox.closed or (self._task is not None and self._task.done()):
-            raise SetupError("the run has ended: start another in its session")
+            raise SetupError("the run has ended, or takes no more messages: start another")
         return self._runner.mailbox
 
     def _started(self) -> asyncio.Task[Result[T]]:
