@@ -11,6 +11,8 @@ import time
 import pytest
 from provider import Reply, Status
 
+from norma.cli.main import norma as command
+
 NORMA = [sys.executable, "-W", "error", "-m", "norma"]
 
 
@@ -48,6 +50,13 @@ def test_json_lines_end_with_done_and_denials_are_reported(provider, flags, tmp_
     assert (lines[-1]["reason"], round(lines[-1]["cost"] * 1e6)) == ("completed", provider.bill)
     assert "1 call was denied (Bash)" in done.stderr and "--allow 'Bash(" in done.stderr
     assert not (tmp_path / "a").exists() and provider.paths[0] == "/v1/messages"
+
+
+def test_the_commonest_flags_work_with_one_dash():
+    given = ["-provider", "openai", "-model", "gpt-4o", "-system", "a.md", "-yes", "-p", "Go."]
+    got = command.make_context("norma", given).params
+    wanted = {"provider": "openai", "model": "gpt-4o", "system": "a.md", "yes": True}
+    assert got.items() >= (wanted | {"prompt": "Go."}).items()
 
 
 LOOK = Reply(calls=[("LS", {})])

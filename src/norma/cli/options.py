@@ -8,8 +8,10 @@ import click
 F = TypeVar("F", bound=Callable[..., Any])
 
 _MODEL = [
-    click.option("-m", "--model", metavar="NAME", help="Such as anthropic:claude-sonnet-4-5."),
-    click.option("--provider", metavar="NAME", help="For a model named without one."),
+    click.option(
+        "-m", "-model", "--model", metavar="NAME", help="Such as anthropic:claude-sonnet-4-5."
+    ),
+    click.option("-provider", "--provider", metavar="NAME", help="For a model named without one."),
     click.option("--base-url", metavar="URL", help="The server, if not the provider's own."),
     click.option("--api-key", metavar="KEY", help="Safer in the provider's usual variable."),
     click.option("--price", metavar="IN,OUT", help="Dollars a million tokens, such as 3,15."),
@@ -23,9 +25,11 @@ _PROJECT = [
     click.option("--journal", metavar="FILE", help="Where sessions are recorded."),
 ]
 _LIMITS = [
-    click.option("--system", metavar="FILE", help="A system prompt, in place of the usual one."),
+    click.option(
+        "-system", "--system", metavar="FILE", help="A system prompt, in place of the usual one."
+    ),
     click.option("--mode", metavar="MODE", help="default, acceptEdits, plan, auto or dontAsk."),
-    click.option("-y", "--yes", is_flag=True, help="Allow all that no deny rule forbids."),
+    click.option("-y", "-yes", "--yes", is_flag=True, help="Allow all that no deny rule forbids."),
     click.option("--allow", multiple=True, metavar="RULE", help="Such as 'Bash(pytest:*)'."),
     click.option("--deny", multiple=True, metavar="RULE", help="Such as 'Read(.env)'."),
     click.option("--env", multiple=True, metavar="NAME", help="Let commands have this secret."),
