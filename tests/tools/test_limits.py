@@ -49,3 +49,10 @@ async def test_an_endless_ignore_file_is_refused_by_name(use, root):
     os.truncate(root / ".gitignore", 1 << 30)
     with pytest.raises(ToolError, match="gitignore is over 1 MB"):
         await use("Grep", pattern="x")
+
+
+async def test_a_pattern_that_backtracks_without_end_is_given_up(use, monkeypatch):
+    monkeypatch.setattr("norma.tools.search.scan._SECONDS", 0.05)
+    use.make({"a": "a" * 60 + "!\n"})
+    with pytest.raises(ToolError, match="takes too long"):
+        await use("Grep", pattern="^(?=a)(a|aa)+$")
