@@ -1,6 +1,7 @@
 import asyncio
 import codecs
 import os
+import random
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from norma.core.failures import ToolError
 from norma.core.messages import Media
 from norma.permissions import Permissions
 from norma.permissions.actions import Action
+from norma.tools.files import document
 from norma.tools.files.document import Document
 from norma.tools.spill import spill
 
@@ -71,6 +73,33 @@ def test_any_edit_leaves_the_bytes_around_it(before, inside, after, new):
     assert edited.startswith(head.encode()) and edited.endswith(tail.encode())
     written = edited[len(head.encode()) : len(edited) - len(tail.encode())]
     assert written.replace(b"\r\n", b"\n") == new.encode()
+
+
+def outcome(data, edits):
+    try:
+        text = Document.decode(data)
+        for edit in edits:
+            text = text.edited(*edit)[0]
+        return text.encode(), text.overwritten("a\nb\n").encode()
+    except ToolError as error:
+        return str(error).partition(".")[0]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_file_of_many_blocks_is_edited_as_if_it_were_one(encoding, monkeypatch):
+    rng, made = random.Random(1), 0
+    for _ in range(1500):
+        letters = ["a", "b", "c", "\u0a41\u0100", "\n", rng.choice(["\n", "\r\n"])]
+        text = "".join(rng.choices(letters, k=80))
+        plain, starts = text.replace("\r\n", "\n"), rng.sample(range(60), rng.randint(1, 2))
+        olds = [plain[at : at + rng.randint(1, 9)] for at in starts]
+        edits = [(old, rng.choice(["x", "x\n", "\nx\ny"]), rng.random() < 0.5) for old in olds]
+        whole = outcome(text.encode(encoding), edits)
+        with monkeypatch.context() as patch:
+            patch.setattr(document, "_BLOCK_BYTES", rng.randint(4, 40))
+            assert outcome(text.encode(encoding), edits) == whole, (text, edits)
+        made += isinstance(whole, tuple)
+    assert made > 500
 
 
 async def test_bytes_that_do_not_decode_are_never_replaced(use, root):

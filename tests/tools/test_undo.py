@@ -1,3 +1,4 @@
+import asyncio
 import os
 import random
 import tempfile
@@ -10,6 +11,7 @@ import pytest
 from norma import Agent
 from norma.core.changes import Change
 from norma.core.failures import SetupError, ToolError
+from norma.journal.facts import Changed
 from norma.permissions import Permissions
 from norma.testing import Scripted, call
 from norma.tools import coding_tools
@@ -204,3 +206,27 @@ async def test_a_command_does_not_hide_a_persons_edit_from_a_rewind(session_with
             await session.rewind(0)
         assert (await session.rewind(2)).restored == []  # No command is undone by halves.
     assert (root / "a").read_text() == "person\n"
+
+
+async def test_large_files_come_back_whole_and_other_tasks_run_meanwhile(root, tmp_path):
+    rng = random.Random(1)
+    saved = {name: rng.randbytes(size) for name, size in [("d/a", 1 << 20), ("d/b", 99_999)]}
+    saved["text"] = b"line\r\n" * 50_000 + b"end"
+    (root / "d").mkdir()
+    for name, data in saved.items():
+        (root / name).write_bytes(data)
+    edit = call("Edit", file_path="text", old_string="end", new_string="END")
+    agent = Agent(
+        Scripted(call("Delete", path="d"), edit, "Done."),
+        tools=coding_tools(),
+        root=root,
+        permissions=Permissions("acceptEdits"),
+        journal=tmp_path / "j.db",
+    )
+    running, seen = asyncio.create_task(agent.session("s").run("Go.")), set()
+    while not running.done():
+        seen.add(sum(isinstance(fact, Changed) for _, fact in await agent.journal.read("s")))
+        await asyncio.sleep(0)
+    assert [each.status for each in running.result().calls] == ["ok", "ok"] and len(seen) > 20
+    await agent.session("s").rewind(0)
+    assert {name: (root / name).read_bytes() for name in saved} == saved

@@ -7,8 +7,9 @@ from pathlib import Path
 from ..journal import timeline
 from ..journal.branches import Cut, claimed
 from ..journal.facts import Changed
+from ..journal.pieces import Joiner
 from ..journal.records import Record, subagents_of
-from ..journal.store import Journal, unknown
+from ..journal.store import Journal, Stored, unknown
 from ..system.threads import in_thread
 from ..tools.files.undo import content_at, put, restore
 
@@ -41,10 +42,15 @@ async def rewind(journal: Journal, session: str, turn: int) -> Rewound:
         edited = {path for call in calls if call.name != _SHELL for path in call.changed}
         copies = _Copies({path for call in calls if call.name == _SHELL for path in call.changed})
         in_order = sorted(stored for record in later.walk() for stored in record.stored)
-        changes = [fact.change for _, _, (_, fact) in in_order if isinstance(fact, Changed)]
-        restored = await in_thread(restore, [c for c in changes if c.path in edited], copies.take)
+        restored = await in_thread(_restore, in_order, edited, copies)
         await journal.graft(claim, cut.kept, cut.rewound())
     return Rewound(cut.turn, restored, list(filter(_remains, calls)), copies.folder)
+
+
+def _restore(stored: list[Stored], paths: set[str], copies: "_Copies") -> list[str]:
+    join = Joiner().add
+    changes = [join(fact, session) for _, session, (_, fact) in stored if isinstance(fact, Changed)]
+    return restore([each for each in changes if each and each.path in paths], copies.take)
 
 
 class _Copies:

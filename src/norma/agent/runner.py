@@ -62,7 +62,7 @@ class Runner:
     """
 
     def __init__(self, session: Session, job: Job, emit: Emit = ignore) -> None:
-        self.session, self.agent, self._job, self._emit = session, session.agent, job, emit
+        self.session, self.agent, self.job, self._emit = session, session.agent, job, emit
         self.mailbox = Mailbox(self.cancel)
         self.cancelled = False
         self._timeout: asyncio.Timeout | None = None
@@ -70,10 +70,6 @@ class Runner:
         self._output: Any = None
         self._writer: Writer | None = None
         self._gateway: Gateway | None = None
-
-    @property
-    def job(self) -> Job:
-        return self._job
 
     def cancel(self) -> None:
         """A cancel is a deadline brought forward, so that both stop the work in the same way."""
@@ -92,18 +88,18 @@ class Runner:
 
     async def open_writer(self) -> Writer:
         """Take the session, and find out where it stands."""
-        agent, parent = self.agent, self._job.parent.writer.session if self._job.parent else None
+        agent, parent = self.agent, self.job.parent.writer.session if self.job.parent else None
         return await Writer.open(agent.journal, self.session.id, clean(str(agent.root)), parent)
 
     async def run(self) -> Result[Any]:
         writer = self._writer or await self.claim()
         try:
-            if self._job.prompt is None and self._is_complete(writer.state):
+            if self.job.prompt is None and self._is_complete(writer.state):
                 return await self._conclude(writer, None, self._recorded_output(writer.state))
             try:
                 failure = await self._work(writer)
             finally:
-                unclosed = await self._close_session() if self._job.closes else None
+                unclosed = await self._close_session() if self.job.closes else None
             return await self._conclude(writer, failure or unclosed, self._output)
         finally:
             with contextlib.suppress(JournalError):  # The claim dies with this process anyway.
@@ -119,12 +115,12 @@ class Runner:
     def _is_complete(self, state: State) -> bool:
         if not state.run.prompts:
             raise SetupError(f"session {self.session.id!r} has no run to resume: check its id")
-        if self._job.answer is None and state.run.output is not None:
-            self._job.answer = Answer.recorded(state.run.output, state.run.terms.output_type)
+        if self.job.answer is None and state.run.output is not None:
+            self.job.answer = Answer.recorded(state.run.output, state.run.terms.output_type)
         if (
             state.run.reason != "completed"
             and state.run.terms.has_context
-            and self._job.context is None
+            and self.job.context is None
         ):
             raise SetupError(
                 "this run was given a context, which is not stored: pass context= again"
@@ -132,14 +128,14 @@ class Runner:
         return state.run.reason == "completed"
 
     def _recorded_output(self, state: State) -> Any:
-        answer, text = self._job.answer, state.run.text
+        answer, text = self.job.answer, state.run.text
         try:
             return text if answer is None else answer.read(text)
         except Misfit as misfit:
             raise Invalid(f"the recorded answer does not fit output=: {misfit}", text) from None
 
     async def _work(self, writer: Writer) -> Failure | None:
-        agent, job = self.agent, self._job
+        agent, job = self.agent, self.job
         resumed = None if job.prompt else writer.state.run
         opened = open_scope(job.budget, agent.budget, resumed, job.scope_name)
         opened.scope.move_in(agent.budget_home or writer.journal)
@@ -169,7 +165,7 @@ class Runner:
 
     async def begin(self, gateway: Gateway, opened: Opened) -> None:
         """Close what the last run left open, and record this one's history and limits."""
-        job = self._job
+        job = self.job
         if job.history and gateway.state.messages:
             raise SetupError("this session has its own history: leave out history=")
         await gateway.writer.note_crash()
@@ -191,7 +187,7 @@ class Runner:
         try:
             async with timeout:
                 self._timeout = timeout
-                await self._converse(gateway, opened.turns)
+                self._output = await self.converse(gateway, opened.turns)
         except TimeoutError:
             if not timeout.expired():
                 raise
@@ -204,10 +200,10 @@ class Runner:
 
     async def prepare(self, gateway: Gateway, answer: Answer | None) -> Setup:
         """Record the prompt, and the system prompt and tools that it will be worked with."""
-        if self._job.prompt is not None:
+        if self.job.prompt is not None:
             if "SessionStart" in gateway.hooks.at and gateway.state.setup is None:
                 await self._greet(gateway)
-            await self.mailbox.submit(self._job.prompt)
+            await self.mailbox.submit(self.job.prompt)
         return await self.equip(gateway, answer)
 
     async def equip(self, gateway: Gateway, answer: Answer | None) -> Setup:
@@ -226,12 +222,9 @@ class Runner:
             return Compactor(gateway, setup, how)
         return how.keeper(gateway, setup)
 
-    async def _converse(self, gateway: Gateway, turns: int) -> None:
-        self._output = await self.converse(gateway, turns)
-
     async def converse(self, gateway: Gateway, turns: int) -> Any:
         """Do the run's work, in at most so many turns, and give its output."""
-        agent, job = self.agent, self._job
+        agent, job = self.agent, self.job
         setup = await self.prepare(gateway, job.answer)
         compactor = self.keeper(gateway, setup)
         self._loop = Loop(
@@ -272,7 +265,7 @@ class Runner:
             Done(
                 result.reason, error, result.text, result.usage,
                 result.cost, result.unconfirmed, result.turns, result.seconds, result.session_id,
-                result.output if self._job.answer else None,
+                result.output if self.job.answer else None,
             )
         )  # fmt: skip
         if failure is not None:

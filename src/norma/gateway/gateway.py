@@ -20,7 +20,8 @@ from ..core.changes import Change
 from ..core.events import Emit, Progress
 from ..core.failures import Cancelled, Failure, SetupError
 from ..core.text import clean
-from ..journal.facts import Asked, Changed, Settled, Switched
+from ..journal import pieces
+from ..journal.facts import Asked, Settled, Switched
 from ..journal.writer import Writer
 from ..models.model import Model
 from ..models.transcript import Transcript
@@ -116,7 +117,9 @@ class Gateway:
                 await self.outer.account(replace(fact, reply=None, ending=None))
 
     async def _changing(self, call_id: str, change: Change) -> None:
-        await self.record(Changed(call_id, change))
+        for piece in pieces.split(call_id, change):
+            await self.record(piece)
+            await asyncio.sleep(0)  # SQLite is written on the loop, and a call may have thousands.
 
     def _progress(self, call_id: str, text: str) -> None:
         event = Progress(call_id, clean(str(text)))

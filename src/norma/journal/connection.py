@@ -24,7 +24,8 @@ class Connection:
             sqlite.migrate(db, MIGRATIONS)
             db.execute("PRAGMA synchronous = NORMAL")
             db.execute("PRAGMA secure_delete = ON")
-            db.execute("PRAGMA wal_autocheckpoint = 8000")  # For when a few commits are very large.
+            # For when a few commits are very large. A file tool's 64 MB must not reach it.
+            db.execute("PRAGMA wal_autocheckpoint = 32000")
             db.execute("PRAGMA busy_timeout = 0")
             self._upkeep = sqlite.connect(path)
         except BaseException:

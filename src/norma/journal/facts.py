@@ -114,6 +114,8 @@ class Changed(Value, frozen=True, tag="changed"):
 
     call_id: str
     change: Change
+    more: bool = False
+    """Whether the file's former bytes go on in a later entry. `pieces` splits and joins them."""
 
 
 class Switched(Value, frozen=True, tag="switched"):

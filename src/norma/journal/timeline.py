@@ -175,7 +175,7 @@ class _Builder:
             case facts.Started():
                 call = self._call(at, fact.call_id, fact.call)
                 call.at, call.status, call.mutating = at, "started", fact.mutating
-            case facts.Changed(call_id, change):
+            case facts.Changed(call_id, change, more=False):
                 self._call(at, call_id).changed.append(change.path)
             case facts.Finished(result):
                 call = self._call(at, result.call_id)

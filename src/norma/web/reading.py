@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ..core.changes import Change
 from ..core.limits import Limits
 from ..journal import facts
+from ..journal.pieces import Joiner
 from ..journal.records import Record
 from ..journal.run_state import Spend
 from ..journal.timeline import Ask, Call, Run, Step, Timeline, timeline
@@ -36,7 +37,7 @@ class Reading:
 
     def _read(self) -> None:
         asks = ((n, step) for n, step in enumerate(self.steps) if type(step) is Ask)
-        upcoming, setup, fresh = next(asks, None), None, False
+        upcoming, setup, fresh, joiner = next(asks, None), None, False, Joiner()
         for entry, (_, _, (at, fact)) in enumerate(self.record.stored):
             match fact:
                 case facts.Asked():
@@ -50,7 +51,7 @@ class Reading:
                     self.spend.settle(fact)
                 case facts.Prepared():
                     setup, fresh = fact, True
-                case facts.Changed(call_id, change):
+                case facts.Changed(call_id) if change := joiner.add(fact):
                     self.changes[call_id].append(change)
                 case facts.Began():
                     kept = len(self._limits) - fact.resumed

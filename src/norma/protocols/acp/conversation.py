@@ -17,6 +17,7 @@ from ...core.messages import Json, ToolCall, ToolResult
 from ...gateway.gateway import Gateway, running
 from ...gateway.screening import Approval
 from ...journal.facts import Changed, Fact
+from ...journal.pieces import Joiner
 from ...journal.writer import Writer, watchers
 from ...permissions import Allow, Deny
 from ...system.threads import in_thread
@@ -62,6 +63,7 @@ class Conversation(Toolset):
         self._editor = editor
         self._gateway: Gateway | None = None
         self._calls: dict[str, ToolCall] = {}
+        self._joiner = Joiner()
         self._replaced: dict[str, bytes] = {}
         """What was in the file that a call has changed, until its result is shown."""
         self._caught_up = asyncio.Event()
@@ -141,9 +143,10 @@ class Conversation(Toolset):
         if (
             isinstance(fact, Changed)
             and writer.session == self.session.id
-            and fact.change.before is not None
+            and (change := self._joiner.add(fact))
+            and change.before is not None
         ):
-            self._replaced[fact.call_id] = fact.change.before.data
+            self._replaced[fact.call_id] = change.before.data
 
     async def _send(self, update: Json) -> None:
         params = {"sessionId": self.session.id, "update": update}

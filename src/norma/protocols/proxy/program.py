@@ -72,9 +72,9 @@ class Program(Runner):
         job = Job(user_message(f"norma cap -- {self.name}"), budget=budget, scope_name="the cap")
         super().__init__(agent.session(), job)
 
-    async def _converse(self, gateway: Gateway, turns: int) -> None:
-        assert self._job.prompt is not None
-        await self.mailbox.submit(self._job.prompt)
+    async def converse(self, gateway: Gateway, turns: int) -> None:
+        assert self.job.prompt is not None
+        await self.mailbox.submit(self.job.prompt)
         # A budget's name that is wrong should fail before the program starts.
         await (await reserve(gateway.scope, _NOTHING)).settle(0)
         self.shift = shift = Shift(gateway)

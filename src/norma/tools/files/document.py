@@ -3,9 +3,10 @@
 import codecs
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, islice, pairwise, takewhile
+from itertools import accumulate, groupby, islice, pairwise, takewhile
+from operator import itemgetter
 
 from ...core.failures import ToolError
 from .nearest import nearest
@@ -15,6 +16,7 @@ MAX_BYTES = 64 << 20
 MAX_REPLACEMENTS = 100_000
 MAX_MIXED_LINES = 200_000
 
+_BLOCK_BYTES = 1 << 18
 _BOMS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF16_LE: "utf-16-le",
@@ -56,66 +58,123 @@ def readable(text: str) -> str:
 
 @dataclass(frozen=True)
 class Document:
-    text: str
-    """With its own line endings. Bytes that do not decode are held as lone surrogates."""
+    blocks: Sequence[str] = ("",)
+    """The text in runs of whole lines, since no other thread runs while one string is worked on.
+
+    It has its own line endings. Bytes that do not decode are held as lone surrogates.
+    """
     bom: bytes = b""
     encoding: str = "utf-8"
 
     @classmethod
     def decode(cls, data: bytes) -> "Document":
         bom, encoding = encoding_of(data)
+        spans = pairwise([len(bom), *_cuts(data, "\n".encode(encoding)), len(data)])
         try:
-            return cls(data[len(bom) :].decode(encoding, _errors(encoding)), bom, encoding)
+            blocks = [data[start:end].decode(encoding, _errors(encoding)) for start, end in spans]
         except UnicodeDecodeError:
             raise ToolError(f"the file is marked as {encoding}, but is not whole") from None
+        return cls(blocks, bom, encoding)
 
     def encode(self) -> bytes:
-        return self.bom + self.text.encode(self.encoding, _errors(self.encoding))
+        errors = _errors(self.encoding)
+        return b"".join([self.bom, *(each.encode(self.encoding, errors) for each in self.blocks)])
+
+    @property
+    def text(self) -> str:
+        return "".join(self.blocks)
 
     def overwritten(self, content: str) -> "Document":
         """New text in this file's encoding and, unless it brings its own CRLFs, line endings."""
-        if "\ufffd" in content and _UNDECODED.search(self.text):
+        if "\ufffd" in content and self._holds(_UNDECODED):
             raise ToolError(_NOT_UTF8)
         if self.bom:
             content = content.removeprefix("\ufeff")
         if "\r\n" not in content:
-            ending = "\r" if has_cr_endings(self.text) else _ending_at(self.text, 0)
-            content = _with_endings(content, self.text, ending)
-        return replace(self, text=content)
+            ending = "\r" if self._has_cr_endings() else _ending_at(self.blocks[0], 0)
+            content = _with_endings(content, self.blocks, ending)
+        return replace(self, blocks=[content])
 
     def edited(self, old: str, new: str, everywhere: bool) -> tuple["Document", int]:
         """The document with `old` replaced, and how many times it was."""
-        old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
-        if has_cr_endings(self.text):
+        old, new = _plain(old), _plain(new)
+        if self._has_cr_endings():
             text, old, new = (each.replace("\r", "\n") for each in (self.text, old, new))
-            done, count = replace(self, text=text).edited(old, new, everywhere)
-            return replace(self, text=done.text.replace("\n", "\r")), count
+            done, count = replace(self, blocks=[text]).edited(old, new, everywhere)
+            return replace(self, blocks=[done.text.replace("\n", "\r")]), count
         if not old:
             raise ToolError("old_string is empty: give the text to replace, or use Write")
         if old == new:
             raise ToolError("old_string and new_string are the same, line endings aside")
-        text, plain = self.text, self.text.replace("\r\n", "\n")
-        foreign = not (old + new).isascii() and _UNDECODED.search(text)
+        foreign = not (old + new).isascii() and self._holds(_UNDECODED)
         # Other letters would put a second encoding into a file that is not in UTF-8 at all.
-        if foreign and ("\ufffd" in old + new or not _DECODED.search(text)):
+        if foreign and ("\ufffd" in old + new or not self._holds(_DECODED)):
             raise ToolError(_NOT_UTF8)
-        starts = list(islice(_find(plain, old, everywhere), MAX_REPLACEMENTS + 1))
-        if not starts:
-            raise ToolError(f"old_string was not found. {readable(nearest(plain, old, new))}")
-        if len(starts) > MAX_REPLACEMENTS:
-            raise ToolError(f"old_string occurs over {MAX_REPLACEMENTS:,} times: use a command")
-        if len(starts) > 1 and not everywhere:
-            spans = pairwise([0, *starts[:20]])
-            lines = list(accumulate((plain.count("\n", *span) for span in spans), initial=1))[1:]
-            raise ToolError(
-                f"old_string occurs {len(starts)} times, at lines {', '.join(map(str, lines))}"
-                f"{', ...' if len(starts) > 20 else ''}. Include a neighbouring line so that only "
-                "one is left, or set replace_all"
-            )
-        check_size(len(text) + len(starts) * (len(new) - len(old)))
-        if len(plain) == len(text):
-            return replace(self, text=text.replace(old, new)), len(starts)
-        return replace(self, text="".join(_spliced(text, starts, len(old), new))), len(starts)
+        blocks = _keeping_whole(old, self.blocks)
+        found = _matches(list(map(_plain, blocks)), old, new, everywhere)
+        count = sum(map(len, found.values()))
+        check_size(sum(map(len, blocks)) + count * (len(new) - len(old)))
+        for number, starts in found.items():
+            blocks[number] = "".join(_spliced(blocks[number], starts, len(old), new))
+        return replace(self, blocks=blocks), count
+
+    def _holds(self, letter: re.Pattern[str]) -> bool:
+        return any(not block.isascii() and letter.search(block) for block in self.blocks)
+
+    def _has_cr_endings(self) -> bool:
+        return not any("\n" in block for block in self.blocks) and has_cr_endings(self.text)
+
+
+def _cuts(data: bytes, newline: bytes) -> Iterator[int]:
+    """Where blocks start. The last has a line end too, to show what a line added there gets."""
+
+    def next_line(at: int) -> int:
+        while (at := data.find(newline, at)) >= 0 and at % len(newline):
+            at += 1  # Those were halves of two UTF-16 letters.
+        return 0 if at < 0 else at + len(newline)
+
+    start = 0
+    while (start := next_line(start + _BLOCK_BYTES)) and next_line(start):
+        yield start
+
+
+def _plain(text: str) -> str:
+    return text.replace("\r\n", "\n")
+
+
+def _keeping_whole(part: str, blocks: Sequence[str]) -> list[str]:
+    """The blocks, joined wherever `part` may lie across two."""
+    groups, reach = [[blocks[0]]], 2 * len(part)
+    for left, right in pairwise(blocks):
+        is_short = min(len(left), len(right)) < reach
+        may_cross = "\n" in part and part in _plain(left[-reach:] + right[:reach])
+        if is_short or may_cross or not left.endswith("\n"):
+            groups[-1].append(right)
+        else:
+            groups.append([right])
+    return list(map("".join, groups))
+
+
+def _matches(plains: list[str], old: str, new: str, everywhere: bool) -> dict[int, list[int]]:
+    """Where to replace, by block. If that is unclear, the error tells the model what to do."""
+    every = ((n, at) for n, plain in enumerate(plains) for at in _find(plain, old))
+    places = list(islice(every, MAX_REPLACEMENTS + 1))
+    if not places:
+        raise ToolError(f"old_string was not found. {readable(nearest(plains, old, new))}")
+    if len(places) > MAX_REPLACEMENTS:
+        raise ToolError(f"old_string occurs over {MAX_REPLACEMENTS:,} times: use a command")
+    n, at = places[0]
+    if len(places) == 1 and not everywhere and (later := plains[n].find(old, at + 1)) >= 0:
+        places.append((n, later))  # A match that overlaps it makes the edit ambiguous too.
+    if len(places) > 1 and not everywhere:
+        first = list(accumulate((plain.count("\n") for plain in plains), initial=1))
+        lines = [str(first[n] + plains[n].count("\n", 0, at)) for n, at in places[:20]]
+        raise ToolError(
+            f"old_string occurs {len(places)} times, at lines {', '.join(lines)}"
+            f"{', ...' if len(places) > 20 else ''}. Include a neighbouring line so that only "
+            "one is left, or set replace_all"
+        )
+    return {n: [at for _, at in same] for n, same in groupby(places, itemgetter(0))}
 
 
 def _spliced(text: str, starts: list[int], length: int, new: str) -> Iterator[str]:
@@ -129,7 +188,7 @@ def _spliced(text: str, starts: list[int], length: int, new: str) -> Iterator[st
             ending, holds_to = _ending_at(text, start), text.find("\n", start)
             holds_to = len(text) if holds_to < 0 else holds_to
         yield text[done:start]
-        yield _with_endings(new, text[start:end], ending)
+        yield _with_endings(new, [text[start:end]], ending)
         done, passed = end, at + length
     yield text[done:]
 
@@ -144,12 +203,10 @@ def _errors(encoding: str) -> str:
     return "surrogateescape" if encoding == "utf-8" else "surrogatepass"
 
 
-def _find(text: str, part: str, everywhere: bool) -> Iterator[int]:
-    """Matches that overlap make a single edit ambiguous too, and one such is enough to show it."""
-    at, step = text.find(part), len(part) if everywhere else 1
-    while at >= 0:
+def _find(text: str, part: str) -> Iterator[int]:
+    at = -len(part)
+    while (at := text.find(part, at + len(part))) >= 0:
         yield at
-        at, step = text.find(part, at + step), len(part)
 
 
 def _ending_at(text: str, offset: int) -> str:
@@ -159,17 +216,17 @@ def _ending_at(text: str, offset: int) -> str:
     return "\r\n" if at > 0 and text[at - 1] == "\r" else "\n"
 
 
-def _with_endings(new: str, old: str, ending: str) -> str:
-    """Lines that were in `old` keep their endings, and others follow the line above."""
-    crlfs = old.count("\r\n")
-    if crlfs in (0, old.count("\n")):
+def _with_endings(new: str, old: Sequence[str], ending: str) -> str:
+    """Lines that were in the blocks `old` keep their endings, and others follow the line above."""
+    crlfs, ends = (sum(block.count(end) for block in old) for end in ("\r\n", "\n"))
+    if crlfs in (0, ends):
         return new.replace("\n", ending)
-    if max(old.count("\n"), new.count("\n")) > MAX_MIXED_LINES:
+    if max(ends, new.count("\n")) > MAX_MIXED_LINES:
         raise ToolError(
             f"this is over {MAX_MIXED_LINES:,} lines with mixed line endings: edit a smaller part"
         )
-    before, after = _LINE.findall(old), _LINE.findall(new)
-    plain = [line.replace("\r\n", "\n") for line in before]
+    before, after = _LINE.findall("".join(old)), _LINE.findall(new)
+    plain = list(map(_plain, before))
     head = shared(plain, after)
     tail = shared(plain[head:][::-1], after[head:][::-1])
     kept: defaultdict[str, deque[str]] = defaultdict(deque)

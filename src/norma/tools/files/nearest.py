@@ -2,7 +2,10 @@
 
 import difflib
 import re
+from bisect import bisect
 from collections import defaultdict
+from collections.abc import Sequence
+from itertools import accumulate
 
 _NUMBERED = re.compile(r"^ *\d+\t", re.MULTILINE)
 _MAX_LINES = 100_000
@@ -10,8 +13,9 @@ _MAX_CHARACTERS = 8 << 20
 """How much of a file is looked through."""
 
 
-def nearest(text: str, old: str, new: str) -> str:
+def nearest(blocks: Sequence[str], old: str, new: str) -> str:
     """What will most help a model whose text did not match."""
+    text = "".join(blocks[: bisect(list(accumulate(map(len, blocks))), _MAX_CHARACTERS) + 1])
     if _NUMBERED.match(old) and _NUMBERED.sub("", old) in text:
         return "Leave out the line numbers and the tab that Read puts before each line."
     lines, wanted = text[:_MAX_CHARACTERS].split("\n", _MAX_LINES), old.strip("\n").split("\n", 200)

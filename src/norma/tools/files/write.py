@@ -50,7 +50,7 @@ async def write(ctx: Context[Any], file_path: FilePath, content: str) -> str:
         raise ToolError(f"{file_path} names a folder: give a file's name, or use Mkdir")
 
     def change(path: Path, before: bytes | None) -> tuple[bytes, str]:
-        old = Document("") if before is None or is_binary(before) else Document.decode(before)
+        old = Document() if before is None or is_binary(before) else Document.decode(before)
         after = old.overwritten(content).encode()
         verb = "Created" if before is None else "Overwrote"
         return after, f"{verb} {file_path} ({len(after):,} bytes)."

@@ -1,0 +1,37 @@
+"""A large file is recorded in pieces, so that it holds up neither the event loop nor other runs."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from ..core.changes import Change
+from .facts import Changed
+
+_PIECE_BYTES = 32 << 10
+"""So that SQLite's log, which is moved aside after so many commits, does not fill first."""
+
+
+def split(call_id: str, change: Change) -> Iterator[Changed]:
+    if (before := change.before) is None or not before.data:
+        yield Changed(call_id, change)
+        return
+    for start in range(0, len(before.data), _PIECE_BYTES):
+        piece = replace(before, data=before.data[start : (end := start + _PIECE_BYTES)])
+        yield Changed(call_id, replace(change, before=piece), more=end < len(before.data))
+
+
+class Joiner:
+    """Pieces that lack their last come to nothing, as the file was then never changed."""
+
+    def __init__(self) -> None:
+        self._so_far: dict[tuple[str, str, str], list[bytes]] = {}
+
+    def add(self, fact: Changed, session: str = "") -> Change | None:
+        """The whole change, once its last piece has come."""
+        change, key = fact.change, (session, fact.call_id, fact.change.path)
+        if change.before is None:
+            return change
+        self._so_far.setdefault(key, []).append(change.before.data)
+        if fact.more:
+            return None
+        return replace(change, before=replace(change.before, data=b"".join(self._so_far.pop(key))))
