@@ -27,6 +27,7 @@ from ..journal.facts import Began, Ended, Prepared, Said
 from ..journal.state import State
 from ..journal.writer import Writer
 from ..models.request import Setup
+from ..tools.seen import Seen
 from .compaction import Compactor
 from .loop import MAX_CONTINUATIONS, Loop
 from .mailbox import Mailbox
@@ -144,6 +145,7 @@ class Runner:
             self._emit, agent.equipment.hooks, self.session.kit, job.context,
             parent=job.parent, inherits=agent.inherits,
         )  # fmt: skip
+        gateway.kit.get(Seen).start_from(writer.state.seen)
         if agent.keeps_mode:
             gateway.permissions = agent.permissions
         await self.begin(gateway, opened)

@@ -22,6 +22,7 @@ from ..core.failures import (
 from ..core.messages import MAX_FILE_BYTES, Media, Status, ToolCall, ToolResult, json_form
 from ..core.text import clean, keep_ends
 from ..journal.facts import Finished, Started
+from ..tools.seen import Seen
 from ..tools.tool import MAX_OUTPUT
 from .gateway import Gateway
 from .hooks import HookFailed, as_text, stopped
@@ -219,5 +220,5 @@ def _withheld(result: ToolResult, why: str) -> ToolResult:
 
 
 async def _record(gateway: Gateway, result: ToolResult) -> None:
-    await gateway.record(Finished(result))
+    await gateway.record(Finished(result, gateway.kit.get(Seen).news()))
     gateway.emit(result)

@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple
 
+from msgspec import field
+
 from ..core.changes import Change
 from ..core.limits import Limits
 from ..core.messages import Json, Message, ToolCall, ToolResult, Usage, Value
@@ -136,6 +138,8 @@ class Checked(Value, frozen=True, tag="checked"):
 
 class Finished(Value, frozen=True, tag="finished"):
     result: ToolResult
+    seen: dict[str, str | None] = field(default_factory=dict)
+    """The digests of the files that were read or written. None for a path to forget."""
 
 
 class Rewritten(Value, frozen=True, tag="rewritten"):
@@ -164,6 +168,7 @@ class Carried(Value, frozen=True):
     rules: tuple[str, ...]
     mode: str | None
     setup: str | None
+    seen: dict[str, str] = field(default_factory=dict)
 
 
 class Compacted(Value, frozen=True, tag="compacted"):

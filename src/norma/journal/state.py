@@ -39,9 +39,11 @@ from .facts import (
 )
 from .run_state import RunState, Spend
 
-LAYOUT = 1
+LAYOUT = 2
 """Of a stored `State`. Raise it whenever the same entries come to another one."""
 
+_FILES_CARRIED = 1000
+"""Each compaction stores their digests again."""
 _NO_MEDIA = "[An attachment was removed here, because the model's provider refused it.]"
 
 
@@ -104,6 +106,8 @@ class State:
     summary: str
     call_ids: CallIds
     rules: list[str]
+    seen: dict[str, str]
+    """The digest of each file as the session last read or wrote it, the latest last."""
     mode: str | None
     setup: str | None
     anchor: Anchor | None
@@ -117,7 +121,7 @@ class State:
 
     def __init__(self, entries: Iterable[Entry] = (), *, keep_calls: bool = False) -> None:
         self.messages, self.originals, self.summary = [], {}, ""
-        self.call_ids, self.rules = CallIds(), []
+        self.call_ids, self.rules, self.seen = CallIds(), [], {}
         self.mode = self.setup = self.anchor = None
         self.run, self.asks, self.turn = RunState(reason="not_begun"), 0, Turn()
         self.at, self.applied, self.keep_calls = 0.0, 0, keep_calls
@@ -151,7 +155,10 @@ class State:
                     self._replied(asked, fact)
             case Started():
                 self.turn.started[fact.call_id] = fact
-            case Finished(result):
+            case Finished(result, seen):
+                for path, digest in seen.items():
+                    self.seen.pop(path, None)
+                    self.seen |= {path: digest} if digest else {}
                 self.turn.results[result.call_id] = result
                 self.turn.paused.pop(result.call_id, None)
                 self._close_turn()
@@ -199,7 +206,7 @@ class State:
             tuple(run.prompts), run.reason, run.text,
             run.turns, run.turn_due, run.seconds, spend.settled, spend.unconfirmed, spend.overrun,
             spend.unpriced, spend.usage, tuple(spend.open.values()), self.asks, tuple(self.rules),
-            self.mode, self.setup,
+            self.mode, self.setup, dict(list(self.seen.items())[-_FILES_CARRIED:]),
         )  # fmt: skip
 
     def _start_over(self, fact: Compacted) -> None:
@@ -215,7 +222,7 @@ class State:
         self.asks, self.rules, self.mode, self.setup = was.asks, [*was.rules], was.mode, was.setup
         self.messages, self.originals, self.summary = list(fact.messages), {}, fact.summary
         self.call_ids = CallIds({call.id for each in fact.messages for call in each.calls}, True)
-        self.anchor, self.turn, self.applied = None, Turn(), 0
+        self.anchor, self.turn, self.applied, self.seen = None, Turn(), 0, dict(was.seen)
 
     def _rewrite(self, shorter: dict[int, Message]) -> None:
         """Signed thinking is tied to all before it, so it loses its claim to be replayed."""

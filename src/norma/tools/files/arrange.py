@@ -13,7 +13,8 @@ from ...system.threads import in_thread
 from ..context import Context
 from ..functions import tool
 from ..paths import explained, locate, missing, shown
-from .read import MAX_EDIT_BYTES, Seen
+from ..seen import Seen
+from .read import MAX_EDIT_BYTES
 from .undo import announce, content_at, digest, new_folders, put
 from .write import turn_at
 
@@ -39,9 +40,8 @@ async def move(ctx: Context[Any], source: str, destination: Destination) -> str:
         shutil.move(old, new)
         seen = ctx.kit.get(Seen)
         for path in contents:
-            seen.pop(moved := new / path.relative_to(old), None)
-            if path in seen:
-                seen[moved] = seen.pop(path)
+            seen.set(new / path.relative_to(old), seen.get(path))
+            seen.set(path, None)
 
     await _carry_out(ctx, f"{source} to {destination}", [old, new], plan, commit)
     return f"Moved {source} to {destination}."
@@ -64,7 +64,7 @@ async def copy(ctx: Context[Any], source: str, destination: Destination) -> str:
         _check_target(old, new, destination)
         for path, content in contents.items():
             put(copied := new / path.relative_to(old), content)
-            ctx.kit.get(Seen).pop(copied, None)
+            ctx.kit.get(Seen).set(copied, None)
 
     await _carry_out(ctx, f"{source} to {destination}", [old, new], plan, commit)
     return f"Copied {source} to {destination}."
@@ -87,7 +87,7 @@ async def delete(ctx: Context[Any], path: str) -> str:
             raise ToolError(f"{path} is being changed by something else, so it was not deleted")
         for each, content in reversed(contents.items()):
             each.rmdir() if content.kind == "folder" else each.unlink()
-            seen.pop(each, None)
+            seen.set(each, None)
 
     await _carry_out(ctx, path, [target], plan, commit)
     return f"Deleted {path}."

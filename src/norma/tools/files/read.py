@@ -3,7 +3,6 @@
 import hashlib
 import io
 import os
-from pathlib import Path
 from typing import Annotated, Any, BinaryIO, TextIO
 
 from msgspec import Meta
@@ -13,6 +12,7 @@ from ...core.messages import Media
 from ..context import Context
 from ..functions import tool
 from ..paths import ROOM, explained, locate, missing, open_regular
+from ..seen import Seen
 from ..spill import reading
 from .document import MAX_BYTES, SNIFF_BYTES, encoding_of, has_cr_endings, is_binary
 
@@ -31,21 +31,6 @@ _MAX_IMAGE_BYTES = 3_750_000
 _MAX_PDF_BYTES = 20_000_000
 
 
-class Seen(dict[Path, bytes]):
-    """The digest of each file as the session last read or wrote it."""
-
-    def note(self, path: Path, content: bytes) -> None:
-        self[path] = hashlib.sha256(content).digest()
-
-    def check(self, path: Path, content: bytes, given: str) -> None:
-        if path in self and self[path] != hashlib.sha256(content).digest():
-            raise stale(given)
-
-
-def stale(given: str) -> ToolError:
-    return ToolError(f"{given} has changed since you read it: Read it again, then retry")
-
-
 @tool(name="Read", read_only=True, touches=lambda given: reading(given["file_path"]))
 def read(
     ctx: Context[Any],
@@ -61,7 +46,7 @@ def read(
         with open_regular(path, file_path) as file:
             size = os.fstat(file.fileno()).st_size
             if size <= MAX_EDIT_BYTES:
-                ctx.kit.get(Seen)[path] = hashlib.file_digest(file, "sha256").digest()
+                ctx.kit.get(Seen).set(path, hashlib.file_digest(file, "sha256").hexdigest())
                 file.seek(0)
             start = file.read(SNIFF_BYTES)
             if mime := media_type(start):

@@ -21,8 +21,9 @@ from ...system.threads import in_thread
 from ..context import Context
 from ..functions import tool
 from ..paths import explained, locate, missing, open_regular
+from ..seen import Seen, stale
 from .document import Document, check_size, is_binary
-from .read import MAX_EDIT_BYTES, Seen, stale
+from .read import MAX_EDIT_BYTES
 from .undo import announce, digest, new_folders
 
 MAX_EDITS = 200

@@ -1,0 +1,47 @@
+"""What a session knows of each file, so that it overwrites no change that it has not seen."""
+
+import hashlib
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..core.failures import ToolError
+
+
+class Seen:
+    """The digest of each file as last read or written. The journal keeps it across processes."""
+
+    def __init__(self) -> None:
+        self._digests: dict[str, str | None] = {}
+        self._news: dict[str, str | None] = {}
+        self._lock = threading.Lock()
+
+    def get(self, path: Path) -> str | None:
+        return self._digests.get(str(path))
+
+    def set(self, path: Path, digest: str | None) -> None:
+        """None forgets the path."""
+        with self._lock:
+            if digest != self.get(path):
+                self._digests[str(path)] = self._news[str(path)] = digest
+
+    def note(self, path: Path, content: bytes) -> None:
+        self.set(path, hashlib.sha256(content).hexdigest())
+
+    def check(self, path: Path, content: bytes, given: str) -> None:
+        if (known := self.get(path)) and known != hashlib.sha256(content).hexdigest():
+            raise stale(given)
+
+    def news(self) -> dict[str, str | None]:
+        """What has been set since this was last asked, for the journal."""
+        with self._lock:
+            news, self._news = self._news, {}
+        return news
+
+    def start_from(self, recorded: Mapping[str, str | None]) -> None:
+        with self._lock:
+            self._digests, self._news = dict(recorded), {}
+
+
+def stale(given: str) -> ToolError:
+    return ToolError(f"{given} has changed since you read it: Read it again, then retry")
