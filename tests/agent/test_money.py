@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 import time
 
 import pytest
@@ -55,21 +56,25 @@ async def test_a_long_run_uses_most_of_its_cap_and_no_more(provider, wire, bytes
 
 @wires
 async def test_200_runs_with_faults_and_cancels_share_one_cap(provider, wire):
-    luck = random.Random(1)
+    luck, loop, hang = random.Random(1), asyncio.get_running_loop(), Reply("x", then="hang")
 
     def greedy(body):
-        return luck.choice(
+        reply = luck.choice(
             [Status(503, headers={"Retry-After": "0"}), Reply("half", then="drop")]
-            + [Reply("no usage", usage=False), Reply("x", then="hang"), Reply("y", tokens=10**6)]
+            + [Reply("no usage", usage=False), hang, Reply("y", tokens=10**6)]
             + [Reply(calls=[("page", {})], tokens=body["max_tokens"])] * 10
         )
+        if reply is hang or luck.random() < 0.2:  # By requests, so that a slow machine spends too.
+            run = runs[int(re.search(r"Run (\d+)", str(body))[1])]
+            loop.call_soon_threadsafe(loop.call_later, luck.uniform(0, 0.1), run.cancel)
+        return reply
 
     provider.answer = greedy
     agent = Agent(provider.model(wire), tools=[page])
     with Budget(cost="$5") as scope:
-        runs = [asyncio.wait_for(agent.run("Go."), luck.uniform(0.1, 1.5)) for _ in range(200)]
+        runs = [asyncio.create_task(agent.run(f"Run {n}.")) for n in range(200)]
         ends = await asyncio.gather(*runs, return_exceptions=True)
-    assert {OverBudget, TimeoutError} <= {type(end) for end in ends}
+    assert {OverBudget, asyncio.CancelledError} <= {type(end) for end in ends}
     assert 2_500_000 < provider.bill <= scope.spent.micros <= 5_000_000
     assert scope.held == 0
 

@@ -78,7 +78,7 @@ def test_approve_then_rewind(norma, session, root):
     assert resume(session).text == "Done."
     assert norma("sessions", "rewind", "ticket-7", "--turn", "-3").splitlines() == [
         "Rewound to turn 1.",
-        f"Restored: {root / 'a.txt'}",
+        f"Removed: {root / 'a.txt'}",
         'Not undone: Bash {"command":"touch b"}',
     ]
     assert [each.name for each in root.iterdir()] == ["b"]

@@ -1,5 +1,6 @@
 """Taking a session, and the files that it changed, back to an earlier turn."""
 
+import os
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,9 @@ class Rewound:
     """Commands, and other calls that may have changed things. Their effects remain."""
     copies: str | None
     """A folder with the restored files that a command had changed too, as they last were."""
+
+    def about_files(self) -> list[str]:
+        return [f"{'Restored' if os.path.lexists(p) else 'Removed'}: {p}" for p in self.restored]
 
 
 async def rewind(journal: Journal, session: str, turn: int) -> Rewound:

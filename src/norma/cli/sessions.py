@@ -291,8 +291,8 @@ async def rewind(journal: Journal, root: str, id: str, turn: int) -> None:
 
     done = await rewind(journal, await named_session(journal, id), turn)
     _say(f"Rewound to turn {done.turn}.")
-    for path in done.restored:
-        _say(f"Restored: {path}")
+    for line in done.about_files():
+        _say(line)
     if done.copies:
         _say(f"A command had changed some of those too. Copies as they were: {done.copies}")
     for call in done.not_undone:

@@ -187,7 +187,7 @@ async def _rewind(chat: Chat, rest: str) -> None:
     done = await chat.session.rewind(prompts[index][0])
     await chat.refresh()
     lines = [f"Rewound to before: {one_line(prompts[index][1], 60)}"]
-    lines += [f"Restored: {path}" for path in done.restored]
+    lines += done.about_files()
     lines += [f"Not undone: {describe(ToolCall(c.id, c.name, c.input))}" for c in done.not_undone]
     chat.note("\n".join(lines).replace(f"{chat.agent.root}/", ""))
     if done.copies:
