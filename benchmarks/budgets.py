@@ -67,8 +67,12 @@ async def load(place, what, tasks, pause, barrier):
     waits.clear()
     barrier.wait()
     end = time.perf_counter() + SECONDS
+    await asyncio.gather(*map(repeat, claims))
+    unwatched = list(waits)
+    # Apart, as eight watchers that wake each millisecond take much of a core for themselves.
+    end = time.perf_counter() + SECONDS
     await asyncio.gather(watch(), *map(repeat, claims))
-    return waits, max(stalls)
+    return unwatched, max(stalls)
 
 
 def process(*arguments):

@@ -35,6 +35,13 @@ class Row:
             self.since, self.spent, self.unconfirmed = start, 0, 0
         return self
 
+    def copy(self) -> "Row":
+        return Row(self.name, *self.terms, self.spent, self.unconfirmed, self.held)
+
+    @property
+    def terms(self) -> tuple[int, str, int, int]:
+        return self.cost, self.per, self.pinned, self.since
+
     @property
     def returns_at(self) -> datetime | None:
         if not self.per:
@@ -64,6 +71,25 @@ Outcome = Granted | Failure | None
 """None means that it has to wait."""
 
 
+class Hold(NamedTuple):
+    id: str
+    names: str
+    """The budgets that it is held in, one a line."""
+    amount: int
+    at: int
+
+
+class Posting(NamedTuple):
+    """What some settlements and wants come to."""
+
+    names: list[str]
+    rows: dict[str, Row]
+    """Those of `names` that are budgets, as they are left."""
+    gone: list[Hold]
+    taken: list[Hold]
+    outcomes: list[Outcome]
+
+
 def period_start(per: str, now: int) -> int:
     """Periods follow the calendar, in UTC. A week starts on Monday."""
     if per == "month":
@@ -78,63 +104,98 @@ def post(
     charges: Mapping[str, Charge],
     wants: Mapping[str, Want],
     now: int,
-) -> list[Outcome]:
+) -> Posting:
     """Settle some holds and take others, by their ids. Settling is harmless the second time.
 
     Each budget is read and written once, however many asks there are.
     """
     holder = base.holder() if wants else ""
-    query = f"DELETE FROM holds WHERE id IN ({_marks(charges)}) RETURNING id, names, amount, at"
-    gone = db.execute(query, list(charges)).fetchall() if charges else []
-    drawn = [_drawn_on(want) for want in wants.values()]
-    rows = _lock(base, db, set().union(*drawn, *(hold[1].split("\n") for hold in gone)), now)
+    found = db.execute(delete_holds(charges), list(charges)).fetchall() if charges else []
+    names = concerned(gone := [Hold(*values) for values in found], wants)
+    rows = _lock(base, db, names, now)
     before = {name: _values(row) for name, row in rows.items()}
-    for id, names, amount, at in gone:
-        for name in names.split("\n"):
-            _settle(rows[name], amount, at, charges[id])
-    outcomes: list[Outcome] = []
-    holds: list[object] = []
-    for (id, want), names in zip(wants.items(), drawn, strict=True):
-        try:
-            for account in want.accounts:
-                rows[account.name] = _declare(base, db, account, rows.get(account.name), now)
-            found = {name: rows[name] for name in names if name in rows}
-            outcomes.append(granted := _take(found, want))
-        except Failure as refusal:
-            outcomes.append(refusal)
-            continue
-        if granted is not None:
-            holds += id, holder, "\n".join(found), granted.amount, now
+    for account in (account for want in wants.values() for account in want.accounts):
+        if account.name not in rows and account.cost is not None:
+            rows[account.name] = _make(base, db, account, now)
+    posting = decide(names, rows, gone, charges, wants, now)
     for name, row in rows.items():
         if _values(row) != before.get(name):
             _save(db, row)
-    if holds:
-        marks = ", ".join(["(?, ?, ?, ?, ?)"] * (len(holds) // 5))
-        db.execute(f"INSERT INTO holds (id, holder, names, amount, at) VALUES {marks}", holds)
-    return outcomes
+    insert_holds(db, holder, posting.taken)
+    return posting
 
 
-def _take(rows: dict[str, Row], want: Want) -> Granted | None:
-    """Hold money in each account and all above it, or in none."""
-    limits = {name: row.cost for name, row in rows.items()}
+def decide(
+    names: list[str],
+    rows: dict[str, Row],
+    gone: list[Hold],
+    charges: Mapping[str, Charge],
+    wants: Mapping[str, Want],
+    now: int,
+) -> Posting:
+    """The rules of `post`, with no database. It changes `rows`."""
+    posting = Posting(names, rows, gone, [], [])
+    for hold in gone:
+        for name in hold.names.split("\n"):
+            _settle(rows[name], hold.amount, hold.at, charges[hold.id])
+    for id, want in wants.items():
+        try:
+            for account in want.accounts:
+                _declare(account, rows.get(account.name), now)
+            most = limits(rows, want)
+            posting.outcomes.append(granted := _take(rows, most, want))
+        except Failure as refusal:
+            posting.outcomes.append(refusal)
+            continue
+        if granted is not None:
+            posting.taken.append(Hold(id, "\n".join(most), granted.amount, now))
+    return posting
+
+
+def concerned(gone: list[Hold], wants: Mapping[str, Want]) -> list[str]:
+    """The names that may be budgets which a posting changes, in order."""
+    held = (hold.names.split("\n") for hold in gone)
+    return sorted(set().union(*held, *map(_drawn_on, wants.values())))
+
+
+def limits(rows: dict[str, Row], want: Want) -> dict[str, int]:
+    """Of each budget that it draws on. A program may keep to less than was set."""
+    most = {name: rows[name].cost for name in _drawn_on(want) if name in rows}
     for account in want.accounts:
         if account.cost is not None:
-            limits[account.name] = min(limits[account.name], account.cost)
-    tightest = min(rows.values(), key=lambda row: limits[row.name] - row.spent)
-    unspent = max(0, limits[tightest.name] - tightest.spent)
+            most[account.name] = min(most[account.name], account.cost)
+    return most
+
+
+def delete_holds(ids: Collection[str]) -> str:
+    return f"DELETE FROM holds WHERE id IN ({marks(ids)}) RETURNING id, names, amount, at"
+
+
+def insert_holds(db: Transaction, holder: str, holds: list[Hold]) -> None:
+    if holds:
+        rows = ", ".join(["(?, ?, ?, ?, ?)"] * len(holds))
+        values = [value for hold in holds for value in (holder, *hold)]
+        db.execute(f"INSERT INTO holds (holder, id, names, amount, at) VALUES {rows}", values)
+
+
+def _take(rows: dict[str, Row], most: dict[str, int], want: Want) -> Granted | None:
+    """Hold money in each account and all above it, or in none."""
+    drawn = [rows[name] for name in most]
+    tightest = min(drawn, key=lambda row: most[row.name] - row.spent)
+    unspent = max(0, most[tightest.name] - tightest.spent)
     if (amount := want.size(unspent)) > unspent:
-        limit, name = Money(limits[tightest.name]), f"the budget {tightest.name}"
+        limit, name = Money(most[tightest.name]), f"the budget {tightest.name}"
         raise OverBudget(name, limit, Money(amount), Money(unspent), tightest.returns_at)
-    if any(amount > max(0, limits[name] - row.spent - row.held) for name, row in rows.items()):
+    if any(amount > max(0, most[row.name] - row.spent - row.held) for row in drawn):
         return None
-    for row in rows.values():
+    for row in drawn:
         row.held += amount
     return Granted(amount, unspent)
 
 
 def _settle(row: Row, held: int, at: int, charge: Charge) -> None:
     cost = held * (at >= row.since) if charge.cost is None else charge.cost
-    row.held = max(0, row.held - held)
+    row.held -= held
     row.spent += cost
     row.unconfirmed += 0 if charge.confirmed else cost
 
@@ -148,9 +209,7 @@ def orphans(base: Database, db: Transaction) -> list[str]:
 
 def pin(base: Database, db: Transaction, account: Account, now: int) -> Row:
     """Set a limit that no program can raise. What was spent in this period still counts."""
-    row = _lock(base, db, [account.name], now).get(account.name)
-    if row is None:
-        row = _declare(base, db, account, None, now)
+    row = _lock(base, db, [account.name], now).get(account.name) or _make(base, db, account, now)
     _relimit(row, account, now)
     row.pinned = 1
     _save(db, row)
@@ -174,7 +233,7 @@ def _drawn_on(want: Want) -> list[str]:
     return sorted({"/".join(parts[: n + 1]) for parts in paths for n in range(len(parts))})
 
 
-def _marks(values: Collection[str]) -> str:
+def marks(values: Collection[str]) -> str:
     return ", ".join("?" * len(values))
 
 
@@ -182,23 +241,25 @@ def _lock(base: Database, db: Transaction, names: Collection[str], now: int) -> 
     """Always in the same order, so that two transactions cannot wait for each other."""
     if not names:
         return {}
-    query = f"SELECT {_COLUMNS} FROM budgets WHERE name IN ({_marks(names)}) ORDER BY name"
+    query = f"SELECT {_COLUMNS} FROM budgets WHERE name IN ({marks(names)}) ORDER BY name"
     found = db.execute(query + base.for_update, list(names)).fetchall()
     return {values[0]: Row(*values).roll(now) for values in found}
 
 
-def _declare(base: Database, db: Transaction, account: Account, row: Row | None, now: int) -> Row:
-    """The account's row, made or brought up to date from what the program says of it."""
+def _make(base: Database, db: Transaction, account: Account, now: int) -> Row:
+    made = (account.name, account.cost, account.per, period_start(account.per, now))
+    values = "VALUES (?, ?, ?, 0, ?, 0, 0, 0) ON CONFLICT DO NOTHING"
+    db.execute(f"INSERT INTO budgets ({_COLUMNS}) {values}", made)
+    return _lock(base, db, [account.name], now)[account.name]
+
+
+def _declare(account: Account, row: Row | None, now: int) -> None:
+    """Bring the account's row up to date from what the program says of it."""
     if row is None:
-        if account.cost is None:
-            raise SetupError(
-                f"there is no budget {account.name} in this journal: give Budget a cost=, or run "
-                f"`norma budget set {account.name} --cost ...`"
-            )
-        made = (account.name, account.cost, account.per, period_start(account.per, now))
-        values = "VALUES (?, ?, ?, 0, ?, 0, 0, 0) ON CONFLICT DO NOTHING"
-        db.execute(f"INSERT INTO budgets ({_COLUMNS}) {values}", made)
-        return _lock(base, db, [account.name], now)[account.name]
+        raise SetupError(
+            f"there is no budget {account.name} in this journal: give Budget a cost=, or run "
+            f"`norma budget set {account.name} --cost ...`"
+        )
     if row.pinned and account.cost is not None and account.per != row.per:
         raise SetupError(
             f"the budget {row.name} was set per={row.per or None!r}, and this program says "
@@ -206,7 +267,6 @@ def _declare(base: Database, db: Transaction, account: Account, row: Row | None,
         )
     if not row.pinned and account.cost is not None:
         _relimit(row, account, now)
-    return row
 
 
 def _relimit(row: Row, account: Account, now: int) -> None:
@@ -224,4 +284,4 @@ def _save(db: Transaction, row: Row) -> None:
 
 
 def _values(row: Row) -> tuple[object, ...]:
-    return row.cost, row.per, row.pinned, row.since, row.spent, row.unconfirmed, row.held, row.name
+    return *row.terms, row.spent, row.unconfirmed, row.held, row.name

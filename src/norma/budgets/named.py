@@ -9,7 +9,7 @@ import os
 import random
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import cast
@@ -20,8 +20,9 @@ from ..journal.cancels import to_the_end
 from ..journal.database import Database
 from ..journal.store import Journal, open_journal, usual_place
 from . import accounts
-from .accounts import Charge, Outcome, Want
+from .accounts import Charge, Outcome, Posting, Want
 from .budget import PLACES
+from .guesses import Known
 from .ledger import Scope
 
 _MOST_PAUSE = 0.05
@@ -31,6 +32,8 @@ _BATCH = 100
 """SQLite works on the event loop, so this bounds the time for which a transaction keeps it."""
 _FREE = Charge(0, confirmed=True)
 
+_Poster = Callable[[dict[str, Charge], dict[str, Want]], Awaitable[Posting | None]]
+
 
 @dataclass
 class _Local:
@@ -38,6 +41,7 @@ class _Local:
 
     owed: dict[str, Charge] = field(default_factory=dict)
     """Settlements that are not written yet."""
+    known: Known = field(default_factory=Known)
     reaped: float = 0
     queues: weakref.WeakValueDictionary[object, asyncio.Lock] = field(
         default_factory=weakref.WeakValueDictionary
@@ -60,8 +64,8 @@ class _Desk:
     Whoever's turn it is writes for all who wait, so the busier a budget, the less each ask costs.
     """
 
-    def __init__(self, base: Database, owed: dict[str, Charge]) -> None:
-        self._base, self._owed = base, owed
+    def __init__(self, base: Database, local: _Local) -> None:
+        self._base, self._owed, self._known = base, local.owed, local.known
         self._waiting: dict[_Request, None] = {}
         self._turn = asyncio.Lock()
         self._retrying: asyncio.Task[None] | None = None
@@ -108,24 +112,47 @@ class _Desk:
             await self._pay(owed[-1])
 
     async def _write(self) -> None:
+        if not (self._base.remote and await self._post(self._guess)):
+            await self._post(self._transact)
+
+    async def _post(self, how: _Poster) -> bool:
         charges = dict(list(self._owed.items())[:_BATCH])
         requests = list(itertools.islice(self._waiting, _BATCH))
         for request in requests:
             request.id = os.urandom(12).hex()
-        base, wants = self._base, {request.id: request.want for request in requests}
-        try:
-            outcomes = await base.transact_briefly(
-                lambda db: accounts.post(base, db, charges, wants, int(time.time())),
+        if not (posting := await how(charges, {request.id: request.want for request in requests})):
+            return False
+        if self._base.remote:
+            self._known.learn(posting)
+        for id in charges:
+            self._owed.pop(id, None)
+        for request, outcome in zip(requests, posting.outcomes, strict=True):
+            request.outcome = outcome
+            self._waiting.pop(request, None)
+        return True
+
+    async def _guess(self, charges: dict[str, Charge], wants: dict[str, Want]) -> Posting | None:
+        if guess := self._known.guess(charges, wants, int(time.time())):
+            with contextlib.suppress(JournalError), self._giving_back(wants):
+                await self._base.guess(partial(guess.write, self._base), must_last=bool(wants))
+                return guess.posting
+        return None
+
+    async def _transact(self, charges: dict[str, Charge], wants: dict[str, Want]) -> Posting:
+        with self._giving_back(wants):
+            return await self._base.transact_briefly(
+                lambda db: accounts.post(self._base, db, charges, wants, int(time.time())),
                 must_last=bool(wants),  # A settlement that is lost leaves its hold, which is safe.
             )
+
+    @contextlib.contextmanager
+    def _giving_back(self, wants: dict[str, Want]) -> Iterator[None]:
+        """A transaction that fails may have been written all the same."""
+        try:
+            yield
         except BaseException:
             self._owed.update(dict.fromkeys(wants, _FREE))
             raise
-        for id in charges:
-            self._owed.pop(id, None)
-        for request, outcome in zip(requests, outcomes, strict=True):
-            request.outcome = outcome
-            self._waiting.pop(request, None)
 
 
 _locals: weakref.WeakKeyDictionary[Database, _Local] = weakref.WeakKeyDictionary()
@@ -173,7 +200,7 @@ class NamedHold:
         self._wanted, self._base = scope.accounts, _shared_database(scope)
         self._local = _locals.get(self._base) or _locals.setdefault(self._base, _Local())
         desks, loop = self._local.desks, asyncio.get_running_loop()
-        self._desk = desks.get(loop) or desks.setdefault(loop, _Desk(self._base, self._local.owed))
+        self._desk = desks.get(loop) or desks.setdefault(loop, _Desk(self._base, self._local))
         self._id = ""
 
     def queue(self) -> asyncio.Lock:

@@ -7,6 +7,13 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
+class Unstoppable(asyncio.Future[T]):
+    """A task that is cancelled while it awaits this is told only once it is done."""
+
+    def cancel(self, msg: object = None) -> bool:
+        return False
+
+
 async def to_the_end(work: Awaitable[T]) -> T:
     """A cancel is raised only once `work` has ended, so that no later write can overtake it."""
     future = asyncio.ensure_future(work)

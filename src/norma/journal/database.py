@@ -11,7 +11,13 @@ class Transaction(Protocol):
         """Placeholders are `?`. What comes back has `fetchall()` and `rowcount`."""
 
 
+class Guessing(Transaction, Protocol):
+    def expect(self, rows: int, query: str, values: Sequence[Any], /) -> None:
+        """The whole transaction fails unless the query returns just so many rows."""
+
+
 class Database(Protocol):
+    remote: bool
     for_update: str
     """What ends a SELECT so that its rows stay as they are until the transaction ends."""
 
@@ -24,6 +30,13 @@ class Database(Protocol):
         Unless it `must_last`, there is no such wait, and a crash of the server may undo it.
         """
         return await self.transact(work)
+
+    async def guess(self, work: Callable[[Guessing], None], *, must_last: bool) -> None:
+        """`transact_briefly` on a `remote` database, in one trip: `work` reads no answer.
+
+        It is tried once. After a `JournalError` it may have taken effect or not.
+        """
+        raise NotImplementedError
 
     def holder(self) -> str:
         """This process's name. Call it inside a transaction."""

@@ -38,8 +38,18 @@ def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> async
     Unlike asyncio's executor, this never queues one function behind another, and a function that
     is abandoned at a deadline holds up neither `asyncio.run` nor the interpreter's exit.
     """
-    loop = asyncio.get_running_loop()
-    future: asyncio.Future[T] = loop.create_future()
+    future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+    try:
+        jobs = _idle.pop()
+    except IndexError:
+        jobs = queue.SimpleQueue()
+        start_daemon("norma-worker", _work, jobs)
+    jobs.put(job_for(future, partial(function, *args, **kwargs)))
+    return future
+
+
+def job_for(future: asyncio.Future[T], work: Callable[[], T]) -> _Job:
+    """What another thread runs, with the caller's context variables, to complete the future."""
     context = contextvars.copy_context()
 
     def settle(setter: Callable[[Any], None], outcome: Any) -> None:
@@ -48,23 +58,17 @@ def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> async
 
     def report(setter: Callable[[Any], None], outcome: Any) -> None:
         with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
-            loop.call_soon_threadsafe(settle, setter, outcome)
+            future.get_loop().call_soon_threadsafe(settle, setter, outcome)
 
     def job() -> Callable[[], None]:
         try:
-            return partial(report, future.set_result, context.run(function, *args, **kwargs))
+            return partial(report, future.set_result, context.run(work))
         except StopIteration:  # A future cannot carry it.
             return partial(report, future.set_exception, RuntimeError("raised StopIteration"))
         except BaseException as error:
             return partial(report, future.set_exception, error)
 
-    try:
-        jobs = _idle.pop()
-    except IndexError:
-        jobs = queue.SimpleQueue()
-        start_daemon("norma-worker", _work, jobs)
-    jobs.put(job)
-    return future
+    return job
 
 
 def _work(jobs: queue.SimpleQueue[_Job]) -> None:

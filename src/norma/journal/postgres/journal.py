@@ -20,8 +20,9 @@ from psycopg import errors
 
 from ...core.failures import JournalError
 from ...core.text import one_line
-from ..cancels import to_the_end
-from ..database import Transaction
+from ...system.threads import job_for
+from ..cancels import Unstoppable
+from ..database import Guessing, Transaction
 from ..facts import Entry, Fact
 from ..store import Claim
 from ..tables import MIGRATIONS, SqlJournal
@@ -108,6 +109,17 @@ class PostgresJournal(SqlJournal):
 
         return await self._do(briefly, writes=True)
 
+    async def guess(self, work: Callable[[Guessing], None], *, must_last: bool) -> None:
+        def at_once(db: Batch) -> None:
+            db.unlock_early(must_last)
+            db.may_be_unsure()
+            work(db)
+
+        try:
+            await self._in_thread(partial(self._pool.run, at_once), writes=True)
+        except psycopg.Error as error:
+            raise self._refused(error) from None
+
     async def look(self, work: Callable[[Transaction], T]) -> T:
         return await self._do(work, writes=False)
 
@@ -132,9 +144,16 @@ class PostgresJournal(SqlJournal):
         db.execute("SELECT FROM versions WHERE part = 'journal' FOR UPDATE", ())
 
     async def _do(self, work: Callable[[Batch], T], writes: bool) -> T:
-        patiently = partial(self._patiently, work, writes)
-        done = asyncio.wrap_future(self._threads.submit(contextvars.copy_context().run, patiently))
-        return await (to_the_end(done) if writes else done)
+        return await self._in_thread(partial(self._patiently, work, writes), writes)
+
+    def _in_thread(self, work: Callable[[], T], writes: bool) -> asyncio.Future[T]:
+        done: asyncio.Future[T] = Unstoppable() if writes else asyncio.Future()
+        job = job_for(done, work)
+        self._threads.submit(lambda: done.cancelled() or job()())
+        return done
+
+    def _refused(self, error: psycopg.Error) -> JournalError:
+        return self._unusable(one_line(error.diag.message_primary or str(error).partition("\n")[0]))
 
     def _patiently(self, work: Callable[[Batch], T], writes: bool) -> T:
         """An outage is waited out for as long as a lease lasts. After that, each try fails fast."""
@@ -148,8 +167,7 @@ class PostgresJournal(SqlJournal):
                 late = tries and time.monotonic() - since > self.lease
                 if late or not (self._ready and isinstance(error, _PASSING)):
                     self._failing_since = since if late else None
-                    cause = error.diag.message_primary or str(error).partition("\n")[0]
-                    raise self._unusable(one_line(cause)) from None
+                    raise self._refused(error) from None
                 time.sleep(random.uniform(0, min(0.25, 0.02 * tries)))
                 tries += 1
             else:

@@ -12,6 +12,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import psycopg
+from psycopg.adapt import Transformer
+from psycopg.pq import TransactionStatus
 
 from .address import Address
 
@@ -22,12 +24,24 @@ class Unsure(psycopg.Error):
     """The connection broke during a commit, so the work must not simply be done again."""
 
 
+class Link:
+    """A connection, with what costs as much to make as a short statement does to run."""
+
+    def __init__(self, address: Address) -> None:
+        self.connection = psycopg.connect(
+            autocommit=True, prepare_threshold=None, **address.parameters
+        )
+        self.cursor = psycopg.ClientCursor(self.connection)
+        self.literal = Transformer(self.connection).as_literal
+
+
 class Batch:
     """A transaction. Statements are kept back until an answer is needed, and then sent as one."""
 
-    def __init__(self, connection: psycopg.Connection[Any], opening: str) -> None:
-        self._cursor = psycopg.ClientCursor(connection)
-        self._unsent = [opening]
+    def __init__(self, link: Link, opening: str) -> None:
+        self._cursor, self._literal = link.cursor, link.literal
+        self._opening = opening.encode()
+        self._unsent = [self._opening]
         self._last: Answer | None = None
         self._closing = "COMMIT"
         self.begun = False
@@ -41,12 +55,24 @@ class Batch:
         if then_wait:
             self._closing = "COMMIT; SELECT pg_logical_emit_message(true, 'norma', '')"
 
+    def may_be_unsure(self) -> None:
+        """Send even the first statements together with the commit."""
+        self.begun = True
+
+    def expect(self, rows: int, query: str, values: Sequence[Any], /) -> None:
+        check = f"SELECT 1 / (count(*) = {rows})::int AS a_wrong_guess_is_harmless FROM found"
+        self.execute(f"WITH found AS ({query}) {check}", values)
+
     def execute(self, query: str, values: Sequence[Any], /) -> Answer:
         text, order = _placeholders(query)
-        return self.script(self._cursor.mogrify(text, [values[n] for n in order]))
+        literals = [b"NULL" if value is None else self._literal(value) for value in values]
+        return self._add(text % tuple([literals[n] for n in order]))
 
     def script(self, text: str) -> Answer:
-        self._unsent.append(text)
+        return self._add(text.encode())
+
+    def _add(self, statement: bytes) -> Answer:
+        self._unsent.append(statement)
         self._last = Answer(self)
         return self._last
 
@@ -57,7 +83,7 @@ class Batch:
 
     def send(self) -> None:
         if self._unsent:
-            text, self._unsent, self.begun = "\n;".join(self._unsent), [], True
+            text, self._unsent, self.begun = b"\n;".join(self._unsent), [], True
             self._cursor.execute(text).set_result(-1)
 
     def commit(self) -> None:
@@ -89,7 +115,7 @@ class Pool:
 
     def __init__(self, address: Address) -> None:
         self._address = address
-        self._idle: list[psycopg.Connection[Any]] = []
+        self._idle: list[Link] = []
         milliseconds = int(address.lease * 1000)
         self._reading = f'SET LOCAL search_path = "{address.schema}"'
         # The server ends the transaction of a paused process, which would block all the others.
@@ -100,36 +126,36 @@ class Pool:
         )
 
     def run(self, work: Callable[[Batch], T], *, writes: bool = True) -> T:
-        connection = self._take()
+        link = self._take()
         try:
             if not writes:
-                return work(_Reading(connection, self._reading))
-            outcome = work(batch := Batch(connection, self._writing))
+                return work(_Reading(link, self._reading))
+            outcome = work(batch := Batch(link, self._writing))
             batch.commit()
             return outcome
         finally:
-            self._give_back(connection)
+            self._give_back(link)
 
-    def _take(self) -> psycopg.Connection[Any]:
+    def _take(self) -> Link:
         try:
             return self._idle.pop()
         except IndexError:
-            parameters = self._address.parameters
-            return psycopg.connect(autocommit=True, prepare_threshold=None, **parameters)
+            return Link(self._address)
 
-    def _give_back(self, connection: psycopg.Connection[Any]) -> None:
+    def _give_back(self, link: Link) -> None:
         try:
-            connection.rollback()
+            if link.connection.pgconn.transaction_status != TransactionStatus.IDLE:
+                link.connection.rollback()
         except psycopg.Error:
-            connection.close()
+            link.connection.close()
             self.close()  # Whatever broke this one has probably broken the others.
         else:
-            self._idle.append(connection)
+            self._idle.append(link)
 
     def close(self) -> None:
         while True:
             try:
-                self._idle.pop().close()
+                self._idle.pop().connection.close()
             except IndexError:
                 return
 
@@ -137,21 +163,17 @@ class Pool:
 class _Reading(Batch):
     """Each query is a transaction of its own, which saves the trip for a commit."""
 
-    def __init__(self, connection: psycopg.Connection[Any], opening: str) -> None:
-        super().__init__(connection, opening)
-        self._opening = opening
-
-    def script(self, text: str) -> Answer:
+    def _add(self, statement: bytes) -> Answer:
         self._unsent = [self._opening]
-        return super().script(text)
+        return super()._add(statement)
 
 
 @functools.lru_cache(maxsize=1024)
-def _placeholders(query: str) -> tuple[str, list[int]]:
-    """From `?` and `?2` to psycopg's `%s`, with the value that each one takes.
+def _placeholders(query: str) -> tuple[bytes, list[int]]:
+    """From `?` and `?2` to `%s`, with the value that each one takes.
 
     Only statements that SQLite never sees may number theirs, as some Pythons deprecate that.
     """
     unnumbered = itertools.count()
     order = [int(n) - 1 if n else next(unnumbered) for n in re.findall(r"\?(\d*)", query)]
-    return re.sub(r"\?\d*", "%s", query.replace("%", "%%")), order
+    return re.sub(r"\?\d*", "%s", query.replace("%", "%%")).encode(), order
