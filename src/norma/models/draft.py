@@ -204,14 +204,15 @@ class Draft:
             raise ModelError("the reply broke off before its end", "cut")
         if isinstance(stop, Failure):
             raise stop
+        tags, self._tags = self._tags, None
+        in_thought = tags is not None and tags.close()
         self._release_held(stop)
         if stop == "end" and self.is_at_limit and self.parts and self.parts[-1].kind == "call":
             stop = "end" if self.close(self.parts[-1]) else "length"  # vLLM hides such a cut.
         blocks = tuple(filter(None, [self._block(part, stop) for part in self.parts]))
         if stop == "end" and not any(isinstance(block, ToolCall) for block in blocks):
             if not any(isinstance(block, Text) and block.text.strip() for block in blocks):
-                is_open = self._tags is not None and self._tags.is_open
-                raise ModelError(_OPEN_THOUGHT if is_open else _EMPTY, "empty")
+                raise ModelError(_OPEN_THOUGHT if in_thought else _EMPTY, "empty")
             if self.expects_call:
                 raise ModelError("the reply ends in a call that did not come", "malformed")
         return Reply(blocks, stop)

@@ -41,6 +41,11 @@ class ThinkTags:
         if held:
             (self._thinking if self.is_open else self._text)(held)
 
+    def close(self) -> bool:
+        """Whether it was left open. This breaks a cycle, which would keep each reply in memory."""
+        was_open, self.write = self.is_open, self._text
+        return was_open
+
     def _opening(self, piece: str) -> None:
         text, self._held = self._held + piece, ""
         start = text.lstrip()

@@ -1,8 +1,11 @@
 """A conversation in one model's wire format, repaired, and encoded only where it is new."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
 from functools import partial
+from itertools import compress, count
+from operator import attrgetter, ne
 from typing import NamedTuple
 
 import msgspec
@@ -58,8 +61,9 @@ class Transcript:
         elif messages[: start + 1] == seen[: start + 1]:
             del self._pieces[-1:], self._exchanges[-1:]
         else:
-            start, self._pieces, self._exchanges, self._ids = 0, [], [], {}
-            self._media, self.has_links = {}, False
+            start = self._keep_before(
+                next(compress(count(), map(ne, messages, seen)), len(messages))
+            )
         self._seen = messages
         for end in range(start + 1, len(messages) + 1):
             last = end == len(messages)
@@ -67,6 +71,17 @@ class Transcript:
                 self._add(messages[start:end], start, end, last)
                 self._open, start = start, end
         return self._pieces
+
+    def _keep_before(self, changed: int) -> int:
+        """Keep the exchanges that a change to this message leaves alone. Gives their end."""
+        kept = bisect_left(self._exchanges, min(changed, len(self._seen)), key=attrgetter("end"))
+        self._pieces, self._exchanges = self._pieces[:kept], self._exchanges[:kept]
+        end = self._exchanges[-1].end if kept else 0
+        self._ids = {id: place for id, place in self._ids.items() if place[0] < end}
+        media = {each for exchange in self._exchanges for each in exchange.media}
+        self._media = {each: size for each, size in self._media.items() if each in media}
+        self.has_links = any(each.data is None for each in media)
+        return end
 
     async def tokens_after(self, index: int) -> tuple[int, bool]:
         """The most that the messages from `index` on can count for, and whether they have a PDF."""
