@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mimetypes
+import operator
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -149,7 +150,7 @@ class Usage(Value, frozen=True):
 
     def __add__(self, other: Usage) -> Usage:
         astuple = msgspec.structs.astuple
-        return Usage(*map(int.__add__, astuple(self), astuple(other)))
+        return Usage(*map(operator.add, astuple(self), astuple(other)))
 
 
 Part = str | os.PathLike[str] | Media

@@ -86,8 +86,8 @@ class Model:
 
     @property
     def window(self) -> int | None:
-        stated = self.settings.window or self.terms.window
-        return min(filter(None, (stated, self.learned_window)), default=None)
+        stated, learned = self.settings.window or self.terms.window, self.learned_window
+        return min(stated, learned) if stated and learned else stated or learned or None
 
     @property
     def price(self) -> Price | None:

@@ -32,6 +32,8 @@ class _Exchange(NamedTuple):
     tokens: int
     """The most that it can count for: one token a byte, its media aside."""
     media: Sequence[Media]
+    has_links: bool
+    """Whether it, or one before it, has an attachment that is only a URL."""
 
 
 class Transcript:
@@ -44,11 +46,14 @@ class Transcript:
         self._media: dict[Media, int] = {}
         self._ids: dict[str, tuple[int, int]] = {}
         """The message and the block where each call id was first used."""
-        self.has_links = False
         self._open = 0
         """Where the last exchange starts."""
         self._is_provisional = True
         """Whether that one would be encoded otherwise, if it were not the last."""
+
+    @property
+    def has_links(self) -> bool:
+        return bool(self._exchanges) and self._exchanges[-1].has_links
 
     def encode(self, messages: Sequence[Message]) -> list[msgspec.Raw]:
         """The wire items. Each piece holds those of one exchange, with commas between them."""
@@ -80,7 +85,6 @@ class Transcript:
         self._ids = {id: place for id, place in self._ids.items() if place[0] < end}
         media = {each for exchange in self._exchanges for each in exchange.media}
         self._media = {each: size for each, size in self._media.items() if each in media}
-        self.has_links = any(each.data is None for each in media)
         return end
 
     async def tokens_after(self, index: int) -> tuple[int, bool]:
@@ -124,12 +128,12 @@ class Transcript:
         self._is_provisional = marked or repaired[-1].role == "assistant"
         piece = _encode(items)[1:-1]
         media = media_in(repaired[-1])
-        tokens = len(piece)
+        tokens, has_links = len(piece), self.has_links
         for each in media:
             tokens -= len(each.data or b"") * 4 // 3
-            self.has_links |= each.data is None
+            has_links |= each.data is None
         self._pieces.append(msgspec.Raw(piece))
-        self._exchanges.append(_Exchange(end, tokens, media))
+        self._exchanges.append(_Exchange(end, tokens, media, has_links))
 
     def _repair(self, messages: Sequence[Message], start: int, last: bool) -> list[Message]:
         """At most a reply and one user message, with one result for each call and no blank text."""
