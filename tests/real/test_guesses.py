@@ -1,7 +1,12 @@
 """A process posts to PostgreSQL from what it last knew, and others change the budgets meanwhile."""
 
+import asyncio
+import contextlib
 import random
+import re
+import threading
 import time
+from urllib.parse import urlsplit
 
 import psycopg
 import pytest
@@ -103,3 +108,76 @@ async def test_a_guess_whose_connection_is_lost_counts_once(
     [row] = await journal.look(lambda db: accounts.listed(db, "", 9, int(time.time())))
     assert (row.spent, row.held, guesses[1:]) == (11, 0, [fault == "answer"] * 2)
     journal.close()
+
+
+@contextlib.asynccontextmanager
+async def relay_to(url):
+    """Another URL for the server, and the ends that its clients are connected to."""
+    server, clients = urlsplit(url), []
+
+    async def pour(source, sink):
+        while data := await source.read(65_536):
+            sink.write(data)
+
+    async def serve(reader, writer):
+        clients.append(writer)
+        far_reader, far_writer = await asyncio.open_connection(server.hostname, server.port)
+        with contextlib.closing(writer), contextlib.closing(far_writer):
+            back = asyncio.create_task(pour(far_reader, writer))
+            await pour(reader, far_writer)
+            back.cancel()
+
+    with contextlib.closing(await asyncio.start_server(serve, "127.0.0.1", 0)) as relay:
+        yield url.replace(f":{server.port}", f":{relay.sockets[0].getsockname()[1]}"), clients
+
+
+async def test_a_guess_that_is_written_after_its_connection_broke_leaves_no_hold(
+    postgres_server, postgres
+):
+    async def waiting(how_many):
+        while db.execute("SELECT FROM pg_locks WHERE NOT granted").rowcount < how_many:
+            await asyncio.sleep(0.01)
+
+    async with relay_to(postgres) as (url, clients), asyncio.timeout(20):
+        journal = open_journal(url)
+        await (await reserve(scope_of(journal, "team"), BOUND)).settle(1)
+        with psycopg.connect(postgres_server.url) as db:
+            db.execute(f"SELECT FROM {re.search('schema=([^&]*)', url)[1]}.budgets FOR UPDATE")
+            asking = asyncio.create_task(reserve(scope_of(journal, "team"), BOUND))
+            await waiting(1)
+            for each in clients:
+                each.close()
+            await waiting(2)
+        await (await asking).settle(10)
+        [row] = await journal.look(lambda db: accounts.listed(db, "", 9, int(time.time())))
+        await asyncio.to_thread(journal.close)
+    assert (row.spent, row.held) == (11, 0)
+
+
+async def test_what_another_thread_learned_late_does_not_stop_a_settlement(postgres):
+    def ask_and_stall():
+        async def ask():
+            asking = asyncio.create_task(reserve(scope_of(journal, "team/a"), BOUND))
+            while not asyncio.run_coroutine_threadsafe(rows(), loop).result():
+                await asyncio.sleep(0)
+            written.set()
+            go_on.wait(10)
+            await (await asking).settle(1)
+
+        asyncio.run(ask())
+
+    async def rows():
+        await asyncio.sleep(0.1)
+        return await journal.look(lambda db: accounts.listed(db, "team", 9, int(time.time())))
+
+    journal, loop = open_journal(postgres), asyncio.get_running_loop()
+    written, go_on = threading.Event(), threading.Event()
+    other = loop.run_in_executor(None, ask_and_stall)
+    await asyncio.to_thread(written.wait, 10)
+    above = Account("team", 10**6, "day")
+    await journal.transact(lambda db: accounts.pin(journal, db, above, int(time.time())))
+    held = await reserve(scope_of(journal, "team/b"), BOUND)
+    go_on.set()
+    await other
+    await held.settle(10)
+    assert [(row.spent, row.held) for row in await rows()] == [(10, 0), (1, 0), (10, 0)]

@@ -65,6 +65,8 @@ class Charge(NamedTuple):
     cost: int | None
     """None charges the whole hold, to its own period."""
     confirmed: bool
+    in_doubt: bool = False
+    """Whether the server may still be taking the hold, for a connection that has broken."""
 
 
 Outcome = Granted | Failure | None
@@ -110,8 +112,7 @@ def post(
     Each budget is read and written once, however many asks there are.
     """
     holder = base.holder() if wants else ""
-    found = db.execute(delete_holds(charges), list(charges)).fetchall() if charges else []
-    names = concerned(gone := [Hold(*values) for values in found], wants)
+    names = concerned(gone := _remove_holds(db, charges), wants)
     rows = _lock(base, db, names, now)
     before = {name: _values(row) for name, row in rows.items()}
     for account in (account for want in wants.values() for account in want.accounts):
@@ -171,9 +172,17 @@ def delete_holds(ids: Collection[str]) -> str:
     return f"DELETE FROM holds WHERE id IN ({marks(ids)}) RETURNING id, names, amount, at"
 
 
-def insert_holds(db: Transaction, holder: str, holds: list[Hold]) -> None:
+def _remove_holds(db: Transaction, charges: Mapping[str, Charge]) -> list[Hold]:
+    """A delete passes over a row that is not yet committed, but an insert of its id waits."""
+    blanks = [Hold(id, "", 0, 0) for id, charge in charges.items() if charge.in_doubt]
+    insert_holds(db, "", blanks, " ON CONFLICT DO NOTHING")
+    found = db.execute(delete_holds(charges), list(charges)).fetchall() if charges else []
+    return [hold for hold in map(Hold._make, found) if hold.names]
+
+
+def insert_holds(db: Transaction, holder: str, holds: list[Hold], ending: str = "") -> None:
     if holds:
-        rows = ", ".join(["(?, ?, ?, ?, ?)"] * len(holds))
+        rows = ", ".join(["(?, ?, ?, ?, ?)"] * len(holds)) + ending
         values = [value for hold in holds for value in (holder, *hold)]
         db.execute(f"INSERT INTO holds (holder, id, names, amount, at) VALUES {rows}", values)
 

@@ -32,9 +32,10 @@ class Guess(NamedTuple):
 
     def write(self, base: Database, db: Guessing) -> None:
         gone, taken, rows = self.posting.gone, self.posting.taken, self.posting.rows
+        # Before anything that can wait, so that giving these back cannot overtake them.
+        accounts.insert_holds(db, base.holder() if taken else "", taken)
         if ids := [hold.id for hold in gone]:
             db.expect(len(ids), accounts.delete_holds(ids), ids)
-        accounts.insert_holds(db, base.holder() if taken else "", taken)
         if absent := [name for name in self.posting.names if name not in rows]:
             db.expect(0, f"SELECT 1 FROM budgets WHERE name IN ({accounts.marks(absent)})", absent)
         for values in self.moves:
@@ -68,7 +69,8 @@ class Known:
             before = {name: row for name in names if (row := self._rows[name])}
         except KeyError:
             return None
-        if any(account.name not in before for want in wants.values() for account in want.accounts):
+        named = {account.name for want in wants.values() for account in want.accounts}
+        if not named.union(accounts.concerned(gone, {})) <= before.keys():
             return None
         rows = {name: row.copy().roll(now) for name, row in before.items()}
         posting = accounts.decide(names, rows, gone, charges, wants, now)

@@ -30,7 +30,7 @@ _REAP_EVERY = 1.0
 _RETRY_SECONDS = 1.0
 _BATCH = 100
 """SQLite works on the event loop, so this bounds the time for which a transaction keeps it."""
-_FREE = Charge(0, confirmed=True)
+_FREE = Charge(0, confirmed=True, in_doubt=True)
 
 _Poster = Callable[[dict[str, Charge], dict[str, Want]], Awaitable[Posting | None]]
 
