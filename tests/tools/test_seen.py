@@ -1,8 +1,11 @@
 """A person's edit is kept, whichever process the session goes on in."""
 
+import os
+
 import pytest
 
 from norma import Agent, NeedsApproval, Permissions
+from norma.journal import state
 from norma.testing import Scripted, call
 from norma.tools import coding_tools
 
@@ -52,4 +55,25 @@ async def test_a_rewind_takes_back_what_was_seen(session, root):
     await kept.run("Look.")
     await kept.rewind(-2)
     await kept.run("Write.")
+    assert (root / "f").read_text() == "person"
+
+
+async def test_a_file_whose_name_is_not_in_utf8_is_read(session, root):
+    try:
+        (odd := root / os.fsdecode(b"caf\xe9")).write_text("menu")
+    except OSError:
+        pytest.skip("this file system takes only UTF-8")
+    (root / "link").symlink_to(odd)
+    [read] = (await session(call("Read", file_path="link"), "Done.").run("Go.")).calls
+    assert "menu" in read.text
+
+
+async def test_a_compaction_keeps_the_file_that_was_read_again(session, root, monkeypatch):
+    monkeypatch.setattr(state, "_FILES_CARRIED", 1)
+    (root / "g").write_text("other")
+    for step in READ, call("Read", file_path="g"), READ:
+        await session(step, str(list(range(500)))).run("Read.")
+    assert await session("Summary.").compact()
+    (root / "f").write_text("person")
+    await session(WRITE, "Done.").run("Write.")
     assert (root / "f").read_text() == "person"

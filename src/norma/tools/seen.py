@@ -1,6 +1,7 @@
 """What a session knows of each file, so that it overwrites no change that it has not seen."""
 
 import hashlib
+import os
 import threading
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,13 +18,14 @@ class Seen:
         self._lock = threading.Lock()
 
     def get(self, path: Path) -> str | None:
-        return self._digests.get(str(path))
+        return self._digests.get(_key(path))
 
     def set(self, path: Path, digest: str | None) -> None:
-        """None forgets the path."""
+        """None forgets the path. The same digest is news too, as a compaction keeps the latest."""
+        key = _key(path)
         with self._lock:
-            if digest != self.get(path):
-                self._digests[str(path)] = self._news[str(path)] = digest
+            if digest or self._digests.get(key):
+                self._digests[key] = self._news[key] = digest
 
     def note(self, path: Path, content: bytes) -> None:
         self.set(path, hashlib.sha256(content).hexdigest())
@@ -41,6 +43,11 @@ class Seen:
     def start_from(self, recorded: Mapping[str, str | None]) -> None:
         with self._lock:
             self._digests, self._news = dict(recorded), {}
+
+
+def _key(path: Path) -> str:
+    """JSON cannot carry a name that is not in UTF-8."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def stale(given: str) -> ToolError:
