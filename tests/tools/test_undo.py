@@ -8,14 +8,14 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from norma import Agent
+from norma import Agent, Context, tool
 from norma.core.changes import Change
 from norma.core.failures import SetupError, ToolError
 from norma.journal.facts import Changed
 from norma.permissions import Permissions
 from norma.testing import Scripted, call
 from norma.tools import coding_tools
-from norma.tools.files.undo import restore
+from norma.tools.files.undo import content_at, restore
 
 
 def picture(root):
@@ -230,3 +230,21 @@ async def test_large_files_come_back_whole_and_other_tasks_run_meanwhile(root, t
     assert [each.status for each in running.result().calls] == ["ok", "ok"] and len(seen) > 20
     await agent.session("s").rewind(0)
     assert {name: (root / name).read_bytes() for name in saved} == saved
+
+
+async def test_a_record_that_was_cut_short_and_made_again_comes_back_once(root):
+    (path := root / "f").write_bytes(data := random.Random(1).randbytes(200_000))
+    change = Change(str(path), content_at(path), None)
+
+    @tool(approval=False)
+    async def remove(ctx: Context) -> None:
+        first = asyncio.create_task(ctx.changing(change))
+        await asyncio.sleep(0)
+        first.cancel()
+        await ctx.changing(change)
+        path.unlink()
+
+    session = Agent(Scripted(call("remove"), "Done."), tools=[remove], root=root).session("s")
+    await session.run("Go.")
+    await session.rewind(0)
+    assert path.read_bytes() == data

@@ -118,6 +118,8 @@ class Changed(Value, frozen=True, tag="changed"):
     change: Change
     more: bool = False
     """Whether the file's former bytes go on in a later entry. `pieces` splits and joins them."""
+    start: int = 0
+    """How many of them are in earlier entries."""
 
 
 class Switched(Value, frozen=True, tag="switched"):

@@ -17,7 +17,7 @@ def split(call_id: str, change: Change) -> Iterator[Changed]:
         return
     for start in range(0, len(before.data), _PIECE_BYTES):
         piece = replace(before, data=before.data[start : (end := start + _PIECE_BYTES)])
-        yield Changed(call_id, replace(change, before=piece), more=end < len(before.data))
+        yield Changed(call_id, replace(change, before=piece), end < len(before.data), start)
 
 
 class Joiner:
@@ -31,6 +31,8 @@ class Joiner:
         change, key = fact.change, (session, fact.call_id, fact.change.path)
         if change.before is None:
             return change
+        if not fact.start:
+            self._so_far.pop(key, None)
         self._so_far.setdefault(key, []).append(change.before.data)
         if fact.more:
             return None
