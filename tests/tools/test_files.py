@@ -102,6 +102,12 @@ def test_a_file_of_many_blocks_is_edited_as_if_it_were_one(encoding, monkeypatch
     assert made > 500
 
 
+def test_a_last_block_that_an_edit_left_with_no_line_end_follows_the_one_before(monkeypatch):
+    monkeypatch.setattr(document, "_BLOCK_BYTES", 8)
+    edits = [("b\n", "", False), ("c", "\n", False)]
+    assert outcome(b"a long line\r\nthen b\r\nc", edits)[0] == b"a long line\r\nthen \r\n"
+
+
 async def test_bytes_that_do_not_decode_are_never_replaced(use, root):
     use.make({"f": b"caf\xe9 x\n"})
     shown = (await use("Read", file_path="f")).partition("\t")[2]

@@ -143,12 +143,12 @@ def _plain(text: str) -> str:
 
 
 def _keeping_whole(part: str, blocks: Sequence[str]) -> list[str]:
-    """The blocks, joined wherever `part` may lie across two."""
+    """The blocks, joined wherever `part` may lie across two, or one lacks a line end."""
     groups, reach = [[blocks[0]]], 2 * len(part)
     for left, right in pairwise(blocks):
         is_short = min(len(left), len(right)) < reach
         may_cross = "\n" in part and part in _plain(left[-reach:] + right[:reach])
-        if is_short or may_cross or not left.endswith("\n"):
+        if is_short or may_cross or not left.endswith("\n") or "\n" not in right:
             groups[-1].append(right)
         else:
             groups.append([right])
