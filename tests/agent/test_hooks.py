@@ -135,6 +135,8 @@ async def test_a_verify_command_that_cannot_be_run_ends_the_run_early(tmp_path):
         await run("pytst -q", "Install pytst.", "Done.", call("LS"), "Done.")
     made = call("Write", file_path="check.sh", content="true")
     assert (await run("cd . && bash check.sh", "Go.", "Done.", made, "Made.")).text == "Made."
+    with pytest.raises(Stopped):  # What is quoted is no program, and the work may make the other.
+        await run("""echo "a; assert b" 'c && d e' && ./built""", "Go.", "Done.", "Done.")
 
 
 async def test_the_effort_floor_pushes_on_until_it_is_met_or_gains_dry_up():

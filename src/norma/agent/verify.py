@@ -23,6 +23,7 @@ TIMEOUT = 1800
 CANNOT_RUN = (126, 127)
 """The shell's exit codes for a program that is not executable, and one that is not found."""
 _SHOWN = 8000
+_QUOTED = re.compile(r"""\\.|"(?:\\.|[^"\\])*"|'[^']*'""", re.DOTALL)
 _PROGRAM = re.compile(r"(?:^|&&|;)\s*(?:\w+=\S*\s+)*([\w/][\w./+-]*)(?=[\s;]|$)")
 
 
@@ -65,7 +66,7 @@ async def _run(
 def programs_assumed(command: str, task: str) -> list[str]:
     """Those that it seems to start, less any that the task names or could put in the project."""
     words = set(re.findall(r"\w+(?:[.+-]+\w+)*", task.lower()))
-    found = _PROGRAM.findall(command)
+    found = _PROGRAM.findall(_QUOTED.sub("''", command))
     return [n for n in found if n.lower() not in words and (n[0] == "/" or "/" not in n)]
 
 
