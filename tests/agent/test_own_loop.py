@@ -92,6 +92,11 @@ async def test_mistakes_are_named_before_anything_is_sent():
         await respond(model, GO)
 
 
+async def test_a_function_in_openais_format_may_leave_out_its_parameters():
+    bare = {"type": "function", "function": {"name": "look", "strict": False}}
+    assert (await respond(Scripted(call("look")), GO, tools=[bare])).output[0].name == "look"
+
+
 async def test_a_list_is_compacted_alone_and_a_second_summary_builds_on_the_first():
     model = Scripted("First notes.", "Second notes.", window=100_000)
     assert not (await compact(model, long_talk(6), if_full=True)).output

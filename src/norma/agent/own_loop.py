@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 Messages = Iterable[Message | Mapping[str, Any]]
 Offered = Tool | Callable[..., Any] | Mapping[str, Any]
 
+_BESIDE_PARAMETERS = {"type", "name", "description", "strict"}
 _MOST_ASKS = 10
 """For one response, where the model keeps pausing or compressing."""
 
@@ -95,7 +96,7 @@ def _offered(given: Offered) -> Tool:
         return tool(given)
     described = given.get("function", given) if isinstance(given, Mapping) else None
     if not isinstance(described, Mapping) or "name" not in described or (
-        "parameters" not in described and described.keys() - {"type", "name", "description"}
+        "parameters" not in described and described.keys() - _BESIDE_PARAMETERS
     ):  # fmt: skip
         raise SetupError(
             "tools= here takes functions, and dicts with a name, a description and parameters; "
