@@ -41,7 +41,6 @@ class Scope:
         above = dict.fromkeys(scope for parent in parents for scope in parent._chain)
         self._chain: tuple[Scope, ...] = (self, *above)
         self._capped = [(s, s.limits.cost) for s in self._chain if s.limits.cost is not None]
-        self._timed = [scope for scope in self._chain if scope.limits.seconds is not None]
         self.accounts = tuple(dict.fromkeys(a for s in self._chain for a in s.limits.accounts))
         """The named budgets here and above. `bounds.reserve` draws on them."""
         self.capped = bool(self._capped or self.accounts)
@@ -78,7 +77,7 @@ class Scope:
     @property
     def deadline(self) -> float:
         """The earliest deadline here or above."""
-        return min([scope._own_deadline for scope in self._timed]) if self._timed else math.inf
+        return min([scope._own_deadline for scope in self._chain])
 
     def seconds_left(self, now: float) -> float | None:
         """Until the deadline, as asyncio takes a timeout: None if there is none."""
