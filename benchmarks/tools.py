@@ -11,6 +11,7 @@ import asyncio
 import os
 import re
 import shlex
+import shutil
 import statistics
 import subprocess
 import tempfile
@@ -18,8 +19,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from norma import Agent
 from norma.core.failures import ToolError
 from norma.permissions import Permissions
+from norma.testing import Scripted, call
 from norma.tools import Context, coding_tools
 from norma.tools.context import Kit
 
@@ -57,22 +60,40 @@ def time_bare(line, root):
         return time.perf_counter() - start
 
 
+async def watch(stalls):
+    while True:
+        start = time.perf_counter()
+        await asyncio.sleep(0.005)
+        stalls.append(time.perf_counter() - start - 0.005)
+
+
+async def in_a_run(label, root, *calls):
+    """With a journal on disk, which keeps all that a rewind needs."""
+    rules, stalls = Permissions("acceptEdits"), [0.0]
+    with tempfile.TemporaryDirectory() as folder:
+        agent = Agent(
+            Scripted(*calls, "Done."),
+            tools=coding_tools(), root=root, permissions=rules, journal=f"{folder}/journal.db",
+        )  # fmt: skip
+        await agent.session("opens the journal").pending()
+        watcher, start = asyncio.create_task(watch(stalls)), time.perf_counter()
+        result = await agent.run("Go.")
+        took = time.perf_counter() - start
+        watcher.cancel()
+    assert all(each.status == "ok" for each in result.calls), result.calls
+    print(f"{label:34}{took * 1e3:9.1f} ms{max(stalls) * 1e3:34.0f} ms")
+
+
 async def measure(label, root, name, input, expect, bare=None, *, rounds=7, sandbox=False):
     async def unrecorded(change):
         pass
-
-    async def watch():
-        while True:
-            start = time.perf_counter()
-            await asyncio.sleep(0.005)
-            stalls.append(time.perf_counter() - start - 0.005)
 
     kit, tool, stalls, ours, theirs = Kit(), TOOLS[name], [0.0], [], []
     ctx = Context(None, "call", "bench", root, Permissions(sandbox=sandbox), kit, len, unrecorded)
     Path("/proc/self/clear_refs").write_text("5")
     before = memory("VmRSS")
     for _ in range(rounds):
-        watcher, start = asyncio.create_task(watch()), time.perf_counter()
+        watcher, start = asyncio.create_task(watch(stalls)), time.perf_counter()
         try:
             text = await tool.run(ctx, tool.read(input))
         except ToolError as error:
@@ -116,6 +137,8 @@ async def main(top, log_mb):
             "rg -n handler_1",
         ),
         ("Glob, 1 file in 1,000", "Glob", {"pattern": "**/*.md"}, "md", "rg --files -g '*.md'"),
+        ("Glob, 1 file in 20", "Glob", {"pattern": "**/*0.py"}, "py", "rg --files -g '*0.py'"),
+        ("Glob, every file", "Glob", {"pattern": "**/*"}, "file", "rg --files"),
         ("Glob, 1 file in 4", "Glob", {"pattern": "**/*.py"}, "py", "rg --files -g '*.py'"),
         (
             "  the same, rg sorting too",
@@ -141,6 +164,9 @@ async def main(top, log_mb):
         (top / "text").write_text(LINE * (megabytes * 10**6 // len(LINE)) + "END", newline="\r\n")
         edit = {"file_path": "text", "old_string": "END", "new_string": "line\nEND"}
         await measure(f"Edit, {megabytes} MB with CRLF", top, "Edit", edit, "Made 1", rounds=3)
+        await in_a_run("  the same in a run", top, call("Edit", **edit))
+    shutil.copytree(tree / "package0", top / "copy")
+    await in_a_run("Delete 1,000 files in a run", top, call("Delete", path="copy"))
     await measure("Bash, endless output", tree, "Bash", {"command": "yes"}, "Stopped after")
     for label, sandbox in ("Bash, echo", False), ("Bash, echo in the sandbox", True):
         await measure(label, tree, "Bash", {"command": "echo x"}, "x", rounds=51, sandbox=sandbox)
