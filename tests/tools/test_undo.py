@@ -1,6 +1,7 @@
 import asyncio
 import os
 import random
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -248,3 +249,33 @@ async def test_a_record_that_was_cut_short_and_made_again_comes_back_once(root):
     await session.run("Go.")
     await session.rewind(0)
     assert path.read_bytes() == data
+
+
+async def test_a_write_counts_one_byte(use):
+    assert await use("Write", file_path="a", content="a") == "Created a (1 byte)."
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+async def test_names_that_are_not_utf8_are_changed_and_put_back(use, root, tmp_path):
+    odd = os.fsdecode(b"caf\xe9 %41")
+    use.make({f"old/{odd}/a": "a", f"old/{odd}.txt": "b", f"gone/{odd}": "c"})
+    (root / "link").symlink_to(f"old/{odd}")
+    before = picture(root)
+    steps = (
+        call("Write", file_path="link/new", content="new"),
+        call("Edit", file_path="link/a", old_string="a", new_string="z"),
+        call("Mkdir", path="link/folder"),
+        call("Copy", source="old", destination="copy"),
+        call("Move", source="old", destination="moved"),
+        call("Delete", path="gone"),
+    )
+    agent = Agent(
+        Scripted(*steps, "Done."), root=root, tools=coding_tools(), journal=tmp_path / "j.db",
+        permissions=Permissions("bypassPermissions"),
+    )  # fmt: skip
+    result = await agent.session("odd").run("Go.")
+    assert [each.status for each in result.calls] == ["ok"] * 6
+    assert (root / "moved" / odd / "a").read_text() == "z" and not (root / "gone").exists()
+    done = await agent.session("odd").rewind(0)
+    assert picture(root) == before and not done.not_undone
+    assert f"Restored: {root}/gone/caf\ufffd %41" in done.about_files()

@@ -5,6 +5,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..core.changes import storable
+from ..core.text import clean
 from ..journal import timeline
 from ..journal.branches import Cut, claimed
 from ..journal.facts import Changed
@@ -30,7 +32,10 @@ class Rewound:
     """A folder with the restored files that a command had changed too, as they last were."""
 
     def about_files(self) -> list[str]:
-        return [f"{'Restored' if os.path.lexists(p) else 'Removed'}: {p}" for p in self.restored]
+        return [
+            f"{'Restored' if os.path.lexists(path) else 'Removed'}: {clean(path)}"
+            for path in self.restored
+        ]
 
 
 async def rewind(journal: Journal, session: str, turn: int) -> Rewound:
@@ -65,7 +70,7 @@ class _Copies:
         self.folder: str | None = None
 
     def take(self, path: Path) -> None:
-        if str(path) in self._paths and path.is_file() and not path.is_symlink():
+        if storable(str(path)) in self._paths and path.is_file() and not path.is_symlink():
             self.folder = self.folder or tempfile.mkdtemp(prefix="norma-rewound-")
             put(Path(self.folder, *path.parts[1:]), content_at(path))
 

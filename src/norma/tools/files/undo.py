@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from ...core.changes import Change, Content
+from ...core.changes import Change, Content, real_path, storable
 from ...core.failures import SetupError, ToolError
 from ...system.atomic import write_atomic
 from ...system.threads import in_thread
@@ -59,7 +59,7 @@ def new_folders(folder: Path) -> list[Change]:
 
 async def announce(ctx: Context[Any], changes: Iterable[Change]) -> None:
     for change in changes:
-        await ctx.changing(change)
+        await ctx.changing(Change(storable(change.path), change.before, change.after))
         ctx.kit.get(_Changed).add(Path(change.path))
 
 
@@ -120,7 +120,7 @@ def restore(changes: Sequence[Change], before_each: Callable[[Path], object] = i
     """
     histories: dict[Path, list[Change]] = {}
     for change in changes:
-        histories.setdefault(Path(change.path), []).append(change)
+        histories.setdefault(real_path(change.path), []).append(change)
     try:
         standing = {path: _standing(path) for path in histories}
         wanted = {

@@ -54,7 +54,7 @@ async def write(ctx: Context[Any], file_path: FilePath, content: str) -> str:
         old = Document() if before is None or is_binary(before) else Document.decode(before)
         after = old.overwritten(content).encode()
         verb = "Created" if before is None else "Overwrote"
-        return after, f"{verb} {file_path} ({len(after):,} bytes)."
+        return after, f"{verb} {file_path} ({len(after):,} byte{'s' * (len(after) != 1)})."
 
     return await _rewrite(ctx, file_path, change)
 
