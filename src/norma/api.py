@@ -46,6 +46,7 @@ from .permissions import Allow, Deny, Permissions, Sandbox, Touches
 from .system.inheritance import unattached
 from .tools import Context, Tool, tool
 from .tools.registry import Toolset
+from .tools.tool import Displayed
 
 if TYPE_CHECKING:
     from .agent.compress import Compress
@@ -71,6 +72,7 @@ __all__ = [
     "Coordinator",
     "CustomModel",
     "Deny",
+    "Displayed",
     "EffortFloor",
     "Ending",
     "Failure",

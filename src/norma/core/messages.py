@@ -98,6 +98,8 @@ class ToolResult(Value, frozen=True, tag="tool_result"):
     text: str
     status: Status
     media: tuple[Media, ...] = ()
+    display: Any = None
+    """JSON for the user's interface. No model is sent it."""
 
     @property
     def is_error(self) -> bool:

@@ -1,7 +1,7 @@
 """What a run did, and what it cost."""
 
 from dataclasses import dataclass, field, fields
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from .messages import Json, Message, Status, Usage, Value, plain
 from .money import Money
@@ -17,6 +17,7 @@ class Call(Value, frozen=True):
     input: Json
     status: Status
     text: str
+    display: Any = None
 
     @property
     def is_error(self) -> bool:

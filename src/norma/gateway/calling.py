@@ -23,7 +23,7 @@ from ..core.messages import MAX_FILE_BYTES, Media, Status, ToolCall, ToolResult,
 from ..core.text import clean, keep_ends
 from ..journal.facts import Finished, Started
 from ..tools.seen import Seen
-from ..tools.tool import MAX_OUTPUT
+from ..tools.tool import MAX_OUTPUT, Displayed
 from .gateway import Gateway
 from .hooks import HookFailed, as_text, stopped
 from .screening import Cleared, Rejected
@@ -37,6 +37,7 @@ SUSPENDING = (NeedsApproval, OverBudget, PastDeadline, Stopped, JournalError)
 """From a resumable tool these end the whole run, and leave the call open for a resume."""
 _CLEAN_UP = 0.05
 _MOST_ITEMS = 100_000
+_MOST_DISPLAYED = 1 << 20
 
 _log = logging.getLogger("norma")
 
@@ -108,8 +109,11 @@ async def _outcome(gateway: Gateway, ready: Cleared) -> ToolResult:
     context = gateway.context(call.id)
     status: Status = "error"
     media: tuple[Media, ...] = ()
+    display = None
     try:
-        text, media = _render(await tool.run(context, ready.arguments))
+        if type(value := await tool.run(context, ready.arguments)) is Displayed:
+            value, display = value.value, _displayable(value.display)
+        text, media = _render(value)
         status = "ok"
     except ToolError as error:
         text = str(error)
@@ -127,7 +131,7 @@ async def _outcome(gateway: Gateway, ready: Cleared) -> ToolResult:
     text = clean(text) if text and not text.isspace() else "(no output)"
     if len(text) > tool.max_output:
         text = await _shorten(gateway, text, tool.max_output)
-    return ToolResult(call.id, call.name, text, status, media)
+    return ToolResult(call.id, call.name, text, status, media, display)
 
 
 async def _shorten(gateway: Gateway, text: str, limit: int) -> str:
@@ -160,6 +164,16 @@ def _render(value: Any) -> tuple[str, tuple[Media, ...]]:
         else:
             media.append(part)
     return "\n".join(texts) or "(see the attachment)", tuple(media)
+
+
+def _displayable(value: Any) -> Any:
+    """As the journal will give it back."""
+    if len(text := clean(_as_json(value))) > _MOST_DISPLAYED:
+        return "[The display was left out: it is over 1 MB.]"
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        return text
 
 
 def _as_json(value: Any) -> str:
@@ -212,11 +226,12 @@ async def _report(gateway: Gateway, ready: Cleared, result: ToolResult) -> None:
 
 
 def _with_text(result: ToolResult, text: object) -> ToolResult:
-    return replace(result, text=clean(as_text(result, text)))
+    return replace(result, text=clean(as_text(result, text)), display=None)
 
 
 def _withheld(result: ToolResult, why: str) -> ToolResult:
-    return replace(result, text=clean(f"The call ran, but its result is withheld: {why}"), media=())
+    text = clean(f"The call ran, but its result is withheld: {why}")
+    return replace(result, text=text, media=(), display=None)
 
 
 async def _record(gateway: Gateway, result: ToolResult) -> None:

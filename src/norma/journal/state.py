@@ -89,7 +89,9 @@ class Turn:
         for call in self.calls:
             if (result := self.results.get(call.id)) is not None:
                 ran = ((started := self.started.get(call.id)) and started.call) or call
-                done.append(Call(call.id, ran.name, ran.input, result.status, result.text))
+                done.append(
+                    Call(call.id, ran.name, ran.input, result.status, result.text, result.display)
+                )
         return done
 
     @property

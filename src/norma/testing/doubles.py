@@ -22,7 +22,7 @@ from ..journal.store import Journal
 from ..models.request import Setup
 from ..tools.context import Context
 from ..tools.registry import Registry
-from ..tools.tool import Tool
+from ..tools.tool import Displayed, Tool
 from .tape import Outcome
 
 
@@ -71,4 +71,5 @@ async def returning(outcome: Outcome) -> object:
         await running().switch(mode)
     if result.is_error:
         raise Rejected(result.text, result.status)
-    return [result.text, *result.media] if result.media else result.text
+    value = [result.text, *result.media] if result.media else result.text
+    return value if result.display is None else Displayed(value, result.display)

@@ -17,6 +17,14 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
 @dataclass(frozen=True)
+class Displayed:
+    """A tool's result in two parts: `value` for the model, and `display` for the user's program."""
+
+    value: Any
+    display: Any
+
+
+@dataclass(frozen=True)
 class Tool:
     """Made by `tool`. The defaults fail closed: mutating, exclusive and in need of approval."""
 
