@@ -129,3 +129,25 @@ async def test_compress_is_run_by_norma_and_not_handed_over(tmp_path, beside):
     assert any(each.text.endswith(summary) for each in sent) and result.text == "Done."
     assert sum(r.name == "look" for each in sent for r in each.results) == 5 + len(beside)
     assert "text text" in next(tmp_path.rglob("b1_*.md")).read_text()
+
+
+@pytest.mark.parametrize("content", [{"rows": 1}, [1, 2], 0, False])
+async def test_a_result_that_is_not_text_is_refused_with_the_way_out(content):
+    first = await respond(Scripted(call("look")), GO, tools=[LOOK])
+    with pytest.raises(SetupError, match=r"json\.dumps"):
+        await respond(Scripted(), answered(first, content), tools=[LOOK])
+
+
+async def test_compress_with_no_folder_writes_nothing(tmp_path, monkeypatch):
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path / "empty")
+    summary = "I looked around several times, and saw the same long text each time."
+    fold = call("Compress", content=[{"startId": "m2", "endId": "m4", "summary": summary}])
+    model, messages = Scripted(*[call("look")] * 8, fold, "Done."), GO
+    options = {"tools": [LOOK], "compaction": Compress(None)}
+    while (result := await respond(model, messages, **options)).output:
+        messages = answered(result, "text " * 2000)
+    assert any(each.text.endswith(summary) for each in result.messages)
+    assert sum(len(each.results) for each in result.messages) == 6
+    assert "archive" not in str(model.last_request.system)
+    assert not list((tmp_path / "empty").iterdir())

@@ -96,7 +96,11 @@ def _plain(item: Any) -> Any:
 
 
 def _message(item: Json, names: dict[str, str]) -> Message:
-    content = item.get("content") or item.get("refusal") or []
+    content = item.get("content")
+    if content in (None, ""):
+        content = item.get("refusal") or []
+    if not isinstance(content, str) and not _is_parts(content):
+        raise TypeError("its content is neither text nor a list of parts: json.dumps makes text")
     parts = [Text(content)] if isinstance(content, str) else list(map(_read_part, content))
     match item["role"]:
         case "system" | "developer":
@@ -117,6 +121,12 @@ def _message(item: Json, names: dict[str, str]) -> Message:
             )
             return Message("user", (result,))
     raise ValueError(f"its role is {item['role']!r}, not system, user, assistant or tool")
+
+
+def _is_parts(content: object) -> bool:
+    return isinstance(content, list | tuple) and all(
+        isinstance(part, Mapping) and "type" in part for part in content
+    )
 
 
 def _read_call(call: Json) -> ToolCall:

@@ -37,7 +37,8 @@ class Folding:
     """By the name of a tool."""
     recent: int
     """Bytes at the end that the model may not compress yet."""
-    folder: Path
+    folder: Path | None
+    """Where archives go, if any are kept."""
 
     def __post_init__(self) -> None:
         prompts = [each for part in self.parts for each in part.messages if is_prompt(each)]
@@ -64,12 +65,14 @@ class Folding:
         self._blocks += 1
         id, tier = f"b{self._blocks}", min(LAST_TIER, 1 + max(each.tier for each in absorbed))
         span = min(each.span[0] for each in absorbed), max(each.span[1] for each in absorbed)
-        archive = self.folder / f"tier{tier}" / f"{id}_{span[0]}-{span[1]}.md"
-        if os.path.lexists(archive):  # From before a rewind or a summary, and a fork may need it.
+        name = f"tier{tier}/{id}_{span[0]}-{span[1]}.md"
+        archive = str(self.folder / name) if self.folder else ""
+        # One from before a rewind or a summary stays, as a fork may need it.
+        if archive and os.path.lexists(archive):
             return self.fold(absorbed, summary, topic)
         topic = one_line(topic, 100)
         text = f"{topic}\n\n{summary}".lstrip()
-        return Fold(block(id, tier, span, str(archive), text), absorbed, topic)
+        return Fold(block(id, tier, span, archive, text), absorbed, topic)
 
     def apply(self, folds: Iterable[Fold]) -> None:
         """A block takes the place of its first part. What must stay keeps its ref."""

@@ -50,23 +50,23 @@ _INSTRUCTIONS = (
     "When one asks you to, call Compress to replace finished turns with your summary. Write it as "
     "history, not as orders, and keep goals, the user's instructions, decisions with reasons, "
     "exact paths, values and errors, and open questions. A range that ends in a block id merges "
-    "blocks into the next tier: tier 2 keeps decisions and outcomes, tier 3 bare facts. The "
-    "originals are in the archive file that each <block/> names."
+    "blocks into the next tier: tier 2 keeps decisions and outcomes, tier 3 bare facts."
 )
+_ARCHIVED = " The originals are in the archive file that each <block/> names."
 
 
 class Compress:
     """Give it as `Agent(compaction=...)`. Turns that call a `protected` tool stay whole."""
 
     def __init__(
-        self, archive_folder: str | os.PathLike[str], *, protected: Iterable[str] = ()
+        self, archive_folder: str | os.PathLike[str] | None, *, protected: Iterable[str] = ()
     ) -> None:
-        self.folder = folder_path(archive_folder)
+        self.folder = None if archive_folder is None else folder_path(archive_folder)
         self.protected = (protected,) if isinstance(protected, str) else tuple(protected)
         self.toolset: Toolset = _Tools(self)
 
     def __repr__(self) -> str:
-        return f"Compress({str(self.folder)!r})"
+        return f"Compress({self.folder and str(self.folder)!r})"
 
     def keeper(self, gateway: Gateway, setup: Setup) -> Keeper:
         return _Compressor(gateway, setup, self)
@@ -74,6 +74,9 @@ class Compress:
     @contextlib.asynccontextmanager
     async def erasing(self, journal: Journal) -> AsyncIterator[None]:
         """Around a deletion. It removes the archives that no session has a block for any more."""
+        if self.folder is None:
+            yield
+            return
         try:
             before = await archive.named_in(journal, self.folder)
         except JournalError as damage:
@@ -97,7 +100,7 @@ def _folding(gateway: Gateway, settings: Compress) -> Folding:
 
     parts = split([state.originals.get(i, each) for i, each in enumerate(state.messages)])
     recent = min(_RECENT, (gateway.model.window or USUAL_WINDOW) // 4)
-    folder = archive.session_folder(settings.folder, gateway.writer.session)
+    folder = settings.folder and archive.session_folder(settings.folder, gateway.writer.session)
     return Folding(parts, state.run.prompts[:1], protects, recent, folder)
 
 
@@ -111,6 +114,8 @@ class _Tools(Toolset):
 
     async def tools(self, context: Context[Any]) -> Sequence[Tool]:
         folder, gateway = self._settings.folder, current.get()
+        if folder is None:
+            return [self._tool]
         if leads_out(folder, context.root):
             raise SetupError(
                 f"{folder} is a link out of the project: give Compress the real folder"
@@ -123,7 +128,7 @@ class _Tools(Toolset):
         return [self._tool]
 
     async def instructions(self, context: Context[Any]) -> str:
-        return _INSTRUCTIONS
+        return _INSTRUCTIONS + _ARCHIVED * bool(self._settings.folder)
 
     async def _compress(self, wanted: arguments.Wanted) -> str:
         """Replace ranges of the conversation, both ends included, with your summaries of them."""
@@ -200,7 +205,8 @@ class _Compressor(Keeper):
 
     async def _apply(self, folding: Folding, folds: list[Fold]) -> None:
         try:
-            await in_thread(archive.write, folds, self._gateway.writer.session)
+            if folding.folder:
+                await in_thread(archive.write, folds, self._gateway.writer.session)
         except OSError as error:
             raise SetupError(
                 f"an archive cannot be written ({error}): mend that, and resume"
