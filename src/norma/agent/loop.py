@@ -156,7 +156,8 @@ class Loop:
             return True
         self._blocks += 1
         if self._blocks > MAX_IDLE_BLOCKS:
-            why = f"the model stopped without mending this: {one_line(verdict.blocks[0])}"
+            gist = verdict.blocks[0].strip().partition("\n\n")[0]
+            why = f"the model stopped without mending this: {one_line(gist)}"
             raise Stopped(why, reason="stop_hook_prevented")
         return await self._say("\n\n".join(verdict.blocks), new_turn=True)
 

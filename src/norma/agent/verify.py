@@ -110,7 +110,7 @@ class Verify(Toolset):
             why = "" if checked.passed else f": {_gist(checked.output)}"
             context.progress(f"`{command}` {'passes' if checked.passed else 'fails'}{why}")
             if not checked.passed:
-                told = f"`{command}` fails{why}\nSo the work is not done:\n{checked.output}"
+                told = f"`{command}` fails{why}\n\nSo the work is not done:\n{checked.output}"
                 hopeless = checked.exit_code in CANNOT_RUN and _was_told(messages, told)
                 return End(_cannot_run(checked)) if hopeless else Block(told)
         return None
