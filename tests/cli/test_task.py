@@ -11,6 +11,7 @@ import time
 import pytest
 from provider import Reply, Status
 
+from norma.cli.assembly import Flags
 from norma.cli.main import norma as command
 
 NORMA = [sys.executable, "-W", "error", "-m", "norma"]
@@ -95,6 +96,14 @@ def test_the_model_comes_from_a_key_variable_or_the_user_is_told_what_to_set(pro
     monkeypatch.setenv("ANTHROPIC_BASE_URL", provider.url)
     provider.script("Hello.")
     assert norma("-p", "Hi.", "--cost", "0.50").stdout == "Hello.\n"
+
+
+def test_openai_model_names_the_model_unless_norma_has_one(monkeypatch, tmp_path):
+    monkeypatch.setenv("OPENAI_API_KEY", "dummy")
+    monkeypatch.setenv("OPENAI_MODEL", "qwen3:8b")
+    assert Flags(root=str(tmp_path)).make_model().name.endswith("qwen3:8b")
+    monkeypatch.setenv("NORMA_MODEL", "openai:mine")
+    assert Flags(root=str(tmp_path)).make_model().name.endswith("mine")
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -136,3 +136,22 @@ def test_an_export_replaces_only_an_earlier_export(norma, tmp_path):
     with pytest.raises(SetupError, match="no earlier export"):
         norma("sessions", "export", "other", "-o", str(tmp_path / "j.db"))
     assert "ticket-7" in norma("sessions", "list")
+
+
+def test_show_spells_out_the_calls_of_a_given_history(norma, tmp_path):
+    look = {"id": "c", "function": {"name": "look", "arguments": '{"at":"sky"}'}}
+    history = [
+        {"role": "user", "content": "Weather?"},
+        {"role": "assistant", "tool_calls": [look]},
+        {"role": "tool", "tool_call_id": "c", "content": "Rain."},
+    ]
+    result = Agent(Scripted("Wet."), journal=tmp_path / "j.db").run_sync("So?", history=history)
+    shown = norma("sessions", "show", result.session_id)
+    assert '  assistant:\n    look {"at":"sky"}\n  tool:\n    Rain.\n' in shown
+
+
+def test_an_untrusted_env_is_mentioned_only_if_it_has_settings(norma, root):
+    (root / ".env").write_text("DATABASE_URL=x\n")
+    assert "Ignored" not in norma("sessions", "list")
+    (root / ".env").write_text("NORMA_JOURNAL=other.db\n")
+    assert "Ignored the variables" in norma("sessions", "list")

@@ -18,6 +18,17 @@ def explain(tmp_path):
     [
         (["Bash(cd app && git push)"], "deny: the deny rule Bash(git push:*) forbids `git push`"),
         (["Bash(make a)", "--trust"], "allow: the allow rule Bash(make:*) covers it"),
+        (["Copy(.env, b)"], "deny: the deny rule Read(.env) forbids reading `./.env`"),
+        (
+            ['Move("a, b", c)', "--mode", "acceptEdits"],
+            "allow: acceptEdits mode allows edits in the project",
+        ),
+        (["shell_send(git push)"], "deny: the deny rule Bash(git push:*) forbids `git push`"),
+        (
+            ["shell_send(git status)"],
+            "ask: `git status` needs approval in default mode\n"
+            "  to always allow it: Bash(git status)",
+        ),
         (["Bash(git status)"], "allow: `git status` is read-only"),
         ([" Grep( .env )\r\n"], "deny: the deny rule Read(.env) forbids reading `./.env`"),
         (
@@ -43,7 +54,12 @@ def test_it_offers_the_rule_and_says_what_waits_for_trust(explain):
 
 @pytest.mark.parametrize(
     ("call", "hint"),
-    [("git status", "write one as"), ("bash(ls)", "did you mean Bash"), ("Bash", "say what")],
+    [
+        ("git status", "write one as"),
+        ("bash(ls)", "did you mean Bash"),
+        ("Bash", "say what"),
+        ("Move(a)", "source, destination"),
+    ],
 )
 def test_a_malformed_call_says_how_to_write_it(explain, call, hint):
     result = explain(call)

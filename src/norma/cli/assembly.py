@@ -78,6 +78,8 @@ class Flags:
     budget: str | None = None
     time: str | None = None
     max_turns: int | None = None
+    settings_only: bool = False
+    """Not a flag: the command runs no agent, so it needs no keys and no MCP servers."""
 
     @classmethod
     def of(cls, **given: Any) -> Flags:
@@ -101,6 +103,7 @@ class Flags:
             profile=self.profile,
             config_dir=self.config_dir,
             trust=self.trust,
+            settings_only=self.settings_only,
             model=self.model and self._full_name(self.model),
         )
         for line in config.ignored:
@@ -136,7 +139,8 @@ class Flags:
         for variable, name in _BY_KEY.items():
             wanted = self.provider in (None, name.partition(":")[0])
             if wanted and (os.environ.get(variable) or (self.provider and self.api_key)):
-                return name
+                chosen = variable == "OPENAI_API_KEY" and os.environ.get("OPENAI_MODEL", "").strip()
+                return f"openai:{chosen.removeprefix('openai:')}" if chosen else name
         raise SetupError(
             "no model is set: export ANTHROPIC_API_KEY or OPENAI_API_KEY, pass --model "
             "provider:name, or put `model:` in .norma/config.yaml"

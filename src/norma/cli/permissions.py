@@ -1,5 +1,6 @@
 """`norma permissions`."""
 
+import csv
 import re
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,8 @@ if TYPE_CHECKING:
 
 _READING = ("Read", "LS", "Glob", "Grep")
 _WRITING = ("Edit", "MultiEdit", "Write", "Delete", "Mkdir")
-_RUNNING = ("Bash", "Monitor", "shell_open")
+_RUNNING = ("Bash", "Monitor", "shell_open", "shell_send")
+_CARRYING = ("Move", "Copy")
 
 
 @click.group()
@@ -27,13 +29,13 @@ def permissions() -> None:
 def explain(call: str, **given: Any) -> None:
     """Say what would happen to CALL, and which rule decides. Nothing is run.
 
-    CALL is, for example, 'Bash(cd app && git push)', 'Read(.env)' or
+    CALL is, for example, 'Bash(cd app && git push)', 'Read(.env)', 'Move(old, new)' or
     'WebFetch(https://example.com)'.
     """
     from ..core.text import printable
     from .assembly import Flags
 
-    action, flags = _action(call), Flags.of(**given)
+    action, flags = _action(call), Flags.of(**given, settings_only=True)
     policy = flags.make_permissions()
     if action.tool in _RUNNING and (problem := policy.sandbox_problem()):
         click.echo(printable(problem), err=True)
@@ -51,7 +53,7 @@ def _action(call: str) -> "Action":
     if not found:
         raise click.UsageError(f"{call[:200]!r} is not a call: write one as 'Bash(git status)'")
     name, subject = found[1], (found[2] or "").strip()
-    known = (*_READING, *_WRITING, *_RUNNING, "WebFetch")
+    known = (*_READING, *_WRITING, *_CARRYING, *_RUNNING, "WebFetch")
     if name not in known:
         if subject or name.lower() in map(str.lower, known):
             raise click.UsageError(f"what {name} touches is not known: {choices(name, known)}")
@@ -62,9 +64,25 @@ def _action(call: str) -> "Action":
         return Action(tool=name, read_only=True, touches=Touches(reads=(subject,)))
     if name in _WRITING:
         touches = Touches(writes=(subject,))
+    elif name in _CARRYING:
+        source, destination = _two_paths(name, subject)
+        moved = name == "Move"
+        touches = Touches(reads=(source,) * (not moved), writes=(*[source] * moved, destination))
     elif name in _RUNNING:
         touches = Touches(command=subject)
     else:
         address = subject.removeprefix("domain:")
         touches = Touches(url=address if "://" in address else f"https://{address}")
-    return Action(tool=name, read_only=False, touches=touches)
+    return Action(name, False, approval=True if name == "shell_send" else None, touches=touches)
+
+
+def _two_paths(name: str, subject: str) -> list[str]:
+    try:
+        paths = [each.strip() for each in next(csv.reader([subject], skipinitialspace=True))]
+    except csv.Error:
+        paths = []
+    if len(paths) != 2 or not all(paths):
+        raise click.UsageError(
+            f"write '{name}(source, destination)', with double quotes around a path with a comma"
+        )
+    return paths

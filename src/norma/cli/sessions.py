@@ -42,7 +42,7 @@ def with_journal(work: Callable[..., Coroutine[Any, Any, None]]) -> Callable[...
         from .assembly import Flags
 
         names = ("root", "profile", "config_dir", "trust", "journal")
-        flags = Flags.of(**{name: given.pop(name) for name in names})
+        flags = Flags.of(**{name: given.pop(name) for name in names}, settings_only=True)
         named, makes = flags.journal, click.get_current_context().command.name in ("import", "set")
         if named and not (makes or "://" in named or Path(named).expanduser().exists()):
             raise SetupError(f"there is no journal {named}: check the path")

@@ -83,11 +83,13 @@ def load_config(
     config_dir: str | os.PathLike[str] | None = None,
     trust: bool = False,
     model: str | None = None,
+    settings_only: bool = False,
 ) -> Config:
     """Read the user's file, the project's, `config_dir`'s and `NORMA_*`, each over the last.
 
     `trust` trusts the project this once. `model` goes over everything, and drops an address, price
-    or window that was written for another model.
+    or window that was written for another model. With `settings_only`, `ignored` leaves out what
+    only a running agent would miss: MCP servers, and a `.env` that has no `NORMA_*` variable.
     """
     project = Project.read(root)
     record = read_record(project.root)
@@ -108,9 +110,10 @@ def load_config(
         merged = _lay(merged, tidy(given, Settings))
     if model:
         merged = _lay(merged, Node({"model": Node(model, "the command line")}, merged.where))
-    if not trusted and project.env.written:
+    prefix = "NORMA_" if settings_only else ""
+    if not trusted and any(name.startswith(prefix) for name in project.env.written):
         ignored[project.env.path] = ["the variables"]
-    if not trusted:
+    if not (trusted or settings_only):
         ignored |= {path: ["the MCP servers"] for path in project.mcp}
 
     why = "its settings have changed since you trusted it" if record.trusted else "it is untrusted"

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from ..core.messages import Json, Media, Message, Thinking, ToolCall, Usage
+from ..core.messages import Json, Media, Message, Thinking, ToolCall, Usage, text_of
 from ..core.money import Money
 from . import facts
 from .records import Record
@@ -20,7 +20,7 @@ from .run_state import Spend
 class Said(Struct, tag="said"):
     at: float
     by: str
-    """Who said it: user, norma, or in a given history, system or assistant."""
+    """Who said it: user, norma, or in a given history, system, assistant or tool."""
     text: str
     attachments: list[str]
 
@@ -121,7 +121,7 @@ class _Builder:
         run = self._runs[-1]
         match fact:
             case facts.Said(message):
-                by = "norma" if message.synthetic else message.role
+                by = "tool" if message.results else "norma" if message.synthetic else message.role
                 run.steps.append(Said(at, by, words(message), _attachments(message)))
             case facts.Asked():
                 self._asked(at, fact)
@@ -190,7 +190,9 @@ class _Builder:
 
 
 def words(message: Message) -> str:
-    return "\n\n".join(filter(None, [message.text, *(each.text for each in message.results)]))
+    calls = "\n".join([f"{each.name} {text_of(each.input)}" for each in message.calls])
+    results = [each.text for each in message.results]
+    return "\n\n".join(filter(None, [message.text, calls, *results]))
 
 
 def _attachments(message: Message) -> list[str]:
