@@ -151,3 +151,8 @@ async def test_compress_with_no_folder_writes_nothing(tmp_path, monkeypatch):
     assert sum(len(each.results) for each in result.messages) == 6
     assert "archive" not in str(model.last_request.system)
     assert not list((tmp_path / "empty").iterdir())
+
+
+async def test_half_a_surrogate_pair_in_a_scripted_call_is_replaced():
+    result = await respond(Scripted(call("look", at="caf\udce9")), GO, tools=[LOOK])
+    assert result.output[0].input == {"at": "caf\ufffd"}

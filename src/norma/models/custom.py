@@ -12,6 +12,7 @@ from msgspec.structs import astuple
 
 from ..core.failures import SetupError
 from ..core.messages import Text, Thinking, ToolCall, Usage
+from ..core.text import clean_json
 from .draft import Draft
 from .model import Model
 from .request import Request, Stop
@@ -82,7 +83,11 @@ def add(draft: Draft, piece: object) -> None:
             draft.thinking(text).replay = replay
         case ToolCall(id, name, input):
             part = draft.open("call", id, name)
-            draft.add(part, msgspec.json.encode(input).decode())
+            try:
+                arguments = msgspec.json.encode(input)
+            except UnicodeEncodeError:  # Half a surrogate pair is replaced, as on the wire.
+                arguments = msgspec.json.encode(clean_json(input))
+            draft.add(part, arguments.decode())
             draft.close(part)
         case _:
             raise SetupError(f"{piece!r} is not part of a reply: give text, thinking or a call")
