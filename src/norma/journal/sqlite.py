@@ -23,6 +23,11 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_POLL = 0.0009
+"""Seconds. An event loop rounds a pause up to whole milliseconds."""
+_GIVE_WAY = 0.0049
+"""SQLite has no queue for its lock, so a newcomer lets those who have waited longer try first."""
+
 _by_path: weakref.WeakValueDictionary[Path, SqliteJournal] = weakref.WeakValueDictionary()
 _all: weakref.WeakSet[SqliteJournal] = weakref.WeakSet()
 
@@ -106,7 +111,7 @@ class SqliteJournal(SqlJournal):
                 code = getattr(error, "sqlite_errorcode", 0) & 0xFF
                 if code != sqlite3.SQLITE_BUSY or waited > BUSY_SECONDS:
                     raise self._unusable(error) from error
-            pause = min(0.02, 0.001 + waited / 100)  # Backing off sooner would favour newcomers.
+            pause = min(0.02, max(_POLL, waited / 100)) if waited else _GIVE_WAY
             waited += pause
             await asyncio.sleep(pause)
 
