@@ -1,12 +1,11 @@
 """The loop. Each step is chosen from the journal's state, so a resumed run needs no other code."""
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
 from ..budgets.ledger import out_of_turns
 from ..core.answers import Answer
-from ..core.failures import Invalid, Overflow, Stopped
+from ..core.failures import Invalid, Stopped
 from ..core.messages import note
 from ..core.shapes import Misfit
 from ..core.text import one_line
@@ -17,6 +16,7 @@ from ..journal.facts import Said
 from ..models.request import Setup
 from .mailbox import Mailbox
 from .pacing import near_limit, todo_reminder
+from .room import MakeRoom, ask_with_room
 from .scheduler import Scheduler, close_calls
 from .stuck import StuckWatch
 
@@ -37,7 +37,7 @@ class Loop:
     answer: Answer | None
     turns: int
     mailbox: Mailbox
-    make_room: Callable[[Overflow | None], Awaitable[bool]]
+    make_room: MakeRoom
     continuations: int = MAX_CONTINUATIONS
     stuck: StuckWatch | None = None
     wrap_up: str | None = None
@@ -93,14 +93,7 @@ class Loop:
         schema, scheduler = self.answer.schema if self.answer else None, self._scheduler
         what = Ask(self.setup, schema, not self._repairing, None, scheduler.offer, scheduler.void)
         self._repairing = False
-        await self.make_room(None)
-        while True:
-            try:
-                reply, _ = await ask(self.gateway, what)
-                break
-            except Overflow as overflow:
-                if not await self.make_room(overflow):
-                    raise
+        reply, _ = await ask_with_room(self.gateway, what, self.make_room)
         if reply.calls and not self._state.turn.calls:
             await self._use_tools(len(reply.calls))  # All of them ended while it streamed.
 

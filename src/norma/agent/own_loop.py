@@ -10,21 +10,21 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from ..budgets.budget import Budget
 from ..budgets.ledger import Scope, out_of_turns
 from ..core.events import Emit
-from ..core.failures import Invalid, Overflow, SetupError
+from ..core.failures import Invalid, SetupError
 from ..core.messages import Message, ToolCall
 from ..core.result import Result
 from ..core.text import choices
-from ..gateway.asking import Ask, ask
+from ..gateway.asking import Ask
 from ..gateway.calling import execute, finish
 from ..gateway.gateway import Gateway, ignore
 from ..gateway.screening import Cleared, Rejected, screen
-from ..journal.facts import Ending, Said
+from ..journal.facts import Said
 from ..models.model import Model
 from ..models.request import Setup
 from ..tools.functions import tool
 from ..tools.tool import Tool
 from .agent import Agent
-from .room import Keeper, is_prompt
+from .room import ask_with_room, is_prompt
 from .runner import Job, Runner
 from .runs import make_job
 from .session import Session
@@ -144,7 +144,7 @@ class _Responder(_OnMessages):
         keeper, theirs = self.keeper(gateway, setup), {t.name for t in self.agent.equipment.tools}
         for _ in range(turns := min(turns, _MOST_ASKS)):
             gateway.scope.take_turn()
-            reply, ending = await _ask(gateway, setup, keeper)
+            reply, ending = await ask_with_room(gateway, Ask(setup), keeper.make_room)
             if ending == "length":
                 raise Invalid("the reply was cut at the output limit: raise max_tokens", reply.text)
             for call in reply.calls:
@@ -157,16 +157,6 @@ class _Responder(_OnMessages):
             if ending == "end" and not reply.calls:
                 return []
         raise out_of_turns(gateway.scope.name, turns)
-
-
-async def _ask(gateway: Gateway, setup: Setup, keeper: Keeper) -> tuple[Message, Ending]:
-    await keeper.make_room(None)
-    while True:
-        try:
-            return await ask(gateway, Ask(setup))
-        except Overflow as overflow:
-            if not await keeper.make_room(overflow):
-                raise
 
 
 async def _make(gateway: Gateway, call: ToolCall) -> None:

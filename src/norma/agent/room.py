@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -10,8 +10,9 @@ import msgspec
 from ..budgets.bounds import DEFAULT_OUTPUT
 from ..core.failures import Overflow
 from ..core.messages import Message
+from ..gateway.asking import Ask, ask
 from ..gateway.gateway import Gateway
-from ..journal.facts import Rewritten
+from ..journal.facts import Ending, Rewritten
 from ..models.request import Setup
 from .shrinking import clipping, has_media, shortened, weight
 
@@ -27,6 +28,20 @@ _RECOVERIES = 8
 """Each about halves the conversation, so this many find a window 250 times smaller than thought."""
 
 _log = logging.getLogger("norma")
+
+MakeRoom = Callable[[Overflow | None], Awaitable[bool]]
+
+
+async def ask_with_room(gateway: Gateway, what: Ask, make_room: MakeRoom) -> tuple[Message, Ending]:
+    """Make room first, and again after each overflow, for as long as that frees any."""
+    await make_room(None)
+    while True:
+        try:
+            return await ask(gateway, what)
+        except Overflow as overflow:
+            if not await make_room(overflow):
+                raise
+
 
 Trigger = Literal["auto", "reactive", "manual"]
 
