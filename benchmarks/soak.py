@@ -15,6 +15,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -90,7 +91,11 @@ def gauges():
         int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") >> 20
     )
     files = len(list(Path("/proc/self/fd").iterdir()))
-    return f"{megabytes} MB, {len(asyncio.all_tasks())} tasks, {files} files, {children} children"
+    return (
+        f"{megabytes} MB, {sys.getallocatedblocks():,} objects, {len(sys.modules)} modules, "
+        f"{threading.active_count()} threads, {len(asyncio.all_tasks())} tasks, {files} files, "
+        f"{children} children"
+    )
 
 
 async def soak(url, root, sessions, seconds):
