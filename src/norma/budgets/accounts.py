@@ -204,7 +204,7 @@ def _take(rows: dict[str, Row], most: dict[str, int], want: Want) -> Granted | N
 
 def _settle(row: Row, held: int, at: int, charge: Charge) -> None:
     cost = held * (at >= row.since) if charge.cost is None else charge.cost
-    row.held -= held
+    row.held = max(0, row.held - held)
     row.spent += cost
     row.unconfirmed += 0 if charge.confirmed else cost
 

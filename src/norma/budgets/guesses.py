@@ -7,6 +7,7 @@ rows would have given the same answer. A wrong guess writes nothing.
 """
 
 import sys
+from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -72,6 +73,11 @@ class Known:
         named = {account.name for want in wants.values() for account in want.accounts}
         if not named.union(accounts.concerned(gone, {})) <= before.keys():
             return None
+        freed: Counter[str] = Counter()
+        for hold in gone:
+            freed.update(dict.fromkeys(hold.names.split("\n"), hold.amount))
+        if any(before[name].held < amount for name, amount in freed.items()):
+            return None  # What is held never falls below zero, so the difference would be short.
         rows = {name: row.copy().roll(now) for name, row in before.items()}
         posting = accounts.decide(names, rows, gone, charges, wants, now)
         ceilings = dict.fromkeys(rows, sys.maxsize)
