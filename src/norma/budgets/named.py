@@ -17,7 +17,7 @@ from typing import cast
 from ..core.failures import Failure, JournalError, SetupError
 from ..core.limits import OWN, Account
 from ..journal.cancels import to_the_end
-from ..journal.database import Database
+from ..journal.database import Database, Server
 from ..journal.store import Journal, open_journal, usual_place
 from . import accounts
 from .accounts import Charge, Outcome, Posting, Want
@@ -112,7 +112,8 @@ class _Desk:
             await self._pay(owed[-1])
 
     async def _write(self) -> None:
-        if not (self._base.remote and await self._post(self._guess)):
+        base = self._base
+        if not (isinstance(base, Server) and await self._post(partial(self._guess, base))):
             await self._post(self._transact)
 
     async def _post(self, how: _Poster) -> bool:
@@ -122,7 +123,7 @@ class _Desk:
             request.id = os.urandom(12).hex()
         if not (posting := await how(charges, {request.id: request.want for request in requests})):
             return False
-        if self._base.remote:
+        if isinstance(self._base, Server):
             self._known.learn(posting)
         for id in charges:
             self._owed.pop(id, None)
@@ -131,10 +132,12 @@ class _Desk:
             self._waiting.pop(request, None)
         return True
 
-    async def _guess(self, charges: dict[str, Charge], wants: dict[str, Want]) -> Posting | None:
+    async def _guess(
+        self, server: Server, charges: dict[str, Charge], wants: dict[str, Want]
+    ) -> Posting | None:
         if guess := self._known.guess(charges, wants, int(time.time())):
             with contextlib.suppress(JournalError), self._giving_back(wants):
-                await self._base.guess(partial(guess.write, self._base), must_last=bool(wants))
+                await server.guess(partial(guess.write, self._base), must_last=bool(wants))
                 return guess.posting
         return None
 

@@ -1,5 +1,6 @@
 """The database under a journal, for what shares it: named budgets."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
@@ -17,7 +18,6 @@ class Guessing(Transaction, Protocol):
 
 
 class Database(Protocol):
-    remote: bool
     for_update: str
     """What ends a SELECT so that its rows stay as they are until the transaction ends."""
 
@@ -31,14 +31,18 @@ class Database(Protocol):
         """
         return await self.transact(work)
 
-    async def guess(self, work: Callable[[Guessing], None], *, must_last: bool) -> None:
-        """`transact_briefly` on a `remote` database, in one trip: `work` reads no answer.
-
-        It is tried once. After a `JournalError` it may have taken effect or not.
-        """
-        raise NotImplementedError
-
     def holder(self) -> str:
         """This process's name. Call it inside a transaction."""
 
     def is_alive(self, db: Transaction, holder: str) -> bool: ...
+
+
+class Server(ABC):
+    """A database that each answer is a round trip away from."""
+
+    @abstractmethod
+    async def guess(self, work: Callable[[Guessing], None], *, must_last: bool) -> None:
+        """`transact_briefly` in one trip: `work` reads no answer.
+
+        It is tried once. After a `JournalError` it may have taken effect or not.
+        """

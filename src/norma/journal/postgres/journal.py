@@ -22,7 +22,7 @@ from ...core.failures import JournalError
 from ...core.text import one_line
 from ...system.threads import job_for
 from ..cancels import Unstoppable
-from ..database import Guessing, Transaction
+from ..database import Guessing, Server, Transaction
 from ..facts import Entry, Fact
 from ..store import Claim
 from ..tables import MIGRATIONS, SqlJournal
@@ -58,7 +58,7 @@ class Fence(Protocol):
 fence: contextvars.ContextVar[Fence | None] = contextvars.ContextVar("norma_fence", default=None)
 
 
-class PostgresJournal(SqlJournal):
+class PostgresJournal(SqlJournal, Server):
     remote = True
     for_update = " FOR UPDATE"
 
