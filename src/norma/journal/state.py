@@ -160,7 +160,8 @@ class State:
             case Finished(result, seen):
                 for path, digest in seen.items():
                     self.seen.pop(path, None)
-                    self.seen |= {path: digest} if digest else {}
+                    if digest:
+                        self.seen[path] = digest
                 self.turn.results[result.call_id] = result
                 self.turn.paused.pop(result.call_id, None)
                 self._close_turn()

@@ -1,11 +1,11 @@
 """What a session knows of each file, so that it overwrites no change that it has not seen."""
 
 import hashlib
-import os
 import threading
 from collections.abc import Mapping
 from pathlib import Path
 
+from ..core.changes import storable
 from ..core.failures import ToolError
 
 
@@ -18,11 +18,11 @@ class Seen:
         self._lock = threading.Lock()
 
     def get(self, path: Path) -> str | None:
-        return self._digests.get(_key(path))
+        return self._digests.get(storable(str(path)))
 
     def set(self, path: Path, digest: str | None) -> None:
         """None forgets the path. The same digest is news too, as a compaction keeps the latest."""
-        key = _key(path)
+        key = storable(str(path))
         with self._lock:
             if digest or self._digests.get(key):
                 self._digests[key] = self._news[key] = digest
@@ -43,11 +43,6 @@ class Seen:
     def start_from(self, recorded: Mapping[str, str | None]) -> None:
         with self._lock:
             self._digests, self._news = dict(recorded), {}
-
-
-def _key(path: Path) -> str:
-    """JSON cannot carry a name that is not in UTF-8."""
-    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def stale(given: str) -> ToolError:
