@@ -47,8 +47,8 @@ from .models.settings import Guardrail, Guards
 from .permissions import Allow, Deny, Permissions, Sandbox, Touches
 from .system.inheritance import unattached
 from .tools import Context, Tool, tool
+from .tools.definition import Displayed
 from .tools.registry import Toolset
-from .tools.tool import Displayed
 
 if TYPE_CHECKING:
     from .agent.context.compress import Compress

@@ -8,7 +8,7 @@ from ..budgets.ledger import Scope
 from ..core.events import Emit
 from ..core.messages import Prompt
 from ..gateway.gateway import ignore
-from ..tools.tool import Tool
+from ..tools.definition import Tool
 from .batches import CONCURRENCY, MAX_CONCURRENCY, Batch, Estimate, Identity, Item, estimate
 from .batches.inputs import read_inputs
 from .delegation import agent_tool

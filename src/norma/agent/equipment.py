@@ -16,9 +16,9 @@ from ..models.request import Setup
 from ..permissions import Permissions
 from ..system.threads import invoke
 from ..tools.context import Context
+from ..tools.definition import Tool
 from ..tools.functions import tool
 from ..tools.registry import Registry, Toolset
-from ..tools.tool import Tool
 
 System = str | Sequence[str] | Callable[[Context[Any]], Any]
 Tools = Iterable[Tool | Toolset | Callable[..., Any]]

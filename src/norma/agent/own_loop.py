@@ -20,8 +20,8 @@ from ..gateway.gateway import ignore
 from ..journal.facts import Said
 from ..models.model import Model
 from ..models.request import Setup
+from ..tools.definition import Tool
 from ..tools.functions import tool
-from ..tools.tool import Tool
 from .agent import Agent
 from .context.window import Keeper, Strategy, ask_with_room, is_prompt
 from .run.active import ActiveRun

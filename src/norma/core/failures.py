@@ -219,6 +219,17 @@ class NeedsApproval(Failure):
         self.advice = f"{self.to_allow}; or call {steps}" if self.to_allow else f"call {steps}"
 
 
+class Waiting(Failure):
+    """A workflow can go no further until a time comes, or an event is sent. Run it again then."""
+
+    reason = "waiting"
+
+    def __init__(self, message: str, until: float | None = None) -> None:
+        super().__init__(message)
+        self.until = until
+        """When it is next due, in seconds since the epoch. None if it waits only for events."""
+
+
 class Cancelled(Failure):
     """Its reason is `aborted_streaming` or `aborted_tools`, by what was under way."""
 

@@ -22,12 +22,12 @@ from ..core.failures import (
 from ..core.messages import Media, Status, ToolCall, ToolResult
 from ..core.text import clean, keep_ends
 from ..journal.facts import Finished, Started
+from ..tools.definition import MAX_OUTPUT, Displayed
 from ..tools.file_digests import FileDigests
 from ..tools.results import displayable, drained_in_turns, render
-from ..tools.tool import MAX_OUTPUT, Displayed
 from .gateway import Gateway
 from .hooks import HookFailed, as_text, stopped
-from .screening import Cleared, Rejected, Waiting, screen
+from .screening import Cleared, Rejected, Unapproved, screen
 from .secrecy import mask, run_tool
 
 UNKNOWN = "This call was interrupted, so its outcome is unknown. Check before making it again."
@@ -41,7 +41,7 @@ _cleaning_up: set[asyncio.Task[ToolResult]] = set()
 _log = logging.getLogger("norma")
 
 
-async def make_call(gateway: Gateway, call: ToolCall) -> Waiting | None:
+async def make_call(gateway: Gateway, call: ToolCall) -> Unapproved | None:
     """Decide on a call that the journal has, and run it. Either way its result is recorded.
 
     Gives why it waits instead, if it needs an approval.
@@ -51,7 +51,7 @@ async def make_call(gateway: Gateway, call: ToolCall) -> Waiting | None:
     except Rejected as no:
         await finish(gateway, call, str(no), no.status)
         return None
-    if isinstance(outcome, Waiting):
+    if isinstance(outcome, Unapproved):
         return outcome
     await execute(gateway, call, outcome)
     return None

@@ -12,7 +12,7 @@ from ..core.text import choices
 from ..journal.facts import Paused, Remembered
 from ..permissions import Action, Allow, Decision, Deny, check_rule
 from ..system.threads import in_thread, invoke
-from ..tools.tool import Tool
+from ..tools.definition import Tool
 from .gateway import Gateway
 from .hooks import HookFailed, stopped
 
@@ -33,7 +33,7 @@ class Cleared:
 
 
 @dataclass(slots=True)
-class Waiting:
+class Unapproved:
     """A call that needs an approval which nobody here can give."""
 
     call: ToolCall
@@ -61,7 +61,7 @@ class Rejected(Exception):
         self.status = status
 
 
-async def screen(gateway: Gateway, call: ToolCall) -> Cleared | Waiting:
+async def screen(gateway: Gateway, call: ToolCall) -> Cleared | Unapproved:
     """Decide on a call. One that has to wait for an approval is recorded as paused.
 
     Raises:
@@ -93,7 +93,7 @@ async def screen(gateway: Gateway, call: ToolCall) -> Cleared | Waiting:
         advice = f" The allow rule {rules} would let it through." if rules else ""
         raise _denied(f"{decision.why}, and nobody can be asked.{advice}")
     await gateway.record(Paused(ready.call))
-    return Waiting(ready.call, decision)
+    return Unapproved(ready.call, decision)
 
 
 def screen_at_once(gateway: Gateway, call: ToolCall) -> Cleared | None:

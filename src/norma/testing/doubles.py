@@ -20,8 +20,8 @@ from ..journal.memory import MemoryJournal
 from ..journal.store import Journal
 from ..models.request import Setup
 from ..tools.context import Context
+from ..tools.definition import Displayed, Tool
 from ..tools.registry import Registry
-from ..tools.tool import Displayed, Tool
 from .tape import RecordedResult
 
 

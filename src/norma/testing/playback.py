@@ -31,8 +31,8 @@ from ..models.model import Model
 from ..models.request import Request, Setup
 from ..models.settings import Guards
 from ..tools.context import Context
+from ..tools.definition import Tool
 from ..tools.registry import Registry
-from ..tools.tool import Tool
 from .doubles import Swapped, double, returning, stand_in
 from .tape import Take, Tape, TapeEnd
 

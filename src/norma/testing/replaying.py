@@ -25,7 +25,7 @@ from ..journal.records import SessionRecord, load
 from ..permissions import Deny
 from ..system.threads import invoke
 from ..tools.context import Context
-from ..tools.tool import Tool
+from ..tools.definition import Tool
 from .doubles import Scratch, Swapped, double, returning, stand_in
 from .playback import Playback
 from .tape import RecordedResult, Tape, tapes

@@ -11,9 +11,9 @@ are in `files/`, `search/`, `shell/`, `web/` and `conversation.py`.
 from typing import TYPE_CHECKING, Any
 
 from .context import Context
+from .definition import Tool
 from .functions import tool
 from .sets import coding_tools, terminal_tools, web_tools
-from .tool import Tool
 
 if TYPE_CHECKING:
     from .conversation import Question, Todo, question_tool, todo_tool, todos_of

@@ -13,8 +13,8 @@ from ..journal.facts import Finished, Replied, Settled, Started
 from ..journal.store import Journal
 from ..system.threads import invoke
 from .context import Context
+from .definition import Tool
 from .functions import tool
-from .tool import Tool
 
 
 class Todo(msgspec.Struct, frozen=True):

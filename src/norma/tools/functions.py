@@ -13,11 +13,11 @@ from ..core.shapes import Misfit, Shape, shape_of_schema
 from ..permissions.actions import Touches
 from ..system.threads import invoke
 from .context import Context
+from .definition import MAX_OUTPUT, Tool
 from .docstrings import docstring_of, read_docstring
 from .parameters import input_shape, unpacked
 from .results import drained
 from .signatures import ToolSignature, layers, read_signature
-from .tool import MAX_OUTPUT, Tool
 
 _UNNAMED = [Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD]
 

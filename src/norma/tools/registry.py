@@ -10,8 +10,8 @@ from ..core.mending import Mender
 from ..core.messages import Json, ToolCall
 from ..system.threads import invoke
 from .context import Context
+from .definition import Tool
 from .functions import tool
-from .tool import Tool
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from ..core.failures import SetupError
-from .tool import Tool
+from .definition import Tool
 
 if TYPE_CHECKING:
     from ..system.addresses import AddressGuard

@@ -14,7 +14,7 @@ from ...core.text import one_line
 from ...gateway.caching import cache_rates, cache_seconds
 from ...gateway.gateway import Gateway
 from ...journal.facts import Rewritten
-from ...tools.tool import Tool
+from ...tools.definition import Tool
 from ..run.recall import recall
 from .shrinking import weight
 

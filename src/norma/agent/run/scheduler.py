@@ -13,7 +13,7 @@ from ...core.failures import Cancelled, JournalError, NeedsApproval, Stopped
 from ...core.messages import ToolCall
 from ...gateway.calls import NOT_RUN, UNKNOWN, execute, finish
 from ...gateway.gateway import Gateway
-from ...gateway.screening import Cleared, Rejected, Waiting, screen, screen_at_once
+from ...gateway.screening import Cleared, Rejected, Unapproved, screen, screen_at_once
 from ...journal.facts import Paused
 
 MAX_OVERLAP = 10
@@ -26,7 +26,7 @@ class Scheduler:
         self._gateway = gateway
         self._running: dict[str, asyncio.Task[None]] = {}
         self._may_start_early = True
-        self._waiting: list[Waiting] = []
+        self._waiting: list[Unapproved] = []
         self._below: list[NeedsApproval] = []
         """The pauses of subagents, and of tools that have a question."""
         self._barred = False
@@ -96,7 +96,7 @@ class Scheduler:
             if not held_back:
                 await finish(gateway, call, str(no), no.status)
             return None
-        if isinstance(outcome, Waiting):
+        if isinstance(outcome, Unapproved):
             self._waiting.append(outcome)
         elif held_back:
             pass  # It keeps its place behind the call that waits.
@@ -151,7 +151,7 @@ async def close_calls(gateway: Gateway, *, for_good: bool = True) -> None:
             await finish(gateway, call, NOT_RUN, "not_run")
 
 
-def _needs_approval(waiting: Sequence[Waiting], below: Sequence[NeedsApproval]) -> NeedsApproval:
+def _needs_approval(waiting: Sequence[Unapproved], below: Sequence[NeedsApproval]) -> NeedsApproval:
     calls = [each.call for each in waiting] + [call for pause in below for call in pause.calls]
     if waiting:
         decision = waiting[0].decision

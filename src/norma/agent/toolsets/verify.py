@@ -15,8 +15,8 @@ from ...gateway.gateway import current
 from ...gateway.hooks import Block, End
 from ...journal.facts import Checked
 from ...tools.context import Context
+from ...tools.definition import Tool
 from ...tools.registry import Toolset
-from ...tools.tool import Tool
 from ..context.window import is_prompt
 
 TIMEOUT = 1800

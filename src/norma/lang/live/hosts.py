@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from ...permissions import Permissions
+from ...tools.definition import Tool
 from ...tools.functions import tool
-from ...tools.tool import Tool
 
 
 class GrantHost:

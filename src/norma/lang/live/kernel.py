@@ -18,8 +18,8 @@ from ...core.failures import SetupError, ToolError
 from ...permissions import Permissions
 from ...system.threads import in_thread
 from ...tools.context import Context
+from ...tools.definition import Tool
 from ...tools.functions import tool
-from ...tools.tool import Tool
 from .hosts import GrantHost
 
 GRACE = 1.0

@@ -21,13 +21,13 @@ from ...core.money import Money
 from ...gateway.calls import UNKNOWN, execute
 from ...gateway.expense import Expense
 from ...gateway.gateway import Gateway, current
-from ...gateway.screening import Rejected, Waiting, screen
+from ...gateway.screening import Rejected, Unapproved, screen
 from ...journal.facts import Answered, Paused
 from ...models.billing import Bill
 from ...system.threads import invoke
 from ...tools.context import Context
+from ...tools.definition import Tool
 from ...tools.registry import Registry
-from ...tools.tool import Tool
 from ..problems import checked_error, counted
 from ..requests import AnyRequest, Asking, Calling, Consulting
 from ..scopes import ProgramBudget
@@ -189,7 +189,7 @@ class Sender:
         except Rejected as rejected:
             landed.sent = False
             return ScriptEntry("error", str(rejected))
-        if isinstance(ready, Waiting):
+        if isinstance(ready, Unapproved):
             return ready.call
         await execute(gateway, None, ready)
         return _entry(gateway, key, raw)

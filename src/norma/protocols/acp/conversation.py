@@ -22,8 +22,8 @@ from ...journal.writer import Writer, watchers
 from ...permissions import Allow, Deny
 from ...system.threads import in_thread
 from ...tools.context import Context
+from ...tools.definition import Tool
 from ...tools.registry import Toolset
-from ...tools.tool import Tool
 from ..mcp.config import ServerEntry
 from ..mcp.content import parts_of
 from ..mcp.servers import Servers

@@ -9,7 +9,7 @@ import msgspec
 from ...core.messages import Json, Usage
 from ...core.text import keep_ends
 from ...permissions import Touches
-from ...tools.tool import MAX_OUTPUT
+from ...tools.definition import MAX_OUTPUT
 from ..messages import as_object, as_objects
 
 UNCLEAR = "Unclear"

@@ -24,9 +24,9 @@ from ...core.shapes import shape_of_schema
 from ...core.text import choices, clean, keep_ends, one_line, printable
 from ...system.threads import in_thread, invoke
 from ...tools.context import Context
+from ...tools.definition import Tool
 from ...tools.functions import tool
 from ...tools.registry import Toolset
-from ...tools.tool import Tool
 from .. import log
 from ..extras import require
 from .config import ServersSource, read_servers

@@ -17,8 +17,8 @@ from ...core.events import Event, Progress
 from ...core.failures import Failure, ToolError
 from ...core.messages import MAX_FILE_BYTES, Json
 from ...permissions import Permissions
+from ...tools.definition import Tool
 from ...tools.functions import tool
-from ...tools.tool import Tool
 from ..calls import OutsideCalls
 from ..extras import require
 from ..stdio import claim_stdio

@@ -11,9 +11,9 @@ from msgspec import Meta
 from ...core.failures import ToolError
 from ...core.text import one_line
 from ..context import Context
+from ..definition import Tool
 from ..files.undo import watching
 from ..functions import tool
-from ..tool import Tool
 from .commands import RESTARTS, RunningCommand, Unsandboxed, start, touches_command
 from .output import decode
 from .tasks import Tasks

@@ -15,9 +15,9 @@ from ...core.text import one_line
 from ...permissions.actions import Touches
 from ...system.threads import in_thread
 from ..context import Context
+from ..definition import Tool
 from ..functions import tool
 from ..patterns import compile_pattern
-from ..tool import Tool
 from . import commands
 from .commands import Unsandboxed, touches_command
 from .keys import keystrokes

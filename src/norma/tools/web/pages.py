@@ -10,10 +10,10 @@ from ...permissions.rules import host_of
 from ...system.fetch import Page
 from ...system.threads import in_thread
 from ..context import Context
+from ..definition import Tool
 from ..files.read import media_type
 from ..functions import tool
 from ..spill import spill
-from ..tool import Tool
 from .client import Client, is_web_url
 from .markup import bounded, decoded, to_text
 

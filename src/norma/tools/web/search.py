@@ -14,8 +14,8 @@ from ...core.failures import SetupError, ToolError
 from ...core.text import choices, one_line
 from ...system.fetch import Page
 from ...system.threads import in_thread
+from ..definition import Tool
 from ..functions import tool
-from ..tool import Tool
 from .client import Client, is_web_url
 from .markup import decoded, parse, words
 

@@ -26,9 +26,9 @@ from ....journal.store import Journal
 from ....models.request import Setup
 from ....system.threads import in_thread
 from ....tools.context import Context
+from ....tools.definition import Tool
 from ....tools.functions import tool
 from ....tools.registry import Toolset
-from ....tools.tool import Tool
 from ...documents import folder_path, leads_out
 from ...run.mounting import let_read
 from ..shrinking import shortened

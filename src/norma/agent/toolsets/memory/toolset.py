@@ -9,9 +9,9 @@ from ....core.text import keep_ends
 from ....gateway.hooks import Note
 from ....system.threads import in_thread
 from ....tools.context import Context
+from ....tools.definition import Tool
 from ....tools.functions import tool
 from ....tools.registry import Toolset
-from ....tools.tool import Tool
 from ...documents import leads_out
 from ...run.mounting import listing_room
 from .entries import MemoryKind

@@ -16,9 +16,9 @@ from ....gateway.gateway import current
 from ....gateway.hooks import Hooks, Note
 from ....system.threads import in_thread
 from ....tools.context import Context
+from ....tools.definition import Tool
 from ....tools.functions import tool
 from ....tools.registry import Toolset
-from ....tools.tool import Tool
 from ...documents import leads_out
 from ...run.mounting import let_read, listing_room
 from ..memory import Memory
