@@ -39,9 +39,12 @@ class Price:
     """Dollars for each ask, on top of its tokens."""
     above: dict[int, Price] = field(default_factory=dict)
     """Long-context steps: a prompt of more tokens than the key is billed whole at that price."""
+    search: float | None = None
+    """Dollars for each web search that the provider runs. Left out, it is the family's fee."""
 
     def __post_init__(self) -> None:
         self._rates  # noqa: B018 - a bad rate should fail here, not at the first ask.
+        _scaled(self.search or 0)
 
     @cached_property
     def _rates(self) -> _Rates:
@@ -57,7 +60,7 @@ class Price:
         """Micro-dollars, rounded up."""
         rates = self._steps(usage.input)[-1]
         fresh = max(0, usage.input - usage.cache_read - usage.cache_write)
-        return _round_up(
+        for_tokens = _round_up(
             fresh * rates.input
             + usage.output * rates.output
             + usage.cache_read * rates.cache_read
@@ -65,13 +68,18 @@ class Price:
             + usage.cache_write_1h * rates.cache_write_1h
             + rates.request
         )
+        return for_tokens + self.fees(usage.searches)
+
+    def fees(self, searches: int) -> int:
+        """Micro-dollars for so many of the provider's web searches."""
+        return searches * _scaled(self.search or 0) if searches else 0
 
     def times(self, factor: Decimal) -> Price:
         """This price with every rate for tokens multiplied, as by a regional surcharge."""
         rates = {name: getattr(self, name) for name in TOKEN_RATES}
         dearer = {name: rate and float(Decimal(str(rate)) * factor) for name, rate in rates.items()}
         steps = {start: step.times(factor) for start, step in self.above.items()}
-        return Price(**dearer, request=self.request, above=steps)
+        return Price(**dearer, request=self.request, above=steps, search=self.search)
 
     def worst(self, input: int, *, for_an_hour: bool = False) -> Worst:
         """The dearest rates that could apply to a prompt of at most `input` tokens.

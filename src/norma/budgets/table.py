@@ -14,6 +14,7 @@ from typing import Any
 
 import msgspec
 
+from ..catalog import rules_for
 from ..system.atomic import write_atomic
 from ..system.paths import Paths
 from .prices import TOKEN_RATES, Price
@@ -47,7 +48,7 @@ def look_up(provider: str, model: str, url: str) -> Listing:
 def _look_up(provider: str, model: str, url: str, day: date) -> Listing:
     spec = importlib.util.find_spec("genai_prices")
     installed_at = Path(spec.origin).stat().st_mtime_ns if spec and spec.origin else None
-    stamp = f"{day} {installed_at} {Listing.__struct_fields__}"
+    stamp = f"{day} {installed_at} {Listing.__struct_fields__} {Price.__match_args__}"
     key = hashlib.sha256(f"{provider} {model} {url}".encode()).hexdigest()[:24]
     path = Paths("norma").cache / "prices" / f"{key}.json"
     with contextlib.suppress(OSError, ValueError):
@@ -79,7 +80,8 @@ def _read_table(provider: str, model: str, url: str, day: date) -> Listing:
         """Some prices vary by the hour, and an ask may run into the dear one."""
         midnight = datetime.combine(day, time(), UTC)
         hours = (midnight + timedelta(hours=hour) for hour in range(24 * days))
-        prices = [price for hour in hours if (price := _price(info.get_prices(hour, context)))]
+        listed = (info.get_prices(hour, context) for hour in hours)
+        prices = [price for each in listed if (price := _price(each, rules_for(model).embeds))]
         return max(prices, key=lambda price: price.input + price.output, default=None)
 
     names = {
@@ -91,18 +93,22 @@ def _read_table(provider: str, model: str, url: str, day: date) -> Listing:
     return Listing(dearest({}), info.context_window, tiers, batch)
 
 
-def _price(listed: Any) -> Price | None:
+def _price(listed: Any, embeds: bool) -> Price | None:
     """None for a model that is not billed by input and output tokens alone."""
-    if listed.input_mtok is None or listed.output_mtok is None or listed.output_reasoning_mtok:
-        return None
     rates = {name: getattr(listed, f"{name}_mtok") for name in TOKEN_RATES}
+    if embeds:
+        rates["output"] = 0
+    if rates["input"] is None or rates["output"] is None or listed.output_reasoning_mtok:
+        return None
     fee = float((listed.requests_kcount or 0) / 1000)
 
     def at(tokens: int) -> dict[str, Any]:
         return {name: _rate_at(rate, tokens) for name, rate in rates.items()} | {"request": fee}
 
     starts = {tier.start for rate in rates.values() for tier in getattr(rate, "tiers", ())}
-    return Price(**at(0), above={start: Price(**at(start + 1)) for start in starts})
+    steps = {start: Price(**at(start + 1)) for start in starts}
+    search = listed.web_searches_kcount
+    return Price(**at(0), above=steps, search=None if search is None else float(search / 1000))
 
 
 def _rate_at(rate: Any, tokens: int) -> float | None:

@@ -18,6 +18,7 @@ from .rules import (
     ImageRules,
     ModelRules,
     SamplingRules,
+    SearchRules,
     ThinkingRules,
 )
 
@@ -39,6 +40,7 @@ _CLAUDE = ModelRules(
     thinking=_ALWAYS,
     sampling=SamplingRules(never=TEMPERATURE_AND_KIN),
     images=ImageRules("squares", most=4784),
+    search=SearchRules(fee=0.01, passes=10, limit_is_for_each_pass=True, may_wait=True),
     output=128_000,
     top_speed=400,
     has_regional_rate=True,
@@ -85,6 +87,7 @@ _GPT = ModelRules(
     thinking=_ALWAYS,
     sampling=SamplingRules(not_while_thinking=("temperature", "top_p", "stop", *PENALTIES)),
     images=ImageRules("patches", each=1.2, most=30_000),
+    search=SearchRules(fee=0.01, results=128_000),
     output=128_000,
     top_speed=400,
     has_regional_rate=True,
@@ -131,6 +134,7 @@ _GEMINI = ModelRules(
     thinking=replace(_ALWAYS, efforts=_TO_XHIGH),
     sampling=SamplingRules(never=(*TEMPERATURE_AND_KIN, *PENALTIES)),
     images=ImageRules("flat", base=2240, page=1120),
+    search=SearchRules(fee=0.014, has_limit=False),
     output=1_048_576,
     has_regional_rate=True,
 )
@@ -141,6 +145,7 @@ _GEMINI_2_5 = replace(
     _GEMINI_3,
     thinking=ThinkingRules(by_default=True, efforts=(), budget=range(512, 24_577)),
     images=ImageRules("crops", base=1120, each=258, page=1120),
+    search=SearchRules(fee=0.035, has_limit=False, fee_is_for_each_ask=True),
     has_regional_rate=False,
     schema_with_tools=False,
 )
@@ -197,7 +202,7 @@ _OTHERS = [
     (r"thinking", ModelRules(thinking=ThinkingRules(by_default=True, off=None))),
 ]
 
-TABLE = [*_CLAUDES, *_GPTS, *_GEMINIS, *_OTHERS]
+TABLE = [(r"embed", ModelRules(embeds=True)), *_CLAUDES, *_GPTS, *_GEMINIS, *_OTHERS]
 
 DEAREST_IMAGES = (_CLAUDE.images, _GPT.images, _GEMINI_2_5.images)
 """For a model of no known family, an image is held at the dearest of these."""

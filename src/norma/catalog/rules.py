@@ -63,6 +63,28 @@ class ImageRules:
 
 
 @dataclass(frozen=True)
+class SearchRules:
+    """What a provider's own web search costs, and what the provider limits by itself."""
+
+    fee: float
+    """Dollars for each search, where no price says."""
+    has_limit: bool = True
+    """Whether a request can say how many searches there may be."""
+    fee_is_for_each_ask: bool = False
+    """Whether an ask that searches pays one fee, however often it does."""
+    passes: int | None = None
+    """How often the model may run in one request. None for once, and once more for each search."""
+    limit_is_for_each_pass: bool = False
+    """Whether each of those may write up to the output limit."""
+    results: int | None = None
+    """The most tokens of results that the model is shown. None if only its window bounds them."""
+    may_wait: bool = False
+    """Whether a reply can end with a search that is run at the start of the next request."""
+    guide: int = 8192
+    """Tokens that the provider adds to explain the tool, with room to spare."""
+
+
+@dataclass(frozen=True)
 class ModelRules:
     """What one model takes, refuses and bills."""
 
@@ -73,6 +95,10 @@ class ModelRules:
     """None if it cannot think."""
     sampling: SamplingRules = SamplingRules()
     images: ImageRules = ImageRules()
+    search: SearchRules | None = None
+    """None if it is not known what its provider's web search costs."""
+    embeds: bool = False
+    """Whether it makes embeddings, and so is billed for input alone."""
 
     output: int | None = None
     """The largest output limit that it takes."""

@@ -171,6 +171,8 @@ class Usage(Value, frozen=True):
     cache_write_1h: int = 0
     """The part of `cache_write` that is kept for an hour or more, at a dearer rate."""
     reasoning: int = 0
+    searches: int = 0
+    """The web searches that the provider ran and bills. `input` then sums several passes."""
 
     @property
     def total(self) -> int:

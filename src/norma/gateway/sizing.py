@@ -6,6 +6,7 @@ import msgspec
 
 from ..budgets.bounds import FLOOR
 from ..budgets.prices import FREE, Worst
+from ..budgets.worst_cases import worst_with_searches
 from ..core import schemas
 from ..core.failures import Overflow, SetupError
 from ..journal.state import Anchor
@@ -115,6 +116,29 @@ def worst_case(size: Size, model: Model, *, capped: bool, for_an_hour: bool = Fa
     if is_unbounded and ceiling:
         return Worst(worst.fixed + per_output * (ceiling - size.least), 0)
     return Worst(worst.fixed, per_output)
+
+
+def worst_case_searching(
+    size: Size, model: Model, uses: int, *, for_an_hour: bool = False
+) -> Worst:
+    """As `worst_case`, for a request that lets the provider search the web `uses` times.
+
+    Raises:
+        SetupError: Nothing bounds what the searches can cost.
+    """
+    rules, price = model.rules.search, model.dearest_price
+    window = max(model.settings.window or 0, model.terms.window or 0)
+    if rules is None or price is None:
+        why = f"it is not known how {model.name} bills a web search"
+    elif not rules.has_limit:
+        why = f"{model.name} bills its web searches, and takes no limit on their number"
+    elif not window:
+        why = f"search results could fill the window of {model.name}, which is unknown (window=)"
+    else:
+        return worst_with_searches(
+            price, rules, uses=uses, prompt=size.most, window=window, for_an_hour=for_an_hour
+        )
+    raise SetupError(f"{why}, so a cost limit cannot hold: leave out the search or the limit")
 
 
 def room_for_output(model: Model, prompt: int) -> int:

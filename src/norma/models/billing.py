@@ -46,7 +46,7 @@ def bill(model: Model, draft: Draft, worst: Worst, seconds: float | None) -> Bil
         # A router's host may have other rates than the table's, and that is no saving.
         saved = _list_cost(price, draft.usage) - price.cost(draft.usage)
         return Bill(cost, list_cost=max(0, cost + saved))
-    if price is None:
+    if price is None or (draft.usage and draft.usage.searches and price.search is None):
         return Bill(None, confirmed)
     if draft.usage is not None:
         return Bill(price.cost(draft.usage), list_cost=_list_cost(price, draft.usage))
@@ -62,7 +62,7 @@ def bill(model: Model, draft: Draft, worst: Worst, seconds: float | None) -> Bil
 
 
 def _list_cost(price: Price, usage: Usage) -> int:
-    return price.cost(Usage(usage.input, usage.output))
+    return price.cost(Usage(usage.input, usage.output, searches=usage.searches))
 
 
 def _price(model: Model, draft: Draft) -> Price | None:

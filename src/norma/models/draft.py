@@ -140,7 +140,7 @@ class Draft:
         """Take the final usage, unless it cannot be true. Zeros stand for "not counted"."""
         counts = usage.output, usage.cache_read, usage.cache_write, usage.cache_write_1h
         silent = not any(part.pieces for part in self.parts)
-        if usage.input > 0 and min(counts) >= 0 and (usage.output or silent):
+        if usage.input > 0 and min(*counts, usage.searches) >= 0 and (usage.output or silent):
             self.usage = usage if usage.total < 1 << 40 else None
 
     def text(self, piece: str) -> None:

@@ -50,7 +50,24 @@ def find_terms(route: Route, model: str, settings: ModelSettings) -> ModelTerms:
         price = _with_cache_write(terms.price, codec.rules)
         batch = terms.batch and _with_cache_write(terms.batch, codec.rules)
         terms = dataclasses.replace(terms, price=price, batch=batch)
-    return terms
+    return _with_search_fee(terms, codec.rules)
+
+
+def _with_search_fee(terms: ModelTerms, rules: ModelRules) -> ModelTerms:
+    """The family's fee for a web search, in each price that leaves it out."""
+    if terms.price is None or rules.search is None:
+        return terms
+    fee = rules.search.fee if terms.price.search is None else terms.price.search
+
+    def filled(price: Price) -> Price:
+        return dataclasses.replace(price, search=fee) if price.search is None else price
+
+    return dataclasses.replace(
+        terms,
+        price=filled(terms.price),
+        batch=terms.batch and filled(terms.batch),
+        tiers={name: filled(price) for name, price in terms.tiers.items()},
+    )
 
 
 def _is_makers_own(route: Route) -> bool:

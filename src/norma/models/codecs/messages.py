@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any, ClassVar
 
 import msgspec
+from msgspec.structs import replace
 
 from ...core import schemas
 from ...core.failures import Refused, SetupError
@@ -293,7 +294,8 @@ class MessagesReader(Reader):
             self.draft.expects_call = delta.stop_reason in ("tool_use", "tool_calls")
         if usage and "output_tokens" in usage and self.draft.stop is not None:
             total = sum(map(_usage, self._usage.get("iterations") or [self._usage]), Usage())
-            self.draft.report(total)
+            searches = tokens(self._usage.get("server_tool_use"), "web_search_requests")
+            self.draft.report(replace(total, searches=searches))
             self.draft.tier = self._usage.get("service_tier")
             self.draft.region = self._usage.get("inference_geo")
 

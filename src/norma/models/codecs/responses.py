@@ -312,6 +312,16 @@ class _ResponsesReader(Reader):
             cache_write=tokens(cached, "cache_write_tokens"),
             cache_write_1h=tokens(cached.get("cache_write_tokens_details"), "ttl_12h_tokens"),
             reasoning=tokens(usage.get("output_tokens_details"), "reasoning_tokens"),
+            searches=_billed_searches(response),
         )
         self.draft.report(counted)
         self.draft.tier = response.get("service_tier")
+
+
+def _billed_searches(response: Json) -> int:
+    """As reported, or else counted from the reply's items. Opening a page has no fee."""
+    reported = (response.get("tool_usage") or {}).get("web_search")
+    if reported is not None:
+        return tokens(reported, "num_requests")
+    calls = [item for item in response.get("output") or () if item.get("type") == "web_search_call"]
+    return sum((call.get("action") or {}).get("type", "search") == "search" for call in calls)
