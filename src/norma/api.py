@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from .agent.agent import Agent
+from .agent.embedding import embed
 from .agent.loop.pacing import EffortFloor
 from .agent.one_ask import ask, complete
 from .agent.own_loop import compact, respond, stream_respond
@@ -123,6 +124,7 @@ __all__ = [
     "ask",
     "compact",
     "complete",
+    "embed",
     "from_openai",
     "respond",
     "run_parallel",

@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
+from ..budgets.ledger import Scope
 from ..core.events import Retry
 from ..core.failures import ModelError, Overflow
 from ..core.messages import Json, Message, ToolCall, Usage, note
@@ -73,8 +74,7 @@ class _Tries:
 
     def _start_with(self, model: Model) -> None:
         self._mender = RefusalMender(self._gateway, model, is_aside=self._what.aside is not None)
-        self._failures = self._uncounted = 0
-        self._accepted_before: int | None = None
+        self._backoff = Backoff(model, self._gateway.scope)
 
     async def run(self) -> tuple[Message, ReplyEnding]:
         gateway, what = self._gateway, self._what
@@ -153,12 +153,11 @@ class _Tries:
         if await self._mender.mend(error, attempt):
             return 0
         error = self._mender.to_report(error)
-        if error.category == "rate_limit":
-            self._excuse_refusal(model.pace.accepted)
-        wait = self._backoff(error, model.settings.retries + self._uncounted)
+        wait = self._backoff.after(error)
         if error.category in _NO_RESPONSE and error.status is None:
             model.route.endpoint.connection = "disconnected" if wait is None else "reconnecting"
         if wait is not None:
+            self._nudge = _NUDGES.get(error.category, self._nudge)
             return wait
         if model.fallback is None or isinstance(error, Overflow):
             raise error
@@ -166,13 +165,21 @@ class _Tries:
         self._start_with(model.fallback)
         return 0
 
-    def _excuse_refusal(self, accepted: int) -> None:
-        """If the provider took other asks since this one's last 429, its turn will come."""
-        if self._accepted_before not in (None, accepted):
-            self._uncounted = min(self._uncounted + 1, _UNCOUNTED_REFUSALS)
-        self._accepted_before = accepted
 
-    def _backoff(self, error: ModelError, retries: int) -> float | None:
+class Backoff:
+    """Whether, and how soon, one request to a model is tried again."""
+
+    def __init__(self, model: Model, scope: Scope) -> None:
+        self._model = model
+        self._scope = scope
+        self._failures = self._uncounted = 0
+        self._accepted_before: int | None = None
+
+    def after(self, error: ModelError) -> float | None:
+        """Count a failure, and give the seconds to wait. None if there is to be no other try."""
+        if error.category == "rate_limit":
+            self._excuse_refusal(self._model.pace.accepted)
+        retries = self._model.settings.retries + self._uncounted
         self._failures += 1
         if error.category in _NOT_CONNECTED or error.category in _NUDGES:
             retries = min(retries, 2)
@@ -181,16 +188,21 @@ class _Tries:
         if self._failures > retries:
             return None
         if error.category in _NUDGES:
-            self._nudge = _NUDGES[error.category]
             return 0
         wait = error.retry_after
         if wait is None:
             wait = min(8, FIRST_WAIT * 2 ** (self._failures - 1)) * random.uniform(0.75, 1.25)
-        late = time.monotonic() + wait >= self._gateway.scope.deadline
+        late = time.monotonic() + wait >= self._scope.deadline
         if error.retry_after is not None and (wait > MAX_WAIT or late):
             error.cause += f" (it asks for a wait of {wait:,.0f} s)"
             return None
         return 0 if late else wait
+
+    def _excuse_refusal(self, accepted: int) -> None:
+        """If the provider took other asks since this one's last 429, its turn will come."""
+        if self._accepted_before not in (None, accepted):
+            self._uncounted = min(self._uncounted + 1, _UNCOUNTED_REFUSALS)
+        self._accepted_before = accepted
 
 
 def _may_pass(error: ModelError) -> bool:

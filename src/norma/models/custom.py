@@ -43,6 +43,8 @@ ReplyFunction = Callable[[Request, int], AsyncGenerator[Piece, None]]
 class CustomModel(Model):
     """`reply(request, max_tokens)` yields the pieces of one reply. All else is as for any model."""
 
+    has_server = False
+
     def __init__(self, name: str, reply: ReplyFunction, /, **options: Unpack[ModelOptions]) -> None:
         if inspect.iscoroutinefunction(reply) or inspect.isgeneratorfunction(reply):
             raise SetupError("a model's function is an async generator: `async def`, with `yield`")

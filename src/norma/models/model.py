@@ -9,17 +9,18 @@ import dataclasses
 import logging
 import time
 from functools import cached_property
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import msgspec
 
 from ..budgets.prices import Price
 from ..catalog import CURRENT, ModelRules, providers
 from ..core.failures import Category, ModelError, Overflow, SetupError
-from ..core.messages import Json
+from ..core.messages import Json, Usage
 from ..core.text import choices, printable
 from ..system.threads import in_thread
 from . import attachments, extras, windows
+from .codecs.base import malformed
 from .draft import Draft
 from .endpoint import Connection
 from .lessons import Lessons
@@ -28,6 +29,9 @@ from .request import Request
 from .routes import Route, find_route, split_name
 from .settings import ModelOptions, ModelSettings
 from .terms import ModelTerms, find_terms
+
+if TYPE_CHECKING:
+    from .codecs.embeddings import EmbeddingCodec
 
 PROBE_EVERY = 5
 _ANY_SPEED = 4000
@@ -63,6 +67,9 @@ class Model:
     Raises:
         SetupError: The provider or a setting is unknown, or a setting's value cannot be used.
     """
+
+    has_server = True
+    """False for a model whose replies are made in this process."""
 
     def __init__(self, name: str, /, **options: Unpack[ModelOptions]) -> None:
         if unknown := options.keys() - ModelOptions.__annotations__.keys():
@@ -259,6 +266,27 @@ class Model:
             raise
         if self.route.is_foreign:
             await windows.check(self, request, len(body), draft)
+
+    async def send_texts(
+        self, codec: EmbeddingCodec, texts: list[str], draft: Draft
+    ) -> list[list[float]]:
+        """Send one request for embeddings. It does not retry, and the draft gets its usage.
+
+        Raises:
+            ModelError: The request was refused, or the reply cannot be read.
+        """
+        from .transport import MISSHAPEN, post
+
+        endpoint = self.route.endpoint
+        url = codec.url(endpoint, len(texts))
+        body = msgspec.json.encode(extras.merged(codec.body(texts), self.settings.extra))
+        reply, headers = await post(endpoint, url, body, draft, self.settings.guards.first_token)
+        try:
+            embedded = codec.read(reply, headers)
+        except MISSHAPEN as error:
+            raise malformed(reply, error) from None
+        draft.report(Usage(input=embedded.tokens))
+        return embedded.vectors
 
     async def ask_window(self) -> int | None:
         """What a server that users run themselves says its window is. Hosted ones are not asked."""

@@ -41,6 +41,8 @@ class Scripted(Model):
     request that returns those. An `asyncio.Event` is waited for, and an exception is raised.
     """
 
+    has_server = False
+
     def __init__(self, *steps: ScriptedStep, **options: Unpack[ModelOptions]) -> None:
         options.setdefault("guards", Guards(truncation=False))  # Scripted usage is made up.
         super().__init__("llamacpp:scripted", **options)

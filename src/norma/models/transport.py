@@ -5,6 +5,8 @@ import codecs
 import errno
 import io
 import math
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from typing import Any
 
 import aiohttp
@@ -102,26 +104,11 @@ async def stream(
 ) -> None:
     """Returns when the stream ends. Whether the reply is whole is for the draft to say."""
     headers = await endpoint.headers(url, body)
-    http = await session()
-    content: _Content
-    if log := endpoint.log:
-        log.write("request", url.partition("?")[0], body)
     try:
         async with asyncio.timeout(None) as timeout:
             watchdog = _Watchdog(timeout, guards)
             try:
-                async with http.post(
-                    url, data=RequestBody(body, draft), headers=headers, **request_options(endpoint)
-                ) as response:
-                    endpoint.connection, content = "connected", response.content
-                    if draft.on_response is not None:
-                        draft.on_response(response.status, response.headers)
-                    if log:
-                        content = _Logged(content, log, response.status)
-                    if response.status >= 300:
-                        draft.sent = response.status in MAYBE_BILLED
-                        raise await _refusal(response, content)
-                    draft.sent = True
+                async with _accepted(endpoint, url, headers, body, draft) as (_, content):
                     await _read(content, codec, draft, watchdog, guards, timeout)
             finally:
                 watchdog.cancel()
@@ -132,6 +119,29 @@ async def stream(
             waited = f"no output came for {watchdog.allowed:g} s"
             raise ModelError(waited, "stall" if draft.parts else "timeout") from None
         raise network_error(error) from error
+
+
+@asynccontextmanager
+async def _accepted(
+    endpoint: Endpoint, url: str, headers: dict[str, str], body: bytes, draft: Draft
+) -> AsyncIterator[tuple[aiohttp.ClientResponse, _Content]]:
+    """Send a paid request, and give its response and body. Raises `ModelError` at a refusal."""
+    http = await session()
+    log = endpoint.log
+    if log:
+        log.write("request", url.partition("?")[0], body)
+    async with http.post(
+        url, data=RequestBody(body, draft), headers=headers, **request_options(endpoint)
+    ) as response:
+        endpoint.connection = "connected"
+        if draft.on_response is not None:
+            draft.on_response(response.status, response.headers)
+        content = _Logged(response.content, log, response.status) if log else response.content
+        if response.status >= 300:
+            draft.sent = response.status in MAYBE_BILLED
+            raise await _refusal(response, content)
+        draft.sent = True
+        yield response, content
 
 
 async def _read(
@@ -229,6 +239,21 @@ async def _refusal(response: aiohttp.ClientResponse, content: _Content) -> Model
     except (aiohttp.ClientError, OSError):
         body = b""
     return http_error(response.status, body, response.headers)
+
+
+async def post(
+    endpoint: Endpoint, url: str, body: bytes, draft: Draft, seconds: float | None
+) -> tuple[bytes, Mapping[str, str]]:
+    """A paid request whose reply comes whole, with its headers. The draft learns if it was sent."""
+    headers = await endpoint.headers(url, body)
+    try:
+        async with (
+            asyncio.timeout(seconds),
+            _accepted(endpoint, url, headers, body, draft) as (response, content),
+        ):
+            return await _at_most(content, MAX_REPLY_BYTES), response.headers
+    except (aiohttp.ClientError, OSError, HttpProcessingError) as error:
+        raise network_error(error) from error
 
 
 async def fetch(endpoint: Endpoint, url: str, body: Json | None, seconds: float) -> Any:

@@ -71,7 +71,7 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object
     live |= records and "recorded" in getattr(item, "fixturenames", ())
     total = item.config.stash.get(_TOTAL, None) if live else None
     with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
-        for name in ("send", "count"):
+        for name in ("send", "send_texts", "count"):
             patch.setattr(Model, name, _guarded(getattr(Model, name), live, total))
         patch.setattr(Model, "probe", _guarded(Model.probe, live, None))  # It costs nothing.
         if total is not None:
