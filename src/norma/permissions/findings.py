@@ -9,10 +9,11 @@ from itertools import islice
 from typing import NamedTuple
 
 from ..core.text import one_line, printable
+from ..system.addresses import host_of
 from .actions import Action, Touches
 from .paths import TooMany, literal
 from .project import ProjectPaths
-from .rules import Rule, RuleKind, host_of
+from .rules import Rule, RuleKind
 from .secret_files import is_secret_file
 
 MAX_PATH = 4096

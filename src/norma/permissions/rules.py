@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Literal
-from urllib.parse import urlsplit
 
 from ..core.failures import SetupError
+from ..system.addresses import host_of
 from .paths import TooMany, alternatives, translate
 from .spellings import command_mistake, path_mistake, path_readings, plain_command
 from .words import UNKNOWN, Word
@@ -146,16 +146,6 @@ def command_rule(words: Sequence[Word]) -> str | None:
     """The rule for just this command, if its words are known."""
     text = shlex.join(word.text for word in words)
     return None if UNKNOWN in text or text.startswith("exactly:") else f"Bash({text})"
-
-
-def host_of(url: str) -> str | None:
-    """None where clients could disagree about it."""
-    try:
-        parts = urlsplit(url.strip())
-        host = (parts.hostname or "").encode("idna").decode().lower().rstrip(".")
-    except ValueError:
-        return None
-    return host if re.fullmatch(r"[a-z0-9_.:-]+", host) and "\\" not in parts.netloc else None
 
 
 def check_rule(text: str) -> None:

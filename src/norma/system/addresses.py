@@ -5,15 +5,20 @@ address is spelled does not matter, and a name cannot change its answer after th
 """
 
 import asyncio
+import re
 import socket
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Network, ip_address
 from ssl import SSLContext
+from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from .threads import in_thread
 
 DIAL_SECONDS = 10
+
+_MAX_NAME = 253
 
 # Listed here because what `ipaddress` calls global differs between releases of Python.
 _SPECIAL_V4 = [
@@ -34,6 +39,45 @@ _SPECIAL_V6 = [
     IPv6Network("3fff::/20"),
 ]
 _NAT64 = IPv6Network("64:ff9b::/96")
+
+
+def host_of(url: str) -> str | None:
+    """A URL's host, in lower case and ASCII. None where clients could disagree about it."""
+    try:
+        parts = urlsplit(url.strip())
+        host = (parts.hostname or "").encode("idna").decode().lower().rstrip(".")
+    except ValueError:
+        return None
+    return host if re.fullmatch(r"[a-z0-9_.:-]+", host) and "\\" not in parts.netloc else None
+
+
+class Endpoint(NamedTuple):
+    """A host, as `host_of` gives it, and a port. As text it is `host:port`."""
+
+    host: str
+    port: int
+
+    @classmethod
+    def of(cls, url: str) -> "Endpoint | None":
+        """That of a URL, with the usual port for HTTP or else HTTPS. None if it is unclear."""
+        host = host_of(url)
+        try:
+            parts = urlsplit(url.strip())
+            port = parts.port or (80 if parts.scheme == "http" else 443)
+        except ValueError:
+            return None
+        return cls(host, port) if host and len(host) <= _MAX_NAME else None
+
+    @property
+    def is_loopback(self) -> bool:
+        """Whether it names this machine, as `localhost` or by a loopback address."""
+        try:
+            return ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
 class AddressRefused(Exception):
@@ -94,9 +138,7 @@ class AddressGuard:
         found = [host] if is_literal(host) else list(dict.fromkeys(await self.resolver(host)))
         if not found:
             raise socket.gaierror(socket.EAI_NONAME, f"{host!r} has no address")
-        if not (
-            self.exempt and self.exempt(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
-        ):
+        if not (self.exempt and self.exempt(str(Endpoint(host, port)))):
             for address in found:
                 if not self.allowed(address):
                     raise AddressRefused(host, address)

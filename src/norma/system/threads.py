@@ -177,6 +177,12 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
                 loop.call_soon_threadsafe(lambda: tasks[0].cancel())
 
 
+def in_background(work: Coroutine[Any, Any, T]) -> Future[T]:
+    """Start a coroutine that belongs to no run, and outlasts the caller's event loop."""
+    with unattached():
+        return asyncio.run_coroutine_threadsafe(work, _lasting_loop())
+
+
 def _lasting_loop() -> asyncio.AbstractEventLoop:
     with _lock:
         current = asyncio._get_running_loop()

@@ -6,7 +6,7 @@ from ...core.failures import ToolError
 from ...core.messages import Media
 from ...core.text import clean, keep_ends, one_line
 from ...permissions.actions import Action, Touches
-from ...permissions.rules import host_of
+from ...system.addresses import host_of
 from ...system.fetch import Page
 from ...system.threads import in_thread
 from ..context import Context
