@@ -14,6 +14,7 @@ from .agent.spending import spend
 from .agent.toolsets.planning import PlanMode
 from .agent.toolsets.subagents import Coordinator, Subagent, Subagents, run_parallel
 from .agent.toolsets.verify import Verify
+from .budgets.alerts import BudgetState
 from .budgets.budget import Budget
 from .budgets.ledger import Scope
 from .budgets.prices import Price
@@ -34,6 +35,7 @@ from .core.failures import (
     Stopped,
     Stuck,
     ToolError,
+    WrongOwner,
 )
 from .core.messages import Media, Message, Usage
 from .core.money import Money
@@ -73,6 +75,7 @@ __all__ = [
     "Allow",
     "Approval",
     "Budget",
+    "BudgetState",
     "Cancelled",
     "Compress",
     "Context",
@@ -121,6 +124,7 @@ __all__ = [
     "Touches",
     "Usage",
     "Verify",
+    "WrongOwner",
     "ask",
     "compact",
     "complete",

@@ -136,7 +136,7 @@ async def test_money_returns_with_the_calendar_and_a_hold_spans_the_change(place
         return base.transact(lambda db: accounts.post(base, db, charges, wants, now))
 
     async def take(id, amount, now):
-        return (await post({}, {id: accounts.Want(wanted, lambda _: amount)}, now))[0]
+        return (await post({}, {id: accounts.Want(wanted, lambda _: amount)}, now)).decisions[0]
 
     await take("spent", 60, late)
     await post({"spent": accounts.Settlement(60, True)}, {}, late)

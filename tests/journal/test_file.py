@@ -39,7 +39,7 @@ async def test_storage_grows_with_the_conversation_and_forks_share_it(file):
     for _ in range(10):
         await session.fork()
     execute(file, "PRAGMA wal_checkpoint(TRUNCATE)")
-    assert 204_800 < file.stat().st_size < 438_000
+    assert 204_800 < file.stat().st_size < 496_000
 
 
 async def test_deleted_text_is_gone_from_the_disk(file):
@@ -54,6 +54,37 @@ async def test_deleted_text_is_gone_from_the_disk(file):
         await agent.session(f"of-{name}").steer(name)
         await agent.session(f"of-{name}").delete()
         assert name.encode() not in on_disk(file)
+
+
+CHURN = """
+import asyncio, random, sys
+from norma import Agent
+from norma.testing import Scripted
+
+async def main():
+    chance, me = random.Random(sys.argv[2]), sys.argv[2]
+    agent = Agent(Scripted(*["ok"] * 300), journal=sys.argv[1])
+    for n in range(150):
+        await agent.session(f"{me}-kept").run(f"{me}-kept-{n} " * chance.choice([1, 9, 90]))
+        await agent.session(f"{me}-gone").run("secret " * chance.choice([1, 40, 200, 2000]))
+        if n % 10 == 9:
+            await agent.session(f"{me}-gone").delete()
+
+asyncio.run(main())
+"""
+
+
+@pytest.mark.slow
+async def test_processes_that_write_and_erase_at_once_lose_nothing_and_leave_nothing(file):
+    churning = [subprocess.Popen([sys.executable, "-c", CHURN, file, name]) for name in "abc"]
+    agent = Agent(Scripted(), journal=file)
+    await agent.sessions()
+    assert [each.wait() for each in churning] == [0, 0, 0]
+    assert execute(file, "PRAGMA integrity_check") == [("ok",)]
+    assert b"secret" not in on_disk(file)
+    for name in "abc":
+        said = [each.text.split()[0] for each in await agent.session(f"{name}-kept").messages()]
+        assert said[::2] == [f"{name}-kept-{n}" for n in range(150)]
 
 
 async def test_what_forks_share_lasts_until_the_last_of_them_is_deleted(file):
@@ -73,7 +104,7 @@ async def test_what_forks_share_lasts_until_the_last_of_them_is_deleted(file):
 
 
 FILLS_UP = """
-import asyncio, resource, signal, sys
+import asyncio, os, resource, signal, sys
 from norma import Agent, JournalError, tool
 from norma.testing import Scripted, call
 
@@ -94,7 +125,8 @@ async def main():
         file = f"{sys.argv[1]}/{room}.db"
         session = Agent(Scripted(*[model] * 30), tools=[pay], journal=file).session("s")
         await session.messages()
-        resource.setrlimit(resource.RLIMIT_FSIZE, (250_000 + room, usual[1]))
+        most = os.path.getsize(f"{file}-wal") + 105_000 + room
+        resource.setrlimit(resource.RLIMIT_FSIZE, (most, usual[1]))
         try:
             await session.run("go")
         except JournalError as error:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from orchestrator.yard import Yard
 
-from norma import Agent, Budget, OverBudget, Permissions, Price, tool
+from norma import Agent, Budget, OverBudget, Permissions, Price, WrongOwner, tool
 from norma.budgets import accounts
 from norma.host import Host, places
 from norma.orchestrator.records import Records
@@ -64,6 +64,20 @@ async def check_sessions(journal):
 async def test_sessions_go_on_and_a_paused_run_resumes(journal):
     agent = await check_sessions(journal)
     assert await texts(agent.session("fork")) == ["France?", "Paris."]
+
+
+async def test_old_sessions_have_no_owner_and_expire_with_their_spend_kept(journal):
+    agent = Agent(Scripted("Yes.", price=PRICE), journal=journal)
+    with pytest.raises(WrongOwner):
+        await agent.session("capitals", owner="ana").messages()
+    old = await agent.sessions()
+    assert {each.owner for each in old} == {None}
+    spent = await agent.spending(("owner", "session"))
+    await agent.session("new", owner="ana").run("Hi?", budget=Budget(name="team/{owner}", cost=1))
+    assert await agent.erase(owner="ana") == 1
+    assert await agent.expire("0s") == len(old)
+    assert await agent.spending(("owner", "session")) == spent != {}
+    assert [each.name for each in await agent.budgets()] == ["team"]
 
 
 async def test_an_export_is_imported_and_goes_on(stored):

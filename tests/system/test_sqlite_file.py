@@ -36,7 +36,7 @@ async def test_no_checkpoint_runs_while_the_log_could_start_over(file, monkeypat
         file.rows("INSERT INTO notes VALUES ('x')")
     while len(guarded) < 2:
         time.sleep(0.001)
-    await file.rewrite()
+    await file.scrub()
     assert len(guarded) >= 4 and all(guarded)
     assert {db.execute("PRAGMA wal_autocheckpoint").fetchone() for db in connections[:2]} == {(0,)}
     assert file.rows("SELECT count(*) FROM notes") == [(500,)]

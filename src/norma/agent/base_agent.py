@@ -1,36 +1,49 @@
 """`BaseAgent`: whatever takes prompts. It need not be a model of ours that answers them."""
 
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
 from typing import Any
 
 from ..budgets.budget import Budget
 from ..budgets.ledger import Scope
 from ..core.events import Emit
 from ..core.messages import Prompt
-from ..gateway.gateway import ignore
+from ..gateway.gateway import current, ignore
+from ..journal.owners import Tenancy
 from ..tools.definition import Tool
 from .batches import CONCURRENCY, MAX_CONCURRENCY, Batch, Estimate, Identity, Item, estimate
 from .batches.inputs import read_inputs
+from .bookkeeping import Bookkeeping
 from .delegation import agent_tool
-from .harness import Harness
 from .run.active import ActiveRun
 from .run.request import RunRequest, answer_for
 from .session import Session
 from .starting import Runs
 
 
-class BaseAgent(Harness, Runs):
+class BaseAgent(Bookkeeping, Runs):
     """A harness with sessions, batches and the rest. A subclass says in `drive` what a run does."""
 
     can_pause = True
 
-    def session(self, id: str | None = None) -> Session:
+    def session(
+        self,
+        id: str | None = None,
+        *,
+        owner: str | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> Session:
         """A handle on a conversation, new or old. Nothing is read or written until it is used.
 
         Args:
             id: Its name in the journal. Left out, it gets a new one.
+            owner: Whose it is. A new session becomes theirs, and every use of one that is not
+                theirs raises `WrongOwner`. A handle with no owner may use any session.
+            labels: To find it and group its spend by. A run adds them to those that it has.
+
+        Raises:
+            SetupError: The id, the owner or a label cannot be used.
         """
-        return Session(self, id)
+        return Session(self, id, Tenancy.of(owner, labels))
 
     def as_tool(self, name: str, description: str) -> Tool:
         """This agent as another's subagent: in that one's project, and within its limits.
@@ -125,4 +138,5 @@ class BaseAgent(Harness, Runs):
 
     def prepare(self, request: RunRequest, emit: Emit = ignore) -> ActiveRun:
         """A run in a new session, whose processes end with it."""
+        request.inside = current.get(None)
         return self.session().prepare_last(request, emit)

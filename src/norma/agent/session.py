@@ -10,9 +10,10 @@ from ..core.messages import Message, Prompt, ToolCall, user_message
 from ..core.result import Result
 from ..core.text import clean
 from ..gateway.gateway import ignore
-from ..journal import approvals, branches
+from ..journal import approvals, branches, erasing
 from ..journal.facts import Cancel
-from ..journal.store import check_id
+from ..journal.owners import ANYONE, Tenancy
+from ..journal.store import Journal, check_id, unknown
 from ..tools.context import Context, Kit
 from .context.compaction import Compactor
 from .harness import Harness
@@ -30,14 +31,18 @@ class Session(Runs):
     """One conversation, with the same `run` and `stream` as an agent.
 
     Any process that opens the same journal can hold a handle on it, and one of them at a time may
-    run. Use it with `async with` to end its processes afterwards.
+    run. Use it with `async with` to end its processes afterwards. If the handle has an owner, every
+    method raises `WrongOwner` for a session that is not theirs.
     """
 
-    def __init__(self, agent: Harness, id: str | None = None) -> None:
+    def __init__(self, agent: Harness, id: str | None = None, tenancy: Tenancy = ANYONE) -> None:
         self.agent = agent
         self.id = agent.journal.new_id() if id is None else id
         check_id(self.id)
-        self.kit = agent.kits.setdefault(self.id, Kit())
+        self.tenancy = tenancy
+        # Another owner's handle must not share the session's processes, which it could end.
+        key = self.id if tenancy.owner is None else f"{tenancy.owner}\n{self.id}"
+        self.kit = agent.kits.setdefault(key, Kit())
         self._value: Any = None
         self._used = False
 
@@ -48,6 +53,7 @@ class Session(Runs):
         """A run of this session, not yet opened. One that resumes keeps the last one's context."""
         if request.resumes and request.context is None:
             request.context = self._value
+        request.tenancy = self.tenancy
         self._used = True
         self._value = request.context
         return ActiveRun(self.agent, self.id, request, kit=self.kit, emit=emit)
@@ -78,23 +84,27 @@ class Session(Runs):
 
     async def messages(self) -> list[Message]:
         """The conversation as the model would next see it."""
-        return (await self.agent.journal.state(self.id)).messages
+        state = await self.agent.journal.state(self.id)
+        await self.check_owner()
+        return state.messages
 
     async def pending(self) -> list[ToolCall]:
         """The calls that wait for approval, those of subagents included."""
-        return [each.call for each in await approvals.pending(self.agent.journal, self.id)]
+        waiting = await approvals.pending(self.agent.journal, self.id)
+        await self.check_owner()
+        return [each.call for each in waiting]
 
     async def approve(self, call_id: str) -> None:
         """Let one waiting call run, with exactly its arguments, at the next `resume`."""
-        await approvals.answer(self.agent.journal, self.id, call_id, allow=True)
+        await approvals.answer(await self._own(), self.id, call_id, allow=True)
 
     async def deny(self, call_id: str, why: str = "") -> None:
         """Refuse one waiting call. The model is told why at the next `resume`."""
-        await approvals.answer(self.agent.journal, self.id, call_id, allow=False, why=clean(why))
+        await approvals.answer(await self._own(), self.id, call_id, allow=False, why=clean(why))
 
     async def answer(self, call_id: str, text: str) -> None:
         """Reply to a question that paused the run. The model gets it at the next `resume`."""
-        await approvals.answer(self.agent.journal, self.id, call_id, allow=True, why=clean(text))
+        await approvals.answer(await self._own(), self.id, call_id, allow=True, why=clean(text))
 
     async def steer(self, prompt: Prompt) -> None:
         """Say something to the model before its next turn, wherever the session is running.
@@ -102,12 +112,14 @@ class Session(Runs):
         Raises:
             Stopped: A UserPromptSubmit hook refused it, so it was not stored.
         """
+        journal = await self._own()
         steering = await screened(self.agent.equipment.hooks, self._context(), user_message(prompt))
-        await self.agent.journal.post(self.id, steering)
+        await journal.post(self.id, steering)
 
     async def cancel(self) -> None:
         """Stop the run that is under way, wherever that is."""
-        await self.agent.journal.post(self.id, Cancel())
+        journal = await self._own()
+        await journal.post(self.id, Cancel())
 
     async def compact(self) -> bool:
         """Sum up the conversation now, under the agent's budget. False if that would not help."""
@@ -127,18 +139,19 @@ class Session(Runs):
 
     async def fork(self, turn: int | None = None, *, id: str | None = None) -> Session:
         """A new session with this one's turns up to `turn`, or all. A negative one counts back."""
-        return Session(self.agent, await branches.fork(self.agent.journal, self.id, turn, id))
+        made = await branches.fork(self.agent.journal, self.id, turn, id, self.tenancy)
+        return Session(self.agent, made, self.tenancy)
 
     async def rewind(self, turn: int) -> Rewound:
         """Take the conversation, and what the file tools changed, back to just after `turn`."""
         from .rewinding import rewind
 
-        return await rewind(self.agent.journal, self.id, turn)
+        return await rewind(await self._own(), self.id, turn)
 
     async def delete(self) -> None:
         """Erase the conversation and its subagents', except for the turns that a fork shares."""
         async with self.agent.erasing():
-            await branches.delete(self.agent.journal, self.id)
+            await erasing.delete(self.agent.journal, self.id, tenancy=self.tenancy)
         await self.close()
 
     async def close(self) -> None:
@@ -158,8 +171,26 @@ class Session(Runs):
     async def __aexit__(self, *exc_info: object) -> None:
         await self.close()
 
+    async def check_owner(self) -> None:
+        """Raise `WrongOwner` if this handle may not use the session.
+
+        Call it after a read, since the session may have been made just before that.
+        """
+        if self.tenancy.owner is not None:
+            self.tenancy.check(self.id, await self.agent.journal.tenancy(self.id))
+
+    async def _own(self) -> Journal:
+        """The journal, to change the session in. An owner's must be there, and be theirs."""
+        journal = self.agent.journal
+        if self.tenancy.owner is not None:
+            found = await journal.tenancy(self.id)
+            if found is None:
+                raise unknown(self.id)
+            self.tenancy.check(self.id, found)
+        return journal
+
     def _idle(self) -> ActiveRun:
-        return ActiveRun(self.agent, self.id, RunRequest(), kit=self.kit)
+        return ActiveRun(self.agent, self.id, RunRequest(tenancy=self.tenancy), kit=self.kit)
 
     def _context(self) -> Context[Any]:
         agent = self.agent

@@ -13,9 +13,11 @@ from ..core.failures import Failure, OverBudget, SetupError
 from ..core.limits import OWN, Account
 from ..core.money import Money
 from ..journal.database import Database, Transaction
+from ..journal.statements import marks
+from .alerts import Alert, BudgetState, DueAlert
 from .ledger import Funds, runs_in
 
-_COLUMNS = "name, cost, per, pinned, since, spent, unconfirmed, held"
+_COLUMNS = "name, cost, per, pinned, since, spent, unconfirmed, held, owner, told"
 _SECONDS = {"hour": 3600, "day": 86_400, "week": 7 * 86_400}
 _FIRST_MONDAY = 4 * 86_400
 _RUNS_ELSEWHERE = 2
@@ -27,7 +29,8 @@ class AccountRow:
     """A named budget as it is stored. Amounts are in micro-dollars.
 
     `cost` is its limit for each period, and `since` is when this period began, in seconds since the
-    epoch. `pinned` is 1 if the limit was set with `pin`.
+    epoch. `pinned` is 1 if the limit was set with `pin`. `told` has a word for each alert that was
+    given in this period.
     """
 
     name: str
@@ -38,6 +41,8 @@ class AccountRow:
     spent: int
     unconfirmed: int
     held: int
+    owner: str | None
+    told: str | None
 
     def roll(self, now: int) -> "AccountRow":
         """Into the period that `now` is in. A clock that is behind never rolls it back."""
@@ -56,6 +61,21 @@ class AccountRow:
         later = self.since + _SECONDS.get(self.per, 32 * 86_400)
         return datetime.fromtimestamp(period_start(self.per, later), UTC)
 
+    def state(self, limit: int | None = None) -> BudgetState:
+        """As users read it. `limit` is a program's, where that is lower than the stored one."""
+        limit = self.cost if limit is None else min(limit, self.cost)
+        return BudgetState(
+            name=self.name,
+            owner=self.owner,
+            limit=Money(limit),
+            spent=Money(self.spent),
+            unconfirmed=Money(self.unconfirmed),
+            held=Money(self.held),
+            left=Money(max(0, limit - self.spent - self.held)),
+            per=self.per or None,
+            returns_at=self.returns_at,
+        )
+
 
 class Granted(NamedTuple):
     """The amount that was held in named budgets, and what they had just before."""
@@ -70,6 +90,7 @@ class Want(NamedTuple):
     accounts: Sequence[Account]
     size: Callable[[Funds], int]
     """How much to hold, given what the budgets have."""
+    alerts: Sequence[Alert] = ()
 
 
 class Settlement(NamedTuple):
@@ -80,10 +101,18 @@ class Settlement(NamedTuple):
     confirmed: bool
     in_doubt: bool = False
     """Whether the server may still be taking the hold, for a connection that has broken."""
+    alerts: Sequence[Alert] = ()
 
 
 HoldDecision = Granted | Failure | None
 """None means that it has to wait."""
+
+
+class Posted(NamedTuple):
+    """The outcome of each want, and the alerts that are now this process's to give."""
+
+    decisions: list[HoldDecision]
+    due: list[DueAlert]
 
 
 class StoredHold(NamedTuple):
@@ -116,8 +145,8 @@ def post(
     charges: Mapping[str, Settlement],
     wants: Mapping[str, Want],
     now: int,
-) -> list[HoldDecision]:
-    """Settle some holds and take others, by their ids, and give the outcome of each want.
+) -> Posted:
+    """Settle some holds and take others, by their ids.
 
     Settling is harmless the second time. Each budget is read and written once, however many asks
     there are.
@@ -133,13 +162,44 @@ def post(
             rows[account.name] = _make(base, db, account, now)
     for hold in gone:
         for name in hold.names.split("\n"):
-            _settle(rows[name], hold.amount, hold.at, charges[hold.id])
+            if name in rows:  # Else it was erased with its owner.
+                _settle(rows[name], hold.amount, hold.at, charges[hold.id])
     outcomes, taken = _grant(rows, wants, now)
+    due = [each for hold in gone for each in _mark_told(rows, charges[hold.id].alerts)]
+    for want, outcome in zip(wants.values(), outcomes, strict=True):
+        if isinstance(outcome, OverBudget):
+            due += _mark_told(rows, want.alerts, outcome)
     for name, row in rows.items():
         if _values(row) != before.get(name):
             _save(db, row)
     _insert_holds(db, holder, taken)
-    return outcomes
+    return Posted(outcomes, due)
+
+
+def _mark_told(
+    rows: dict[str, AccountRow], alerts: Sequence[Alert], refusal: OverBudget | None = None
+) -> list[DueAlert]:
+    """The alerts that are due and were not given. A new period or limit makes each new again."""
+    due = []
+    for alert in alerts:
+        row = rows.get(alert.account.name)
+        if row is None:
+            continue
+        limit = row.cost if alert.account.cost is None else min(row.cost, alert.account.cost)
+        has_refused = refusal is not None and refusal.scope == _called(row)
+        if not (row.spent >= alert.share * limit or (alert.share == 1 and has_refused)):
+            continue
+        period = f"{row.since}:"
+        told = [word for word in (row.told or "").split() if word.startswith(period)]
+        word = f"{period}{alert.share:g}:{limit}"
+        if word not in told:
+            row.told = " ".join([*told, word])
+            due.append(DueAlert(alert, row.state(limit)))
+    return due
+
+
+def _called(row: AccountRow) -> str:
+    return f"the budget {row.name}"
 
 
 def _grant(
@@ -177,7 +237,7 @@ def _remove_holds(db: Transaction, charges: Mapping[str, Settlement]) -> list[St
         return []
     blanks = [StoredHold(id, "", 0, 0) for id, charge in charges.items() if charge.in_doubt]
     _insert_holds(db, "", blanks, " ON CONFLICT DO NOTHING")
-    query = f"DELETE FROM holds WHERE id IN ({_marks(charges)}) RETURNING id, names, amount, at"
+    query = f"DELETE FROM holds WHERE id IN ({marks(charges)}) RETURNING id, names, amount, at"
     found = db.execute(query, list(charges)).fetchall()
     return [hold for hold in map(StoredHold._make, found) if hold.names]
 
@@ -197,7 +257,7 @@ def _take(rows: dict[str, AccountRow], most: dict[str, int], want: Want) -> Gran
     amount = want.size(funds)
     if amount > funds.unspent:
         limit = Money(most[tightest.name])
-        name = f"the budget {tightest.name}"
+        name = _called(tightest)
         raise OverBudget(name, limit, Money(amount), Money(funds.unspent), tightest.returns_at)
     if amount > funds.free:
         return None
@@ -240,24 +300,30 @@ def pin(base: Database, db: Transaction, account: Account, now: int) -> AccountR
     return row
 
 
-def listed(db: Transaction, under: str, most: int, now: int) -> list[AccountRow]:
-    """By name: all budgets, or one and those below it."""
-    query = f"SELECT {_COLUMNS} FROM budgets {{}} ORDER BY name LIMIT ?"
+def listed(
+    db: Transaction, under: str, most: int, now: int, owner: str | None = None
+) -> list[AccountRow]:
+    """By name: all budgets, or one and those below it. With an `owner`, only theirs."""
+    where = "name NOT LIKE ?"
+    values = [f"{OWN}%"]
     if under:  # "0" is the character after "/".
-        where = "WHERE name = ? OR (name > ? AND name < ?)"
-        found = db.execute(query.format(where), (under, f"{under}/", f"{under}0", most))
-    else:
-        found = db.execute(query.format("WHERE name NOT LIKE ?"), (f"{OWN}%", most))
-    return [AccountRow(*values).roll(now) for values in found.fetchall()]
+        where = "(name = ? OR (name > ? AND name < ?))"
+        values = [under, f"{under}/", f"{under}0"]
+    if owner is not None:
+        where += " AND owner = ?"
+        values.append(owner)
+    query = f"SELECT {_COLUMNS} FROM budgets WHERE {where} ORDER BY name LIMIT ?"
+    return [AccountRow(*row).roll(now) for row in db.execute(query, [*values, most]).fetchall()]
+
+
+def erase(db: Transaction, owner: str) -> None:
+    """Delete an owner's budgets. What they spent stays spent in those above."""
+    db.execute("DELETE FROM budgets WHERE owner = ?", (owner,))
 
 
 def _drawn_on(want: Want) -> list[str]:
     """Each account's name, and all above it."""
     return sorted({name for account in want.accounts for name in account.drawn_on})
-
-
-def _marks(values: Collection[str]) -> str:
-    return ", ".join("?" * len(values))
 
 
 def _lock(
@@ -266,14 +332,14 @@ def _lock(
     """Always in the same order, so that two transactions cannot wait for each other."""
     if not names:
         return {}
-    query = f"SELECT {_COLUMNS} FROM budgets WHERE name IN ({_marks(names)}) ORDER BY name"
+    query = f"SELECT {_COLUMNS} FROM budgets WHERE name IN ({marks(names)}) ORDER BY name"
     found = db.execute(query + base.for_update, list(names)).fetchall()
     return {values[0]: AccountRow(*values).roll(now) for values in found}
 
 
 def _make(base: Database, db: Transaction, account: Account, now: int) -> AccountRow:
     made = (account.name, account.cost, account.per, period_start(account.per, now))
-    values = "VALUES (?, ?, ?, 0, ?, 0, 0, 0) ON CONFLICT DO NOTHING"
+    values = "VALUES (?, ?, ?, 0, ?, 0, 0, 0, NULL, NULL) ON CONFLICT DO NOTHING"
     db.execute(f"INSERT INTO budgets ({_COLUMNS}) {values}", made)
     return _lock(base, db, [account.name], now)[account.name]
 
@@ -292,6 +358,7 @@ def _declare(account: Account, row: AccountRow | None, now: int) -> None:
         )
     if not row.pinned and account.cost is not None:
         _relimit(row, account, now)
+    row.owner = account.owner or row.owner
 
 
 def _relimit(row: AccountRow, account: Account, now: int) -> None:
@@ -305,10 +372,12 @@ def _relimit(row: AccountRow, account: Account, now: int) -> None:
 def _save(db: Transaction, row: AccountRow) -> None:
     db.execute(
         "UPDATE budgets SET cost = ?, per = ?, pinned = ?, since = ?, spent = ?, unconfirmed = ?, "
-        "held = ? WHERE name = ?",
+        "held = ?, owner = ?, told = ? WHERE name = ?",
         _values(row),
     )
 
 
 def _values(row: AccountRow) -> tuple[object, ...]:
-    return row.cost, row.per, row.pinned, row.since, row.spent, row.unconfirmed, row.held, row.name
+    limit = (row.cost, row.per, row.pinned)
+    figures = (row.since, row.spent, row.unconfirmed, row.held)
+    return *limit, *figures, row.owner, row.told, row.name

@@ -9,6 +9,7 @@ import os
 import re
 import sys
 import time as clock
+from collections.abc import Mapping
 from datetime import timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -16,9 +17,11 @@ from types import FrameType
 
 from ..core.durations import parse_duration
 from ..core.failures import SetupError
-from ..core.limits import PERIODS, Account, Limits
+from ..core.limits import EACH_OWNER, PERIODS, Account, Limits
 from ..core.money import Money
 from ..journal.opening import usual_place
+from . import borrowing  # noqa: F401  (It makes scopes hold in other processes.)
+from .alerts import Alert, Listener, alerts_for
 from .ledger import Scope
 from .reach import enclosing_scopes, enter_scope, leave_scope, open_scopes
 
@@ -54,9 +57,12 @@ class Budget:
         cost: Dollars, as 0.5 or "$0.50".
         time: Seconds, a `timedelta`, or text such as "2min".
         turns: How many asks may each make their calls, those of subagents included.
-        name: Makes it a named budget. "team/ana" also draws on "team".
+        name: Makes it a named budget. "team/ana" also draws on "team". As an agent's or a run's
+            budget, "customers/{owner}" is a budget for each session's owner.
         per: "hour", "day", "week" or "month", after which a named budget's money returns.
         journal: The file or database that keeps a named budget.
+        alerts: Functions by shares of a named budget's limit, as in `{0.8: warn}`. Each is called
+            with the budget's state once in a period, by one process. 1 is when it refuses an ask.
 
     Raises:
         SetupError: A limit cannot be read, or the block is entered where it would cover nothing.
@@ -71,17 +77,23 @@ class Budget:
         name: str | None = None,
         per: str | None = None,
         journal: str | os.PathLike[str] | None = None,
+        alerts: Mapping[float, Listener] | None = None,
     ) -> None:
         seconds = None if time is None else parse_duration(time)
         micros = None if cost is None else _micros(cost)
-        if name is None and (per, journal) != (None, None):
-            raise SetupError("per= and journal= are for a named budget: give it a name= too")
+        if name is None and (per, journal, alerts) != (None, None, None):
+            raise SetupError(
+                "per=, journal= and alerts= are for a named budget: give it a name= too"
+            )
         self.limits = Limits(
             cost=micros if name is None else None,
             seconds=None if seconds == math.inf else seconds,
             turns=None if turns is None else _turns(turns),
             accounts=() if name is None else (_account(name, micros, per, journal),),
         )
+        self.alerts: tuple[Alert, ...] = ()
+        if alerts is not None:
+            self.alerts = alerts_for(self.limits.accounts[0], alerts)
 
     def __repr__(self) -> str:
         if self.limits.accounts:
@@ -91,7 +103,7 @@ class Budget:
 
     def open(self, name: str = "the shared budget") -> Scope:
         """A scope to pass around as `budget=`. Its time starts now."""
-        return Scope(name, self.limits, clock.monotonic(), enclosing_scopes())
+        return Scope(name, self.limits, clock.monotonic(), enclosing_scopes(), self.alerts)
 
     def __enter__(self) -> Scope:
         caller = sys._getframe(1)
@@ -142,6 +154,8 @@ def _account(
         raise SetupError(
             f"{name!r} cannot name a budget: use up to 8 parts with / between them, as in team/ana"
         )
+    if EACH_OWNER in parts[0]:  # Else an owner's name could be that of any other budget.
+        raise SetupError(f"{name!r} needs a fixed part first, as in customers/{EACH_OWNER}")
     if per is not None and str(per).lower() not in PERIODS:
         raise SetupError(f"per={per!r} is not a period: use one of {', '.join(PERIODS)}")
     if per is not None and cost is None:

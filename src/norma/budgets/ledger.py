@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
 import threading
 import weakref
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..core.durations import show_duration
 from ..core.failures import Failure, OutOfTurns, OverBudget, PastDeadline, SetupError
@@ -23,8 +22,9 @@ from ..core.money import Money
 if TYPE_CHECKING:
     from ..journal.facts import Asked, Settled
     from ..journal.store import Journal
+    from .alerts import Alert
 
-_lock = threading.RLock()
+lock = threading.RLock()
 _UNLIMITED = Limits()
 _runs: Counter[Scope | str] = Counter()
 """How many runs of this process are asking or about to, in each scope and each named budget."""
@@ -58,7 +58,7 @@ class Lender(NamedTuple):
     key: bytes
 
 
-class _Borrowed(NamedTuple):
+class Borrowed(NamedTuple):
     """What another process needs to know of a scope, to draw on it."""
 
     lender: Lender
@@ -70,10 +70,15 @@ class _Borrowed(NamedTuple):
 
 
 _ids = itertools.count()
-lendable: weakref.WeakValueDictionary[int, Scope] = weakref.WeakValueDictionary()
+scopes_by_id: weakref.WeakValueDictionary[int, Scope] = weakref.WeakValueDictionary()
 """This process's scopes, by the ids under which others borrow them."""
-_pickled: set[Scope] = set()
-"""Kept until they close, since the only copy that is still in use may be another process's."""
+
+
+def start_over() -> None:
+    """Forget the lock's holder and the runs, in a process that has none of their threads."""
+    global lock
+    lock = threading.RLock()
+    _runs.clear()
 
 
 def runs_in(name: str) -> int:
@@ -85,7 +90,12 @@ class Scope:
     """A budget while it is open. Whatever is held or spent in it is so in its parents too."""
 
     def __init__(
-        self, name: str, limits: Limits, now: float, parents: Sequence[Scope] = ()
+        self,
+        name: str,
+        limits: Limits,
+        now: float,
+        parents: Sequence[Scope] = (),
+        alerts: Sequence[Alert] = (),
     ) -> None:
         self.name = name
         self.limits = limits
@@ -97,50 +107,32 @@ class Scope:
         self._holds = 0
         self._is_asking = False
         self._waiting: deque[Hold] = deque()
-        above = dict.fromkeys(scope for parent in parents for scope in parent._chain)
-        self._chain: tuple[Scope, ...] = (self, *above)
-        self._capped = [(s, s.limits.cost) for s in self._chain if s.limits.cost is not None]
-        self.accounts = tuple(dict.fromkeys(a for s in self._chain for a in s.limits.accounts))
+        above = dict.fromkeys(scope for parent in parents for scope in parent.chain)
+        self.chain: tuple[Scope, ...] = (self, *above)
+        """Itself, and then every scope above it."""
+        self._capped = [(s, s.limits.cost) for s in self.chain if s.limits.cost is not None]
+        self.accounts = tuple(dict.fromkeys(a for s in self.chain for a in s.limits.accounts))
         """The named budgets here and above. `bounds.reserve` draws on them."""
+        self.alerts: Sequence[Alert] = [*alerts, *(a for each in parents for a in each.alerts)]
         self.capped: bool = bool(self._capped or self.accounts) or any(s.capped for s in parents)
         self._home: Journal | None = None
-        self._on_close: Callable[[], None] | None = None
+        self._on_close: list[Callable[[], None]] = []
         self.recorder: Callable[[Asked | Settled], Awaitable[None]] | None = None
         """Of the run whose scope it is. It is told what other processes spend in it."""
-        self._borrowed: _Borrowed | None = None
-        self._id = next(_ids)
-        lendable[self._id] = self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """In another process of this machine, it still draws on this one."""
-        from .lending import this_lender
-
-        _pickled.add(self)
-        return _borrow, (self.name, self._borrowed or self._lent_by(this_lender()))
+        self.borrowed: Borrowed | None = None
+        self.id = next(_ids)
+        scopes_by_id[self.id] = self
 
     def __deepcopy__(self, memo: object) -> Scope:
         return self  # A second ledger would be a second budget.
 
-    def _lent_by(self, lender: Lender) -> _Borrowed:
-        counts_turns = any(
-            scope.limits.turns or (scope._borrowed and scope._borrowed.counts_turns)
-            for scope in self._chain
-        )
-        return _Borrowed(
-            lender=lender,
-            id=self._id,
-            deadline=self.deadline,
-            seconds=self._first_to_end.limits.seconds,
-            capped=self.capped,
-            counts_turns=counts_turns,
-        )
-
-    def _become(self, borrowed: _Borrowed) -> None:
+    def become(self, borrowed: Borrowed) -> None:
         """From here on it keeps only the deadline itself, and counts what this process spends."""
-        self._borrowed = borrowed
+        self.borrowed = borrowed
         self.capped = borrowed.capped
         self.recorder = None
-        self._chain = (self,)
+        self._is_asking = False
+        self.chain = (self,)
         self._capped = []
         self.accounts = ()
         self.limits = Limits(seconds=borrowed.seconds)
@@ -151,19 +143,19 @@ class Scope:
     def loans(self) -> dict[Lender, list[int]]:
         """The scopes here and above that belong to other processes."""
         loans: dict[Lender, list[int]] = {}
-        for scope in self._chain:
-            if scope._borrowed is not None:
-                loans.setdefault(scope._borrowed.lender, []).append(scope._borrowed.id)
+        for scope in self.chain:
+            if scope.borrowed is not None:
+                loans.setdefault(scope.borrowed.lender, []).append(scope.borrowed.id)
         return loans
 
     @property
     def is_bound_elsewhere(self) -> bool:
         """Whether a borrowed scope here or above has a cap, and does not merely keep count."""
-        return any(scope._borrowed and scope._borrowed.capped for scope in self._chain)
+        return any(scope.borrowed and scope.borrowed.capped for scope in self.chain)
 
     async def report(self, fact: Asked | Settled) -> None:
         """Record another process's spend in the nearest run that it is part of."""
-        for scope in self._chain:
+        for scope in self.chain:
             if scope.recorder is not None:
                 return await scope.recorder(fact)
         return None
@@ -209,7 +201,7 @@ class Scope:
     @property
     def deadline(self) -> float:
         """The earliest deadline here or above."""
-        return min([scope._own_deadline for scope in self._chain])
+        return min([scope._own_deadline for scope in self.chain])
 
     def seconds_left(self, now: float) -> float | None:
         """Until the deadline, as asyncio takes a timeout: None if there is none."""
@@ -217,8 +209,9 @@ class Scope:
         return None if deadline == math.inf else deadline - now
 
     @property
-    def _first_to_end(self) -> Scope:
-        return min(self._chain, key=lambda scope: scope._own_deadline)
+    def first_to_end(self) -> Scope:
+        """The scope here or above whose deadline is the earliest."""
+        return min(self.chain, key=lambda scope: scope._own_deadline)
 
     @property
     def _own_deadline(self) -> float:
@@ -234,24 +227,24 @@ class Scope:
 
     def move_in(self, journal: Journal) -> None:
         """Say where named budgets are that do not say. The first to use a scope decides for it."""
-        for scope in self._chain:
+        for scope in self.chain:
             if scope._home is None and (scope is self or scope.limits.accounts):
                 scope._home = journal
 
     def home_of(self, account: Account) -> Journal | None:
         """Where the outermost scope that has a budget of its family finds it, or else this one."""
         start = 0
-        for index, scope in enumerate(self._chain):
+        for index, scope in enumerate(self.chain):
             if any(each.family == account.family for each in scope.accounts):
                 start = index
-        for scope in self._chain[start:]:
+        for scope in self.chain[start:]:
             if scope._home and scope._home.stored:
                 return scope._home
         return None
 
     def carry_over(self, spent: int, unconfirmed: int, seconds: float) -> None:
         """Count what a resumed run had used. The scopes above did not pay for that."""
-        with _lock:
+        with lock:
             self._spent += spent
             self._unconfirmed += unconfirmed
             self._opened -= seconds
@@ -260,25 +253,24 @@ class Scope:
         """Say whether its run is asking or about to, and so takes a share of the money above."""
         if not self.capped:
             return
-        with _lock:
+        with lock:
             if is_asking != self._is_asking and not (is_asking and self.closed):
                 self._is_asking = is_asking
                 self._count(1 if is_asking else -1)
 
     def close(self) -> None:
         """Refuse new asks. Those in flight still settle."""
-        with _lock:
+        with lock:
             self.closed = True
             self.recorder = None
-            _pickled.discard(self)
             self.set_asking(False)
-            on_close, self._on_close = self._on_close, None
-        if on_close is not None:
-            on_close()
+            on_close, self._on_close = self._on_close, []
+        for call in on_close:
+            call()
 
     def when_closed(self, call: Callable[[], None]) -> None:
         """Have `close` call this."""
-        self._on_close = call
+        self._on_close.append(call)
 
     def _count(self, change: int) -> None:
         names = {name for account in self.accounts for name in account.drawn_on}
@@ -290,7 +282,7 @@ class Scope:
 
     def late(self, how: str = "has passed") -> PastDeadline:
         """The failure for its deadline. It names the scope, here or above, that ends first."""
-        scope = self._first_to_end
+        scope = self.first_to_end
         allowed = show_duration(scope.limits.seconds or 0)
         return PastDeadline(
             f"{scope.name} allows {allowed}, which {how}: raise the time limit to go on", scope.name
@@ -298,16 +290,16 @@ class Scope:
 
     def take_turn(self) -> None:
         """Count a turn here and above. Raises `OutOfTurns` if a scope has none left."""
-        if any(scope._borrowed and scope._borrowed.counts_turns for scope in self._chain):
+        if any(scope.borrowed and scope.borrowed.counts_turns for scope in self.chain):
             from .lending import take_turn
 
             for lender, ids in self.loans.items():
                 take_turn(lender, ids)
-        with _lock:
-            for scope in self._chain:
+        with lock:
+            for scope in self.chain:
                 if scope.limits.turns is not None and scope.turns >= scope.limits.turns:
                     raise out_of_turns(scope.name, scope.limits.turns)
-            for scope in self._chain:
+            for scope in self.chain:
                 scope.turns += 1
 
     def hold(self, size: Callable[[Funds | None], int], now: float) -> Hold:
@@ -319,64 +311,11 @@ class Scope:
         if now >= self.deadline:
             raise self.late()
         hold = Hold(self, size)
-        with _lock:
+        with lock:
             hold._attempt(ahead_in=None)
         if hold.refusal is not None:
             raise hold.refusal
         return hold
-
-
-def _borrow(name: str, borrowed: _Borrowed) -> Scope:
-    scope = Scope(name, _UNLIMITED, 0)
-    scope._become(borrowed)
-    return scope
-
-
-def _own_open_scopes() -> list[Scope]:
-    scopes = [reference() for reference in lendable.valuerefs()]
-    return [each for each in scopes if each and not (each.closed or each._borrowed)]
-
-
-def _before_fork() -> None:
-    if _own_open_scopes():
-        from .lending import this_lender
-
-        _forking.append(this_lender(serve=False))
-    _lock.acquire()
-
-
-def _after_fork_in_parent() -> None:
-    _lock.release()
-    if _forking:
-        from .lending import this_lender
-
-        _forking.clear()
-        this_lender()
-
-
-def _after_fork_in_child() -> None:
-    """A copy of a ledger would be a second budget, so each open scope becomes a borrowed one."""
-    global _lock
-    _lock = threading.RLock()
-    _runs.clear()
-    if _forking:
-        from .lending import forget_lender
-
-        lender = _forking.pop()
-        for scope, borrowed in [(each, each._lent_by(lender)) for each in _own_open_scopes()]:
-            scope._is_asking = False
-            scope._become(borrowed)
-        _forking.clear()
-        forget_lender()
-
-
-_forking: list[Lender] = []
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork,
-        after_in_parent=_after_fork_in_parent,
-        after_in_child=_after_fork_in_child,
-    )
 
 
 def out_of_turns(name: str, turns: int) -> OutOfTurns:
@@ -408,7 +347,7 @@ class Hold:
         hold.amount = amount
         hold.granted = True
         hold._held_in = scopes
-        with _lock:
+        with lock:
             for scope in scopes:
                 scope._spent -= amount
                 scope._unconfirmed -= amount
@@ -418,20 +357,20 @@ class Hold:
 
     def when_decided(self, wake: Callable[[], object]) -> None:
         """Call `wake`, from whichever thread, once the hold is no longer waiting."""
-        with _lock:
+        with lock:
             self._wake = wake
             if self._queued_in is None:
                 wake()
 
     def settle(self, cost: int | None, *, confirmed: bool = True) -> None:
         """Release the hold and charge the true cost, even if that is more. None is unknown."""
-        with _lock:
+        with lock:
             if self._queued_in is not None:
                 self._queued_in._waiting.remove(self)
                 self._queued_in = None
             elif self.granted:
                 self.granted = False
-                for scope in self._held_in or self._scope._chain:
+                for scope in self._held_in or self._scope.chain:
                     scope._holds -= 1
                     scope._held -= self.amount
                     scope._spent += cost or 0
@@ -444,8 +383,8 @@ class Hold:
 
     def shrink(self, amount: int, funds: Funds) -> None:
         """Keep less, because a named budget has less to give."""
-        with _lock:
-            for scope in self._scope._chain:
+        with lock:
+            for scope in self._scope.chain:
                 scope._held -= self.amount - amount
             self.amount = amount
             self.funds = funds
@@ -458,7 +397,7 @@ class Hold:
 
     def _attempt(self, ahead_in: Scope | None) -> None:
         """Become granted or refused, or join the queue of the scope that stands in the way."""
-        chain = self._scope._chain
+        chain = self._scope.chain
         capped = self._scope._capped
         for scope in chain:
             if scope.closed and scope.limits != _UNLIMITED:

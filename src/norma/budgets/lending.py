@@ -19,7 +19,7 @@ from ..core.messages import Usage
 from ..journal.facts import Asked, Settled
 from ..system.threads import in_thread, run_blocking, start_daemon
 from .bounds import Bound, reserve
-from .ledger import Lender, Scope, lendable
+from .ledger import Lender, Scope, scopes_by_id
 
 _lock = threading.Lock()
 _listener: Listener | None = None
@@ -62,7 +62,7 @@ def _serve(connection: Any) -> None:
     with connection, contextlib.suppress(OSError, EOFError):
         ids, ask = connection.recv()
         try:
-            scopes = [lendable.get(id) for id in ids]
+            scopes = [scopes_by_id.get(id) for id in ids]
             if None in scopes:
                 raise _gone("is closed")
             joint = Scope("the loan", Limits(), 0, [scope for scope in scopes if scope is not None])

@@ -7,22 +7,25 @@ import contextlib
 import itertools
 import os
 import random
+import sys
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import cast
 
 from ..core.failures import Failure, JournalError, SetupError
-from ..core.limits import OWN, Account
+from ..core.limits import EACH_OWNER, OWN, Account
+from ..journal import erasing
 from ..journal.cancels import to_the_end
-from ..journal.database import Database
+from ..journal.database import Database, Transaction
 from ..journal.opening import open_journal, usual_place
 from ..journal.store import Journal
 from ..system.deadlines import in_time
 from . import accounts
 from .accounts import HoldDecision, Settlement, Want
+from .alerts import BudgetState, DueAlert, tell
 from .budget import PLACES, place_of
 from .ledger import Funds, Scope
 
@@ -69,6 +72,12 @@ class _Batcher:
         self._waiting: dict[_Request, None] = {}
         self._turn = asyncio.Lock()
         self._retrying: asyncio.Task[None] | None = None
+        self._due: list[DueAlert] = []
+
+    async def give_alerts(self) -> None:
+        """Give those that its transactions have found due."""
+        due, self._due = self._due, []
+        await tell(due)
 
     async def take(self, request: _Request) -> None:
         self._waiting[request] = None
@@ -111,6 +120,7 @@ class _Batcher:
         while owed := list(self._owed):
             await asyncio.sleep(_RETRY_SECONDS)
             await self._pay(owed[-1])
+            await self.give_alerts()
 
     async def _write(self) -> None:
         charges = dict(list(self._owed.items())[:_BATCH])
@@ -119,10 +129,11 @@ class _Batcher:
             request.id = os.urandom(12).hex()
         wants = {request.id: request.want for request in requests}
         with self._giving_back(wants):
-            outcomes = await self._base.transact_briefly(
+            outcomes, due = await self._base.transact_briefly(
                 lambda db: accounts.post(self._base, db, charges, wants, int(time.time())),
                 must_last=bool(wants),  # A settlement that is lost leaves its hold, which is safe.
             )
+        self._due += due
         for id in charges:
             self._owed.pop(id, None)
         for request, outcome in zip(requests, outcomes, strict=True):
@@ -156,6 +167,14 @@ def database_of(journal: Journal | None, account: Account | None = None) -> Data
     return cast(Database, journal)
 
 
+def homes(journal: Journal, named: Sequence[Account]) -> list[Database]:
+    """The journal itself if it is stored, and the databases that these budgets are in."""
+    found = [database_of(journal, account) for account in named]
+    if journal.stored:
+        found.append(database_of(journal))
+    return list(dict.fromkeys(found))
+
+
 def _open(place: str) -> Journal:
     """It is kept, so that a file that is deleted stops its budgets, and does not refill them."""
     if place not in _opened:
@@ -183,7 +202,14 @@ class NamedHold:
     """One ask's money in its named budgets."""
 
     def __init__(self, scope: Scope) -> None:
+        for account in scope.accounts:
+            if account.lacks_owner:
+                raise SetupError(
+                    f"the budget {account.name} needs an owner to put in place of {EACH_OWNER}: "
+                    "give it as budget= to an agent or a run, in agent.session(id, owner=...)"
+                )
         self._wanted = scope.accounts
+        self._alerts = scope.alerts
         self._base = _shared_database(scope)
         self._local = _locals.get(self._base) or _locals.setdefault(self._base, _Local())
         batchers = self._local.batchers
@@ -208,9 +234,10 @@ class NamedHold:
             OverBudget: A budget has too little left, however those end.
             SetupError: A budget does not exist, or was set with another period.
         """
-        request = _Request(Want(self._wanted, size))
+        request = _Request(Want(self._wanted, size, self._alerts))
         await self._batcher.take(request)
         if isinstance(request.outcome, Failure):
+            await self._batcher.give_alerts()
             raise request.outcome
         self._id = request.id
         return request.outcome
@@ -225,7 +252,36 @@ class NamedHold:
 
     async def settle(self, cost: int | None, confirmed: bool) -> None:
         """Charge the cost in place of the hold. If the database is away, that is tried again."""
-        await self._batcher.settle(self._id, Settlement(cost, confirmed))
+        await self._batcher.settle(self._id, Settlement(cost, confirmed, alerts=self._alerts))
+        await self._batcher.give_alerts()
+
+
+async def states(base: Database, under: str = "", owner: str | None = None) -> list[BudgetState]:
+    """Where budgets stand: all, or one and those below it. With an `owner`, only theirs."""
+
+    def read(db: Transaction) -> list[accounts.AccountRow]:
+        return accounts.listed(db, under, sys.maxsize, int(time.time()), owner)
+
+    rows = await base.look(read)
+    if any(row.held for row in rows):
+        await reap(base)
+        rows = await base.look(read)
+    return [row.state() for row in rows]
+
+
+async def erase_owner(journal: Journal, owner: str, bases: Sequence[Database]) -> int:
+    """Erase an owner from a journal, and their budgets from these databases. Count the sessions.
+
+    Raises:
+        SessionBusy: One of their sessions is in a run. Nothing is erased.
+    """
+    count = await erasing.erase_owner(journal, owner)
+    for base in bases:
+        await reap(base)  # A dead process's hold has the budget's name in it.
+        await base.transact(partial(accounts.erase, owner=owner))
+    for each in dict.fromkeys([journal, *bases]):
+        await cast(Journal, each).scrub()
+    return count
 
 
 async def reap(base: Database) -> None:

@@ -79,7 +79,8 @@ async def _show(journal: Journal, under: str, most: int, as_json: bool) -> None:
 def _figures(row: AccountRow) -> dict[str, object]:
     amounts = {"cost": row.cost, "spent": row.spent, "up_to": row.unconfirmed, "held": row.held}
     dollars = {name: float(Money(micros)) for name, micros in amounts.items()}
-    return {"name": row.name, "per": row.per or None, "returns_at": row.returns_at, **dollars}
+    period = {"per": row.per or None, "returns_at": row.returns_at}
+    return {"name": row.name, "owner": row.owner, **period, **dollars}
 
 
 def _table(rows: list[AccountRow]) -> None:

@@ -9,10 +9,11 @@ import click
 
 from ..core.money import Money, show_spend
 from ..core.text import printable
-from .sessions import as_json_option, print_json, print_table, with_journal
+from .sessions import as_json_option, print_json, print_table, tenancy_options, with_journal
 
 if TYPE_CHECKING:
     from ..journal.cache_misses import CacheRecord
+    from ..journal.owners import Tenancy
     from ..journal.spending import Total
     from ..journal.store import Journal
 
@@ -24,12 +25,13 @@ _SESSIONS_NAMED = 5
     "--by",
     multiple=True,
     default=["day"],
-    type=click.Choice(["day", "model", "session", "project"], case_sensitive=False),
-    help="What to group by. It may be repeated. [default: day]",
+    metavar="GROUP",
+    help="day, model, session, project, owner or label:NAME. It may be repeated. [default: day]",
 )
 @click.option("--since", type=click.DateTime(["%Y-%m-%d"]), help="The first day, in local time.")
 @click.option("--here", is_flag=True, help="Only this project.")
 @as_json_option
+@tenancy_options
 @with_journal
 async def cost(
     journal: Journal,
@@ -38,15 +40,17 @@ async def cost(
     since: datetime | None,
     here: bool,
     as_json: bool,
+    tenancy: Tenancy,
 ) -> None:
     """What the recorded sessions have spent and saved, and whose cache keeps missing."""
     from ..journal.cache_misses import CacheWatch
     from ..journal.spending import spending
 
-    names = list(dict.fromkeys(by))
+    names = list(dict.fromkeys(map(_group, by)))
     start = since.timestamp() if since and since.year > 1970 else 0
     caches = CacheWatch()
-    groups, everything = await spending(journal, names, start, root if here else None, caches)
+    project = root if here else None
+    groups, everything = await spending(journal, names, start, project, caches, tenancy)
     missing = caches.missing()
     keys = sorted(groups, key=lambda key: (key[0] * (names[0] == "day"), -groups[key].cost, key))
     if as_json:
@@ -57,7 +61,7 @@ async def cost(
         ]
         print_json({"rows": rows, "total": _figures(everything), "cache_misses": misses})
         return
-    heading = [*map(str.title, names), "Asks", "Tokens in", "Cached", "Tokens out", "Cost"]
+    heading = [*map(_heading, names), "Asks", "Tokens in", "Cached", "Tokens out", "Cost"]
     last = ("Total", *[""] * (len(names) - 1))
     totals = [*((key, groups[key]) for key in keys), (last, everything)]
     table = [heading, *([*key, *_cells(total)] for key, total in totals)]
@@ -67,6 +71,16 @@ async def cost(
     print_table(table, numbers=len(table[0]) - len(names))
     for line in [*_savings(everything), *_misses(missing)]:
         click.echo(printable(line))
+
+
+def _group(typed: str) -> str:
+    """In lower case, except for a label's name."""
+    kind, colon, label = typed.partition(":")
+    return kind.lower() + colon + label
+
+
+def _heading(group: str) -> str:
+    return group.partition(":")[2] or group.title()
 
 
 def _savings(total: Total) -> list[str]:

@@ -20,6 +20,7 @@ from .options import project_options
 if TYPE_CHECKING:
     from ..core.messages import ToolCall
     from ..journal import timeline
+    from ..journal.owners import Tenancy
     from ..journal.store import About, Journal
 
 _SHORTEST_PREFIX = 4
@@ -29,6 +30,27 @@ _everywhere = click.option("-a", "--all", "everywhere", is_flag=True, help="Ever
 _limit = click.option(
     "-n", "--limit", type=click.IntRange(0), default=20, help="0 for no limit. [default: 20]"
 )
+
+
+def tenancy_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add `--owner` and `--label`, which reach the command as one `tenancy`."""
+
+    @click.option("--owner", help="Only this owner's sessions.")
+    @click.option("--label", multiple=True, metavar="NAME=VALUE", help="Only those with it.")
+    @functools.wraps(command)
+    def with_tenancy(owner: str | None, label: tuple[str, ...], **given: Any) -> None:
+        from ..journal.owners import Tenancy
+
+        labels: dict[str, str] = {}
+        for pair in label:
+            name, _, value = pair.partition("=")
+            if not value:
+                raise SetupError(f"--label takes NAME=VALUE, as in plan=free, not {pair!r}")
+            if labels.setdefault(name, value) != value:
+                raise SetupError(f"a session has one value of {name}: give that --label once")
+        command(tenancy=Tenancy.of(owner, labels), **given)
+
+    return with_tenancy
 
 
 def with_journal(work: Callable[..., Coroutine[Any, Any, None]]) -> Callable[..., None]:
@@ -107,27 +129,43 @@ def sessions() -> None:
 @_everywhere
 @_limit
 @as_json_option
+@tenancy_options
 @with_journal
-async def list_(journal: Journal, root: str, everywhere: bool, limit: int, as_json: bool) -> None:
-    """This project's sessions, the last used first."""
+async def list_(
+    journal: Journal, root: str, everywhere: bool, limit: int, as_json: bool, tenancy: Tenancy
+) -> None:
+    """This project's sessions, the last used first. An owner's or a label's, in any project."""
+    everywhere = everywhere or any(tenancy)
     found = await journal.sessions(
-        root=None if everywhere else root, limit=limit + 1 if limit else None
+        root=None if everywhere else root, limit=limit + 1 if limit else None, tenancy=tenancy
     )
     shown = found[: limit or None]
     if as_json:
         print_json([each._asdict() for each in shown])
     elif shown:
-        rows = [("ID", "Last used", "Status", "Project" * everywhere, "Title")]
-        print_table(rows + [_row(each, everywhere) for each in shown])
+        rows = [_row(each, everywhere) for each in shown]
+        columns = [name for name in rows[0] if name == "Title" or any(row[name] for row in rows)]
+        print_table([columns, *([row[name] for name in columns] for row in rows)])
     else:
         _say("There are no sessions." if everywhere else "This project has no sessions: try --all.")
     if len(found) > len(shown):
         click.echo("There are more: -n 0 lists them all.", err=True)
 
 
-def _row(about: About, everywhere: bool) -> tuple[str, str, str, str, str]:
-    project = (about.root or "") * everywhere
-    return about.id, _when(about.updated), about.status, project, about.title
+def _row(about: About, everywhere: bool) -> dict[str, str]:
+    return {
+        "ID": about.id,
+        "Last used": _when(about.updated),
+        "Status": about.status,
+        "Owner": about.owner or "",
+        "Labels": _labels(about),
+        "Project": (about.root or "") * everywhere,
+        "Title": about.title,
+    }
+
+
+def _labels(about: About) -> str:
+    return " ".join(f"{name}={value}" for name, value in about.labels.items())
 
 
 @sessions.command()
@@ -145,6 +183,11 @@ async def show(journal: Journal, root: str, id: str, full: bool, as_json: bool) 
     line = timeline(await load(journal, id))
     if as_json:
         return print_json(line)
+    about = await journal.about(id)
+    if about and about.owner:
+        _say(f"Owner: {about.owner}")
+    if about and about.labels:
+        _say(f"Labels: {_labels(about)}")
     _say("\n".join(_timeline(line, full)))
     for _, _, call in await pending(journal, id):
         _say(f"Waiting for approval: {one_line(call.id)}  {spelt_out(call)}")
@@ -312,13 +355,42 @@ async def rewind(journal: Journal, root: str, id: str, turn: int) -> None:
 @with_journal
 async def delete(journal: Journal, root: str, ids: tuple[str, ...]) -> None:
     """Erase sessions for good. Each ID must be given in full."""
-    from ..journal.branches import delete
+    from ..journal.erasing import delete
 
     for id in ids:
         if (whole := await named_session(journal, id)) != id:
             raise SetupError(f"deleting needs the whole id: did you mean {whole}?")
     await delete(journal, *ids)
     _say(f"Deleted {', '.join(ids)}.")
+
+
+@sessions.command()
+@click.option("--owner", required=True, help="Exactly as it is listed.")
+@with_journal
+async def erase(journal: Journal, root: str, owner: str) -> None:
+    """Erase an owner for good: their sessions, the record of their spend, and their budgets."""
+    from ..budgets.named import erase_owner, homes
+    from ..journal.owners import check_owner_name
+
+    check_owner_name(owner)
+    count = await erase_owner(journal, owner, homes(journal, ()))
+    _say(f"Sessions of {owner} erased: {count:,}. No budget or record of their spend is left.")
+
+
+@sessions.command()
+@click.option("--older-than", required=True, metavar="TIME", help="Such as 90d.")
+@_everywhere
+@tenancy_options
+@with_journal
+async def expire(
+    journal: Journal, root: str, older_than: str, everywhere: bool, tenancy: Tenancy
+) -> None:
+    """Erase the sessions that `list` shows and that were not used for a time. Their spend stays."""
+    from ..journal.erasing import expire, time_ago
+
+    before = time_ago(older_than)
+    project = None if everywhere or any(tenancy) else root
+    _say(f"Sessions expired: {await expire(journal, before, tenancy, project):,}.")
 
 
 @sessions.command()

@@ -254,6 +254,12 @@ class SessionBusy(Failure):
     reason = "session_busy"
 
 
+class WrongOwner(Failure):
+    """The session belongs to another owner, or to none, so this handle may not use it."""
+
+    reason = "wrong_owner"
+
+
 class JournalError(Failure):
     """The journal cannot be read or written, so nothing further is sent or run."""
 

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from msgspec.structs import replace
+
 from .messages import Value
 
 DEFAULT_TURNS = 200
 """For a run, with its subagents, that is given no limit on turns."""
 OWN = "~"
 """Starts the name of a budget that Norma made for itself. Lists leave those out."""
+EACH_OWNER = "{owner}"
+"""As a part of a budget's name, it gives each session's owner a budget of their own."""
 PERIODS = ("hour", "day", "week", "month")
 
 
@@ -19,6 +23,20 @@ class Account(Value, frozen=True):
     per: str = ""
     place: str = ""
     """A digest of its journal's address, if that was given. The address may hold a password."""
+    owner: str = ""
+    """Whose it is, once `for_owner` has put them into its name."""
+
+    @property
+    def lacks_owner(self) -> bool:
+        """Whether its name still has `EACH_OWNER` in it."""
+        return not self.owner and EACH_OWNER in self.name
+
+    def for_owner(self, owner: str | None) -> Account:
+        """With the owner in place of `EACH_OWNER`, quoted so that a slash makes no new level."""
+        if owner is None or not self.lacks_owner:
+            return self
+        part = owner.replace("%", "%25").replace("/", "%2F")
+        return replace(self, name=self.name.replace(EACH_OWNER, part), owner=owner)
 
     @property
     def family(self) -> str:

@@ -15,7 +15,7 @@ from ..budgets.budget import Budget
 from ..core.failures import SessionBusy, SetupError
 from ..core.messages import Json, Message, ToolCall, ToolResult
 from ..core.text import choices
-from ..journal import approvals, branches, writer
+from ..journal import approvals, erasing, writer
 from ..journal.store import About, Journal, check_id
 from ..protocols.mcp import ToolServer
 from ..system.threads import in_thread
@@ -259,7 +259,7 @@ class Host:
             raise SessionBusy(f"session {session!r} has a run or job: wait for it, or cancel it")
         async with lock:
             if not jobs or await project.journal.about(id):
-                await branches.delete(project.journal, id)
+                await erasing.delete(project.journal, id)
             project.stopped.forget(session)
             await project.release(session)
             for job in jobs:

@@ -1,13 +1,14 @@
-"""Cutting a session at a turn, to fork or rewind it; and deleting one."""
+"""Cutting a session at a turn, to fork or rewind it."""
 
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from ..core.failures import SetupError
 from ..core.messages import Message, Status, ToolResult
 from .facts import Asked, Began, Branched, Entry, Fact, Finished, Prepared, Replied, Said, Settled
+from .owners import ANYONE, Tenancy
 from .state import State
 from .store import Claim, Journal, Stored, check_id, unknown
 
@@ -116,10 +117,14 @@ def _closing(state: State, branched: Branched) -> list[Entry]:
 
 @asynccontextmanager
 async def claimed(
-    journal: Journal, session: str, root: str | None = None, parent: str | None = None
+    journal: Journal,
+    session: str,
+    root: str | None = None,
+    parent: str | None = None,
+    tenancy: Tenancy = ANYONE,
 ) -> AsyncIterator[Claim]:
     """Be a session's one writer for a block. Raises `SessionBusy` if it has another."""
-    claim = await journal.claim(session, root=root, parent=parent)
+    claim = await journal.claim(session, root=root, parent=parent, tenancy=tenancy)
     try:
         yield claim
     finally:
@@ -128,58 +133,46 @@ async def claimed(
 
 @asynccontextmanager
 async def creating(
-    journal: Journal, session: str, root: str | None, parent: str | None = None
+    journal: Journal,
+    session: str,
+    root: str | None,
+    parent: str | None = None,
+    tenancy: Tenancy = ANYONE,
 ) -> AsyncIterator[Claim]:
     """Claim a name that no session has."""
     check_id(session)
     taken = SetupError(f"this journal already has a session {session!r}: give another id")
-    if await journal.about(session):
+    found = await journal.tenancy(session)
+    if await journal.about(session) or (found and found.owner != tenancy.owner):
         raise taken
-    async with claimed(journal, session, root, parent) as claim:
+    async with claimed(journal, session, root, parent, tenancy) as claim:
         if await journal.about(session):
             raise taken
         yield claim
 
 
-async def fork(journal: Journal, session: str, turn: int | None, id: str | None = None) -> str:
+async def fork(
+    journal: Journal,
+    session: str,
+    turn: int | None,
+    id: str | None = None,
+    tenancy: Tenancy = ANYONE,
+) -> str:
     """Make a session that shares another's entries up to a turn, and give its id.
 
-    The source may be running meanwhile, and is not changed.
+    The source may be running meanwhile, and is not changed. The fork has its owner and labels.
 
     Raises:
         SetupError: There is no such session or turn, or `id` is taken.
+        WrongOwner: The source is not the owner's that `tenancy` names.
     """
     about = await journal.about(session)
     if about is None:
         raise unknown(session)
+    tenancy.check(session, about.tenancy)
     cut = Cut.at(await journal.lineage(session), turn)
     if id is None:
         id = journal.new_id()
-    async with creating(journal, id, about.root) as claim:
+    async with creating(journal, id, about.root, tenancy=tenancy.over(about.tenancy)) as claim:
         await journal.graft(claim, cut.kept, cut.forked(session))
     return claim.session
-
-
-async def delete(journal: Journal, *sessions: str) -> None:
-    """Erase sessions with their subagents. No entry is read, so a damaged one can go too.
-
-    Raises:
-        SetupError: One is unknown, or is a subagent's whose parent stays.
-        SessionBusy: One is in a run.
-    """
-    named = dict.fromkeys(sessions)
-    family = list(named)
-    claims = []
-    for session in named:
-        about = await journal.about(session)
-        if about is None:
-            raise unknown(session)
-        # A parent that was resumed would start it afresh, and so make its calls a second time.
-        if about.parent and about.parent not in named and await journal.about(about.parent):
-            raise SetupError(f"{session!r} is a subagent's session: delete {about.parent!r}")
-    async with AsyncExitStack() as stack:
-        for each in family:
-            claims.append(await stack.enter_async_context(claimed(journal, each)))
-            below = await journal.sessions(parent=each)
-            family += [child.id for child in below if child.id not in named]
-        await journal.erase(claims)

@@ -25,6 +25,9 @@ class Database(Protocol):
     async def transact(self, work: Callable[[Transaction], T]) -> T:
         """All of `work` takes effect, or none. It may be run again, and in another thread."""
 
+    async def look(self, work: Callable[[Transaction], T]) -> T:
+        """`transact`, for work that only reads."""
+
     async def transact_briefly(self, work: Callable[[Transaction], T], *, must_last: bool) -> T:
         """`transact`, for rows that many want: they are unlocked before any wait for the disk.
 

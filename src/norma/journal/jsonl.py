@@ -28,6 +28,7 @@ from .facts import (
     Settled,
     Switched,
 )
+from .owners import Tenancy
 from .records import SessionRecord
 from .state import State
 from .store import Claim, Journal, Stored, check_id, child_id
@@ -48,6 +49,8 @@ class _Heading(Value, frozen=True):
     parent: str | None = None
     entries: int | None = None
     """How many follow, by which a file that lost lines is noticed."""
+    owner: str | None = None
+    labels: dict[str, str] | None = None
 
 
 class _Line(Value, frozen=True):
@@ -70,7 +73,10 @@ def export(
         parent: The exported name of the session whose subagent it is.
     """
     id = id or record.id
-    yield _encode(_Heading(FORMAT, id, record.root, parent, len(record.stored))) + b"\n"
+    owner, labels = record.tenancy
+    count = len(record.stored)
+    heading = _Heading(FORMAT, id, record.root, parent, count, owner, dict(labels) or None)
+    yield _encode(heading) + b"\n"
     for stored in record.stored:
         yield _encode(_Line(*stored.entry)) + b"\n"
     for call_id, subagent in record.subagents.items():
@@ -165,7 +171,8 @@ class _Reader:
         self._heading = heading, self.number
         self._stored = []
         self._state = State()
-        record = SessionRecord(id, heading.root, self._stored)
+        tenancy = Tenancy.of(heading.owner, heading.labels)
+        record = SessionRecord(id, heading.root, self._stored, tenancy=tenancy)
         if parent is None:
             self.top.append(record)
         elif parent in self._all and id.startswith(child_id(parent, "")):
@@ -234,7 +241,7 @@ async def import_sessions(
     async with AsyncExitStack() as stack:
         new: list[tuple[Claim, Sequence[Entry]]] = []
         for name, parent, record in due:
-            made = creating(journal, name, root or record.root, parent)
+            made = creating(journal, name, root or record.root, parent, record.tenancy)
             claim = await stack.enter_async_context(made)
             new.append((claim, list(_powerless(record.entries))))
             due += [(child_id(name, call), name, each) for call, each in record.subagents.items()]
@@ -262,9 +269,8 @@ def _harmless(began: Began) -> Began:
     """A resume would run its verify commands unasked, and set the limits of its named budgets."""
 
     def by_name(limits: Limits) -> Limits:
-        return replace(
-            limits, accounts=tuple(replace(each, cost=None, per="") for each in limits.accounts)
-        )
+        named = [replace(each, cost=None, per="", owner="") for each in limits.accounts]
+        return replace(limits, accounts=tuple(named))
 
     terms = None if began.terms is None else replace(began.terms, verify=())
     return replace(began, limits=by_name(began.limits), outer=by_name(began.outer), terms=terms)

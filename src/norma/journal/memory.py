@@ -9,8 +9,20 @@ from dataclasses import dataclass, field
 
 from ..core.failures import SetupError
 from .facts import Compacted, Entry, InboxNote
+from .owners import ANYONE, Tenancy
 from .state import State
-from .store import LABELLING, About, Claim, Journal, Stored, busy, relabel, status, unknown
+from .store import (
+    TITLING,
+    About,
+    Claim,
+    ExpiredAsk,
+    Journal,
+    Stored,
+    busy,
+    retitle,
+    status,
+    unknown,
+)
 
 KEPT = 1000
 """How many unnamed sessions are kept once they have completed, and how many that have not."""
@@ -26,6 +38,7 @@ class _Session:
     claimed: bool = False
     root: str | None = None
     parent: str | None = None
+    tenancy: Tenancy = ANYONE
     title: str | None = None
     reason: str | None = None
     created: float = field(default_factory=time.time)
@@ -35,14 +48,21 @@ class _Session:
         self.updated, fact = stored.entry
         if type(fact) is Compacted:
             self.compacted = len(self.path)
-        elif type(fact) in LABELLING:
-            self.title, self.reason = relabel(fact, self.title, self.reason)
+        elif type(fact) in TITLING:
+            self.title, self.reason = retitle(fact, self.title, self.reason)
         self.path.append(stored)
 
     def about(self, id: str) -> About:
-        standing = status(self.claimed, self.reason)
         return About(
-            id, self.title or "", self.root, self.parent, standing, self.created, self.updated
+            id=id,
+            title=self.title or "",
+            root=self.root,
+            parent=self.parent,
+            status=status(self.claimed, self.reason),
+            created=self.created,
+            updated=self.updated,
+            owner=self.tenancy.owner,
+            labels=dict(self.tenancy.labels),
         )
 
 
@@ -55,6 +75,7 @@ class MemoryJournal(Journal):
     def __init__(self) -> None:
         self._sessions: dict[str, _Session] = {}
         self._subagents: dict[str, set[str]] = {}
+        self._expired: dict[str, ExpiredAsk] = {}
         self._idle: dict[bool, dict[str, None]] = {True: {}, False: {}}
         self._prefix = os.urandom(4).hex()
         self._ids = itertools.count(1)
@@ -81,24 +102,49 @@ class MemoryJournal(Journal):
         """A copy of the session's list of entries."""
         return list(self._find(session).path)
 
-    async def scan(self, kinds: Collection[str], since: float = 0) -> AsyncIterator[Stored]:
-        """Sort the entries of all sessions, and yield those that match."""
+    async def scan(
+        self, kinds: Collection[str], since: float = 0, session: str | None = None
+    ) -> AsyncIterator[Stored]:
+        """Sort the entries of the sessions, and yield those that match."""
+        chosen = dict(self._sessions) if session is None else {session: self._find(session)}
         for stored in sorted(
             each
-            for id, found in list(self._sessions.items())
+            for id, found in chosen.items()
             for each in found.path + found.rewound
             if each.session == id
         ):
             if stored.entry.at >= since and stored.entry.fact.__struct_config__.tag in kinds:
                 yield stored
 
+    async def expired(
+        self, since: float = 0, owner: str | None = None
+    ) -> AsyncIterator[ExpiredAsk]:
+        """Filter those that were kept."""
+        for each in list(self._expired.values()):
+            if each.at >= since and owner in (None, each.owner):
+                yield each
+
     async def about(self, session: str) -> About | None:
-        """Describe the session from the labels that each append keeps up to date."""
+        """Describe the session from the fields that each append keeps up to date."""
         found = self._sessions.get(session)
         return found.about(session) if found and found.path else None
 
+    async def tenancy(self, session: str) -> Tenancy | None:
+        """Those that its claims gave it."""
+        return self._tenancy_of(session)
+
+    async def owned(self, owner: str) -> list[str]:
+        """Filter the sessions that are still in memory."""
+        return [id for id, found in list(self._sessions.items()) if found.tenancy.owner == owner]
+
     async def sessions(
-        self, *, root: str | None = None, parent: str | None = None, limit: int | None = None
+        self,
+        *,
+        root: str | None = None,
+        parent: str | None = None,
+        limit: int | None = None,
+        tenancy: Tenancy = ANYONE,
+        before: float | None = None,
     ) -> list[About]:
         """Filter and sort the sessions that are still in memory."""
         with self._lock:
@@ -106,21 +152,32 @@ class MemoryJournal(Journal):
             listed = []
             for id in ids:
                 found = self._sessions[id]
-                if found.path and found.parent == parent and root in (None, found.root):
+                is_here = found.path and found.parent == parent and root in (None, found.root)
+                is_old = before is None or found.updated < before
+                if is_here and is_old and tenancy.picks(found.tenancy):
                     listed.append(found.about(id))
         return sorted(listed, key=lambda about: about.updated)[::-1][:limit]
 
     async def claim(
-        self, session: str, *, root: str | None = None, parent: str | None = None
+        self,
+        session: str,
+        *,
+        root: str | None = None,
+        parent: str | None = None,
+        tenancy: Tenancy = ANYONE,
     ) -> Claim:
         """Mark the session as claimed, which also keeps it from being forgotten."""
         with self._lock:
+            given = (parent and self._tenancy_of(parent)) or tenancy
+            earlier = self._tenancy_of(session)
+            given.check(session, earlier)
             found = self._sessions.setdefault(session, self._find(session))
             if found.claimed:
                 raise busy(session)
             for idle in self._idle.values():
                 idle.pop(session, None)
             found.claimed = True
+            found.tenancy = given.over(earlier)
             found.root = root or found.root
             found.epoch += 1
             if parent is not None:
@@ -155,13 +212,23 @@ class MemoryJournal(Journal):
         for claim, entries in new:
             await self.graft(claim, (), entries)
 
-    async def erase(self, claims: Sequence[Claim]) -> None:
+    async def erase(self, claims: Sequence[Claim], kept: Sequence[ExpiredAsk] = ()) -> None:
         """Check every claim first, and then drop the sessions and their subagents."""
         with self._lock:
             for claim in claims:
                 self._held(claim)
             for claim in claims:
                 self._forget(claim.session)
+            for each in kept:
+                self._expired.setdefault(each.settled.ask, each)
+
+    async def erase_expired(self, owner: str) -> None:
+        """Keep only those of other owners."""
+        with self._lock:
+            self._expired = {id: each for id, each in self._expired.items() if each.owner != owner}
+
+    async def scrub(self) -> None:
+        """Do nothing, since nothing was written."""
 
     async def sync(self) -> None:
         """Do nothing, since there is no disk to wait for."""
@@ -189,6 +256,10 @@ class MemoryJournal(Journal):
     async def discard(self, session: str, note: int) -> None:
         """Drop the note, if it is still there."""
         self._sessions[session].notes.pop(note, None)
+
+    def _tenancy_of(self, session: str) -> Tenancy | None:
+        found = self._sessions.get(session)
+        return found.tenancy if found and (found.path or found.tenancy.owner) else None
 
     def _is_unnamed(self, session: str) -> bool:
         return session.startswith(self._prefix) and len(session) == 32

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from .facts import Entry, Started
+from .owners import ANYONE, Tenancy
 from .store import Journal, Stored, child_id, unknown
 
 
@@ -18,6 +19,7 @@ class SessionRecord:
     stored: Sequence[Stored]
     subagents: dict[str, SessionRecord] = field(default_factory=dict)
     """By the id of the call that ran each."""
+    tenancy: Tenancy = ANYONE
 
     @property
     def entries(self) -> list[Entry]:
@@ -37,7 +39,8 @@ async def load(journal: Journal, session: str) -> SessionRecord:
     if about is None:
         raise unknown(session)
     stored = await journal.lineage(session)
-    return SessionRecord(session, about.root, stored, await subagents_of(journal, stored))
+    subagents = await subagents_of(journal, stored)
+    return SessionRecord(session, about.root, stored, subagents, about.tenancy)
 
 
 async def subagents_of(journal: Journal, stored: Sequence[Stored]) -> dict[str, SessionRecord]:

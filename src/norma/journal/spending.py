@@ -1,20 +1,41 @@
 """What has been spent, over all of a journal's sessions."""
 
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
+from ..core.failures import SetupError
 from ..core.messages import Usage
 from .cache_misses import KINDS, CacheWatch
 from .facts import Asked, Settled
-from .store import About, Journal
+from .owners import ANYONE, Tenancy
+from .store import About, ExpiredAsk, Journal, Stored
 
-GROUPS: dict[str, Callable[[float, str, About], str]] = {
+Grouping = Callable[[float, str, About], str]
+"""Names an ask's group, from its time, its model and its top session."""
+
+GROUPS: dict[str, Grouping] = {
     "day": lambda at, model, session: time.strftime("%Y-%m-%d", time.localtime(at)),
     "model": lambda at, model, session: model,
     "session": lambda at, model, session: session.id,
     "project": lambda at, model, session: session.root or "",
+    "owner": lambda at, model, session: session.owner or "",
 }
+LABEL = "label:"
+"""With a label's name after it, this groups by that label."""
+_SPENDING = ("asked", "settled")
+
+
+def grouping(name: str) -> Grouping:
+    """The grouping of this name. Raises `SetupError` if there is none."""
+    if name in GROUPS:
+        return GROUPS[name]
+    if not (isinstance(name, str) and name.startswith(LABEL) and name != LABEL):
+        raise SetupError(f"cannot group by {name!r}: use {', '.join(GROUPS)} or {LABEL}NAME")
+    label = name.removeprefix(LABEL)
+    return lambda at, model, session: session.labels.get(label, "")
 
 
 @dataclass
@@ -64,30 +85,45 @@ async def spending(
     since: float = 0,
     root: str | None = None,
     caches: CacheWatch | None = None,
+    tenancy: Tenancy = ANYONE,
 ) -> tuple[dict[tuple[str, ...], Total], Total]:
     """The total of each group, and of all. A subagent's asks go to the session above it.
 
     An ask is recorded in every run around it, and again by an import, always under one id.
     `caches` is shown the entries of the same sessions, which saves reading them twice.
+    `tenancy` keeps to the sessions that it picks. Expired sessions count as they did before.
     """
+    groupings = [grouping(name) for name in by]
     groups: dict[tuple[str, ...], Total] = {}
     everything = Total()
     tops: dict[str, About | None] = {}
     seen: set[str] = set()
     unsettled: dict[str, tuple[Total, int | None]] = {}
-    kinds = ("asked", "settled") if caches is None else KINDS
-    async for _, session, (at, fact) in journal.scan(kinds, since):
+
+    def is_wanted(top: About) -> bool:
+        return root in (None, top.root) and tenancy.picks(top.tenancy)
+
+    def group_of(at: float, model: str, top: About) -> Total:
+        return groups.setdefault(tuple([name(at, model, top) for name in groupings]), Total())
+
+    async for old in journal.expired(since, tenancy.owner):
+        seen.add(old.settled.ask)
+        gone = About(old.session, "", old.root, None, "expired", 0, 0, old.owner, old.labels)
+        if is_wanted(gone):
+            for total in (group_of(old.at, old.model, gone), everything):
+                total.add(old.settled)
+    kinds = _SPENDING if caches is None else KINDS
+    async for _, session, (at, fact) in _entries(journal, kinds, since, tenancy.owner):
         if session not in tops:
             top = await _top(journal, session)
-            tops[session] = top if top and root in (None, top.root) else None
+            tops[session] = top if top and is_wanted(top) else None
         top = tops[session]
         if top and caches is not None:
             caches.add(session, at, fact)
         if isinstance(fact, Asked) and fact.ask not in seen:
             seen.add(fact.ask)
             if top:
-                key = tuple([GROUPS[name](at, fact.model, top) for name in by])
-                unsettled[fact.ask] = groups.setdefault(key, Total()), fact.held
+                unsettled[fact.ask] = group_of(at, fact.model, top), fact.held
         elif isinstance(fact, Settled) and fact.ask in unsettled:
             for total in (unsettled.pop(fact.ask)[0], everything):
                 total.add(fact)
@@ -95,6 +131,36 @@ async def spending(
         for total in (group, everything):
             total.add(Settled(ask, held, confirmed=False))
     return groups, everything
+
+
+async def asks_to_keep(journal: Journal, top: About, family: Sequence[str]) -> list[ExpiredAsk]:
+    """What `spending` needs of a session and its subagents, once their entries are gone."""
+    asks: dict[str, ExpiredAsk] = {}
+    for session in family:
+        async for _, _, (at, fact) in journal.scan(_SPENDING, session=session):
+            if isinstance(fact, Asked) and fact.ask not in asks:
+                asks[fact.ask] = ExpiredAsk(
+                    at=at,
+                    model=fact.model,
+                    settled=Settled(fact.ask, fact.held, confirmed=False),
+                    session=top.id,
+                    root=top.root,
+                    owner=top.owner,
+                    labels=dict(top.labels),
+                )
+            elif isinstance(fact, Settled) and fact.ask in asks:
+                figures = replace(fact, reply=None, error=None)
+                asks[fact.ask] = replace(asks[fact.ask], settled=figures)
+    return list(asks.values())
+
+
+async def _entries(
+    journal: Journal, kinds: Collection[str], since: float, owner: str | None
+) -> AsyncIterator[Stored]:
+    """One owner's are read session by session, so the others' cost no time."""
+    for session in [None] if owner is None else await journal.owned(owner):
+        async for stored in journal.scan(kinds, since, session):
+            yield stored
 
 
 async def _top(journal: Journal, session: str) -> About | None:

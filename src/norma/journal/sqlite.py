@@ -6,7 +6,7 @@ import asyncio
 import os
 import sqlite3
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -57,11 +57,10 @@ class SqliteJournal(SqlJournal):
             journal = _by_path[path] = cls(path)
         return journal
 
-    async def erase(self, claims: Sequence[Claim]) -> None:
-        """Delete the rows, and then rewrite the file so that it keeps no trace of them."""
-        await super().erase(claims)
+    async def scrub(self) -> None:
+        """Zero what is left of erased rows in the file's unused space, and empty its log."""
         try:
-            await self._file.rewrite()
+            await self._file.scrub()
         except (sqlite3.Error, OSError) as error:
             raise JournalError(
                 f"it is deleted, but {self.path} may keep traces until the next deletion: {error}"

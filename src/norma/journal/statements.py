@@ -1,5 +1,13 @@
 """The journal's SQL, which both SQLite and PostgreSQL understand."""
 
+from collections.abc import Sized
+
+
+def marks(values: Sized) -> str:
+    """A placeholder for each value."""
+    return ", ".join("?" * len(values))
+
+
 PATH_TO_LEAF = """
     WITH RECURSIVE path(id, parent, session, at, kind, fact) AS (
         SELECT id, parent, session, at, kind, fact FROM entries
@@ -19,22 +27,35 @@ SCAN = """
     WHERE s.key = e.session AND s.id IS NOT NULL AND e.id > ? AND e.at >= ? AND e.kind IN ({})
     ORDER BY e.id LIMIT ?
 """
+SCAN_SESSION = """
+    SELECT e.id, s.id, e.at, e.fact FROM sessions s CROSS JOIN entries e
+    WHERE s.id = ? AND e.session = s.key AND e.id > ? AND e.at >= ? AND e.kind IN ({})
+    ORDER BY e.id LIMIT ?
+"""
 NAME = "SELECT id FROM sessions WHERE key = ?"
 
 _LISTED = """
-    SELECT id, title, root, parent, reason, holder, created, updated FROM sessions
+    SELECT id, title, root, parent, reason, holder, created, updated, owner, labels FROM sessions
     WHERE leaf IS NOT NULL
 """
 ABOUT = _LISTED + "AND id = ?"
 SESSIONS = _LISTED + "AND {} ORDER BY updated DESC, key DESC LIMIT ?"
 
-HOLDER = "SELECT holder, epoch FROM sessions WHERE id = ?"
+HAS_LABEL = "replace(labels, ?, '') != labels"
+"""Takes one pair as JSON. A label's name has no quote, so nothing else can look like it."""
+OWNED = "SELECT id FROM sessions WHERE owner = ? AND id IS NOT NULL ORDER BY key"
+TENANCY = """
+    SELECT owner, labels FROM sessions WHERE id = ? AND (leaf IS NOT NULL OR owner IS NOT NULL)
+"""
+
+HOLDER = "SELECT holder, epoch, leaf, owner, labels FROM sessions WHERE id = ?"
 CLAIM = """
-    INSERT INTO sessions (id, epoch, holder, created, updated, root, parent)
-    VALUES (?, ?, ?, ?, ?, ?, ?)
+    INSERT INTO sessions (id, epoch, holder, created, updated, root, parent, owner, labels)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
     ON CONFLICT (id) DO UPDATE SET epoch = excluded.epoch, holder = excluded.holder,
         root = coalesce(excluded.root, sessions.root),
-        parent = coalesce(excluded.parent, sessions.parent)
+        parent = coalesce(excluded.parent, sessions.parent),
+        owner = excluded.owner, labels = excluded.labels
     WHERE sessions.epoch = excluded.epoch - 1
 """
 RELEASE = "UPDATE sessions SET holder = NULL WHERE id = ? AND epoch = ? AND holder = ?"
@@ -44,8 +65,8 @@ APPEND = """
     SELECT key, coalesce(?, leaf), ?, ?, ? FROM sessions WHERE id = ? AND epoch = ?{} RETURNING id
 """
 MOVE_LEAF = "UPDATE sessions SET leaf = ?, updated = ? WHERE id = ?"
-LABELS = "SELECT title, reason FROM sessions WHERE id = ?"
-RELABEL = "UPDATE sessions SET title = ?, reason = ? WHERE id = ?"
+TITLE = "SELECT title, reason FROM sessions WHERE id = ?"
+RETITLE = "UPDATE sessions SET title = ?, reason = ? WHERE id = ?"
 
 SNAPSHOT = """
     SELECT entry, state FROM snapshots
@@ -68,22 +89,44 @@ TOUCH = "UPDATE sessions SET updated = ? WHERE id = ?"
 
 BURY = """
     UPDATE sessions SET id = NULL, leaf = NULL, base = NULL, holder = NULL, parent = NULL,
-        root = NULL, title = NULL, reason = NULL
+        root = NULL, title = NULL, reason = NULL, owner = NULL, labels = NULL
     WHERE id = ? AND epoch = ?
 """
-ERASE_ENTRIES = """
-    WITH RECURSIVE shared(id) AS (
-        SELECT base FROM sessions WHERE base IS NOT NULL
+# The walk stays among buried sessions: what a living one needs of them, its own `base` leads to.
+UNNEEDED = """
+    WITH RECURSIVE buried(key) AS (SELECT key FROM sessions WHERE id IS NULL),
+    shared(id, parent) AS (
+        SELECT e.id, e.parent FROM sessions s CROSS JOIN entries e
+        WHERE s.base IS NOT NULL AND e.id = s.base AND e.session IN (SELECT key FROM buried)
         UNION
-        SELECT e.parent FROM entries e JOIN shared ON e.id = shared.id WHERE e.parent IS NOT NULL
+        SELECT e.id, e.parent FROM shared JOIN entries e ON e.id = shared.parent
+        WHERE e.session IN (SELECT key FROM buried)
     )
-    DELETE FROM entries
-    WHERE session IN (SELECT key FROM sessions WHERE id IS NULL)
-    AND id NOT IN (SELECT id FROM shared)
+    SELECT id, session FROM entries
+    WHERE session IN (SELECT key FROM buried) AND id NOT IN (SELECT id FROM shared)
+    ORDER BY id DESC
 """
+SIZES = "SELECT id, length(fact) FROM entries WHERE id IN ({})"
+FORKED_AT = "SELECT 1 FROM sessions WHERE base IS NOT NULL AND base IN ({})"
+# SQLite gives a deleted entry's id to a new one, but never a deleted session's key.
+ERASE_ENTRIES = "DELETE FROM entries WHERE id IN ({0}) AND session + 0 IN ({0})"
 ERASE_SESSIONS = """
     DELETE FROM sessions
     WHERE id IS NULL AND NOT EXISTS (SELECT 1 FROM entries WHERE session = sessions.key)
+"""
+
+# A process of release 0.1.0 buries a session without knowing of these columns.
+DISOWN_BURIED = """
+    UPDATE sessions SET owner = NULL, labels = NULL
+    WHERE id IS NULL AND (owner IS NOT NULL OR labels IS NOT NULL)
+"""
+
+KEEP_EXPIRED = """
+    INSERT INTO expired_asks (ask, at, owner, record) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING
+"""
+EXPIRED = "SELECT id, record FROM expired_asks WHERE id > ? AND at >= ? {} ORDER BY id LIMIT ?"
+ERASE_EXPIRED = """
+    DELETE FROM expired_asks WHERE id IN (SELECT id FROM expired_asks WHERE owner = ? LIMIT ?)
 """
 
 POST = "INSERT INTO inbox (session, note) SELECT key, ? FROM sessions WHERE id = ?"

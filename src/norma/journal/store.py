@@ -1,11 +1,13 @@
 """What every kind of journal storage does."""
 
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from ..core.failures import SessionBusy, SetupError
+from ..core.messages import Value
 from ..core.text import one_line
-from .facts import Began, Branched, Ended, Entry, Fact, InboxNote, Said
+from .facts import Began, Branched, Ended, Entry, Fact, InboxNote, Said, Settled
+from .owners import ANYONE, Tenancy
 from .state import State
 
 MAX_ID = 512
@@ -40,6 +42,27 @@ class About(NamedTuple):
     """The reason that its last run ended, or "running", "crashed" or "branched"."""
     created: float
     updated: float
+    owner: str | None
+    labels: Mapping[str, str]
+
+    @property
+    def tenancy(self) -> Tenancy:
+        """Its owner and labels."""
+        return Tenancy(self.owner, self.labels)
+
+
+class ExpiredAsk(Value, frozen=True):
+    """What is kept of an ask once its session has expired. It is stored: only add to it."""
+
+    at: float
+    model: str
+    settled: Settled
+    """Without its reply or its error."""
+    session: str
+    """The top session that it was made for, whose project, owner and labels follow."""
+    root: str | None
+    owner: str | None
+    labels: dict[str, str]
 
 
 class Journal(Protocol):
@@ -73,25 +96,61 @@ class Journal(Protocol):
     async def lineage(self, session: str) -> Sequence[Stored]:
         """All entries from the session's root to its leaf, with where they are stored."""
 
-    def scan(self, kinds: Collection[str], since: float = 0) -> AsyncIterator[Stored]:
-        """Every session's own entries with these tags, oldest first, rewound ones included."""
+    def scan(
+        self, kinds: Collection[str], since: float = 0, session: str | None = None
+    ) -> AsyncIterator[Stored]:
+        """Every session's own entries with these tags, or one's: oldest first, rewound ones too."""
+
+    def expired(self, since: float = 0, owner: str | None = None) -> AsyncIterator[ExpiredAsk]:
+        """What was kept of the asks of expired sessions: all of them, or one owner's."""
 
     async def about(self, session: str) -> About | None:
         """The session as a list shows it, or None if it does not exist."""
 
+    async def tenancy(self, session: str) -> Tenancy | None:
+        """A session's owner and labels, or None if the name is free.
+
+        An owner has the name from their first claim on, even before there is an entry.
+        """
+
+    async def owned(self, owner: str) -> list[str]:
+        """Every name that an owner has, those of subagents included."""
+
     async def sessions(
-        self, *, root: str | None = None, parent: str | None = None, limit: int | None = None
+        self,
+        *,
+        root: str | None = None,
+        parent: str | None = None,
+        limit: int | None = None,
+        tenancy: Tenancy = ANYONE,
+        before: float | None = None,
     ) -> list[About]:
-        """List sessions, the last used first. Subagents are listed only under their `parent`."""
+        """List sessions, the last used first. Subagents are listed only under their `parent`.
+
+        `tenancy` keeps to those that it picks, and `before` to those not used since that time.
+        """
 
     async def latest(self, root: str) -> str | None:
         """The session that was last used in a project."""
         return next((each.id for each in await self.sessions(root=root, limit=1)), None)
 
     async def claim(
-        self, session: str, *, root: str | None = None, parent: str | None = None
+        self,
+        session: str,
+        *,
+        root: str | None = None,
+        parent: str | None = None,
+        tenancy: Tenancy = ANYONE,
     ) -> Claim:
-        """Become the session's one writer, making it if needed. Raises `SessionBusy`."""
+        """Become the session's one writer, making it if needed.
+
+        A new session gets the owner in `tenancy`, and any session its labels. A subagent's gets
+        those of its `parent` instead.
+
+        Raises:
+            WrongOwner: `tenancy` names an owner whose session this is not.
+            SessionBusy: It has another writer.
+        """
 
     async def append(self, claim: Claim, entry: Entry, note: int | None = None) -> None:
         """Add an entry below the leaf, and with it take the note that it came from."""
@@ -110,8 +169,14 @@ class Journal(Protocol):
     async def plant(self, new: Sequence[tuple[Claim, Sequence[Entry]]]) -> None:
         """Give sessions that have no entries their first: all of the sessions, or none."""
 
-    async def erase(self, claims: Sequence[Claim]) -> None:
-        """Remove sessions beyond recovery, except for the entries that a fork shares."""
+    async def erase(self, claims: Sequence[Claim], kept: Sequence[ExpiredAsk] = ()) -> None:
+        """Remove sessions, except for the entries that a fork shares, and store `kept` instead."""
+
+    async def erase_expired(self, owner: str) -> None:
+        """Remove what was kept of an owner's asks."""
+
+    async def scrub(self) -> None:
+        """Put all that was erased beyond recovery, where the storage would keep traces of it."""
 
     async def sync(self) -> None:
         """Wait until what was appended would survive a power cut, not only a crash."""
@@ -132,8 +197,8 @@ class Journal(Protocol):
         """Take the note with this id out of a session's inbox."""
 
 
-def relabel(fact: Fact, title: str | None, reason: str | None) -> tuple[str | None, str | None]:
-    """A session's title and ending after one more fact. Only the kinds in `LABELLING` matter."""
+def retitle(fact: Fact, title: str | None, reason: str | None) -> tuple[str | None, str | None]:
+    """A session's title and ending after one more fact. Only the kinds in `TITLING` matter."""
     match fact:
         case Said(message) if title is None and message.role == "user" and not message.synthetic:
             title = one_line(message.text.lstrip(), 80).replace("\0", " ") or None
@@ -146,7 +211,7 @@ def relabel(fact: Fact, title: str | None, reason: str | None) -> tuple[str | No
     return title, reason
 
 
-LABELLING = (Said, Began, Branched, Ended)
+TITLING = (Said, Began, Branched, Ended)
 
 
 def status(running: bool, reason: str | None) -> str:

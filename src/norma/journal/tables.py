@@ -7,8 +7,7 @@ import contextlib
 import os
 import sys
 import time
-from abc import abstractmethod
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,8 +17,21 @@ from ..core.failures import JournalError
 from . import statements as sql
 from .database import Database, Transaction
 from .facts import Entry, Fact, InboxNote
+from .owners import ANYONE, Tenancy
 from .state import LAYOUT, State
-from .store import LABELLING, About, Claim, Journal, Stored, busy, relabel, status, unknown
+from .store import (
+    TITLING,
+    About,
+    Claim,
+    ExpiredAsk,
+    Journal,
+    Stored,
+    busy,
+    retitle,
+    status,
+    unknown,
+)
+from .sweeping import PAUSE, ROWS_AT_ONCE, sweep
 
 T = TypeVar("T")
 
@@ -29,6 +41,7 @@ _SCAN_ROWS = 500
 _encode = msgspec.json.Encoder().encode
 _facts: msgspec.json.Decoder[Fact] = msgspec.json.Decoder(Fact)
 _notes: msgspec.json.Decoder[InboxNote] = msgspec.json.Decoder(InboxNote)
+_expired = msgspec.json.Decoder(ExpiredAsk)
 
 
 class SqlJournal(Journal, Database):
@@ -42,10 +55,6 @@ class SqlJournal(Journal, Database):
         """For messages, so it has no password."""
         self._claimed: dict[tuple[int, str], object] = {}
         """By process and session, since a forked child does not inherit its parent's claims."""
-
-    @abstractmethod
-    async def look(self, work: Callable[[Transaction], T]) -> T:
-        """`transact`, for work that only reads."""
 
     def _hold_branches(self, db: Transaction) -> None:
         """Keep other grafts and erasures out, where transactions run side by side."""
@@ -103,36 +112,76 @@ class SqlJournal(Journal, Database):
                 raise self._damaged(f"entry {parent} of session {session!r} is missing")
         return rows[::-1]
 
-    async def scan(self, kinds: Collection[str], since: float = 0) -> AsyncIterator[Stored]:
+    async def scan(
+        self, kinds: Collection[str], since: float = 0, session: str | None = None
+    ) -> AsyncIterator[Stored]:
         """Read the entries in batches, and let other tasks run between those."""
-        query = sql.SCAN.format(", ".join("?" * len(kinds)))
+        query = (sql.SCAN if session is None else sql.SCAN_SESSION).format(sql.marks(kinds))
+        only = () if session is None else (session,)
         id = 0
-        while rows := await self._rows(query, id, since, *kinds, _SCAN_ROWS):
-            for id, session, at, fact in rows:
-                yield Stored(id, session, self._entry(id, at, fact))
+        while rows := await self._rows(query, *only, id, since, *kinds, _SCAN_ROWS):
+            for id, writer, at, fact in rows:
+                yield Stored(id, writer, self._entry(id, at, fact))
+            await asyncio.sleep(0)
+
+    async def expired(
+        self, since: float = 0, owner: str | None = None
+    ) -> AsyncIterator[ExpiredAsk]:
+        """Read the `expired_asks` table in batches."""
+        query = sql.EXPIRED.format("" if owner is None else "AND owner = ?")
+        only = () if owner is None else (owner,)
+        id = 0
+        while rows := await self._rows(query, id, since, *only, _SCAN_ROWS):
+            for id, record in rows:
+                yield self._decode(_expired, id, record)
             await asyncio.sleep(0)
 
     async def about(self, session: str) -> About | None:
         """Read the session's row, and none of its entries."""
         return next(iter(await self._abouts(sql.ABOUT, session)), None)
 
+    async def tenancy(self, session: str) -> Tenancy | None:
+        """Read them from the session's row."""
+        return await self.look(lambda db: _tenancy_of(db, session))
+
+    async def owned(self, owner: str) -> list[str]:
+        """Read them from the index of owners."""
+        return [id for (id,) in await self._rows(sql.OWNED, owner)]
+
     async def sessions(
-        self, *, root: str | None = None, parent: str | None = None, limit: int | None = None
+        self,
+        *,
+        root: str | None = None,
+        parent: str | None = None,
+        limit: int | None = None,
+        tenancy: Tenancy = ANYONE,
+        before: float | None = None,
     ) -> list[About]:
         """Read the sessions' rows, and none of their entries."""
-        where = "parent IS NULL" if parent is None else "parent = ?"
-        query = sql.SESSIONS.format(where if root is None else f"{where} AND root = ?")
+        tests = [
+            ("parent = ?", parent),
+            ("root = ?", root),
+            ("owner = ?", tenancy.owner),
+            ("updated < ?", before),
+        ]
+        for name, value in tenancy.labels.items():
+            tests.append((sql.HAS_LABEL, _encode({name: value}).decode()[1:-1]))
+        where = [test for test, value in tests if value is not None]
+        values = [value for _, value in tests if value is not None]
+        if parent is None:
+            where.append("parent IS NULL")
         most = sys.maxsize if limit is None else min(limit, sys.maxsize)
-        values = [value for value in (parent, root) if value is not None]
-        return await self._abouts(query, *values, most)
+        return await self._abouts(sql.SESSIONS.format(" AND ".join(where)), *values, most)
 
     async def _abouts(self, query: str, *values: object) -> list[About]:
         def listed(db: Transaction) -> list[About]:
-            rows = db.execute(query, values).fetchall()
-            return [
-                About(id, title or "", root, parent, reason or unended(db, id, holder), *times)
-                for id, title, root, parent, reason, holder, *times in rows
-            ]
+            return [described(db, row) for row in db.execute(query, values).fetchall()]
+
+        def described(db: Transaction, row: Sequence[Any]) -> About:
+            id, title, root, parent, reason, holder, created, updated, owner, labels = row
+            standing = reason or unended(db, id, holder)
+            labels = _labels(labels)
+            return About(id, title or "", root, parent, standing, created, updated, owner, labels)
 
         def unended(db: Transaction, session: str, holder: str | None) -> str:
             ours = (os.getpid(), session) in self._claimed
@@ -144,7 +193,12 @@ class SqlJournal(Journal, Database):
         return holder is not None and holder != self.holder() and self.is_alive(db, holder)
 
     async def claim(
-        self, session: str, *, root: str | None = None, parent: str | None = None
+        self,
+        session: str,
+        *,
+        root: str | None = None,
+        parent: str | None = None,
+        tenancy: Tenancy = ANYONE,
     ) -> Claim:
         """Raise the session's epoch, unless a living process holds it. That voids older claims."""
         taken: list[Claim] = []
@@ -152,16 +206,23 @@ class SqlJournal(Journal, Database):
         def take(db: Transaction) -> Claim:
             self._check_writer(db)
             # A name that was deleted and is used again must not repeat a stale writer's epoch.
-            unused = [(None, time.time_ns() // 1000)]
-            other, epoch = (db.execute(sql.HOLDER, (session,)).fetchall() or unused)[0]
+            unused = [(None, time.time_ns() // 1000, None, None, None)]
+            rows = db.execute(sql.HOLDER, (session,)).fetchall() or unused
+            other, epoch, leaf, owner, labels = rows[0]
+            found = Tenancy(owner, _labels(labels)) if leaf or owner else None
+            given = (parent and _tenancy_of(db, parent)) or tenancy
+            given.check(session, found)
+            owner, labels = given.over(found)
+            written = _encode(dict(labels)).decode() if labels else None
             now = time.time()
-            values = (session, epoch + 1, self.holder(), now, now, root, parent)
+            values = (session, epoch + 1, self.holder(), now, now, root, parent, owner, written)
             if self._is_anothers(db, other) or not db.execute(sql.CLAIM, values).rowcount:
                 raise busy(session)
             taken.append(Claim(session, epoch + 1))
             return taken[-1]
 
         if self._claimed.setdefault((os.getpid(), session), take) is not take:
+            tenancy.check(session, await self.tenancy(session))
             raise busy(session)
         try:
             return await self.transact(take)
@@ -211,12 +272,12 @@ class SqlJournal(Journal, Database):
             leaf = added[0][0]
         if entries:
             db.execute(sql.MOVE_LEAF, (leaf, entries[-1].at, claim.session))
-        labelling = [fact for _, fact in entries if type(fact) in LABELLING]
-        if labelling:
-            (labels,) = db.execute(sql.LABELS, (claim.session,)).fetchall()
-            for fact in labelling:
-                labels = relabel(fact, *labels)
-            db.execute(sql.RELABEL, (*labels, claim.session))
+        titling = [fact for _, fact in entries if type(fact) in TITLING]
+        if titling:
+            [(title, reason)] = db.execute(sql.TITLE, (claim.session,)).fetchall()
+            for fact in titling:
+                title, reason = retitle(fact, title, reason)
+            db.execute(sql.RETITLE, (title, reason, claim.session))
 
     async def graft(self, claim: Claim, kept: Sequence[Stored], added: Sequence[Entry]) -> None:
         """Move the leaf to the last of `kept`, and append below it, in one transaction."""
@@ -224,7 +285,7 @@ class SqlJournal(Journal, Database):
         shared = next((each.id for each in reversed(kept) if each.session != claim.session), None)
         title = None
         for each in kept:
-            title = title or relabel(each.entry.fact, None, None)[0]
+            title = title or retitle(each.entry.fact, None, None)[0]
 
         def grow(db: Transaction) -> None:
             self._hold_branches(db)
@@ -250,20 +311,38 @@ class SqlJournal(Journal, Database):
         db.execute(sql.TOUCH, (time.time(), claim.session))
         db.execute(sql.EMPTY_INBOX, (claim.session,))
 
-    async def erase(self, claims: Sequence[Claim]) -> None:
-        """Blank the sessions' rows, and delete the entries that no fork still needs."""
+    async def erase(self, claims: Sequence[Claim], kept: Sequence[ExpiredAsk] = ()) -> None:
+        """Blank the sessions' rows at once, and then delete the entries that no fork needs."""
+        records = [(each.settled.ask, each.at, each.owner, _encode(each)) for each in kept]
 
-        def remove(db: Transaction) -> None:
+        def bury(db: Transaction) -> None:
             self._hold_branches(db)
             for claim in claims:
                 db.execute(sql.EMPTY_INBOX, (claim.session,))
                 db.execute(sql.DROP_SNAPSHOT, (claim.session,))
                 if not db.execute(sql.BURY, claim).rowcount:
                     raise busy(claim.session)
-            db.execute(sql.ERASE_ENTRIES, ())
-            db.execute(sql.ERASE_SESSIONS, ())
+            for record in records:
+                db.execute(sql.KEEP_EXPIRED, record)
 
-        await self.transact(remove)
+        def drop_rows(db: Transaction) -> None:
+            self._hold_branches(db)
+            db.execute(sql.ERASE_SESSIONS, ())
+            db.execute(sql.DISOWN_BURIED, ())
+
+        await self.transact(bury)
+        while not await sweep(self, await self._rows(sql.UNNEEDED), self._hold_branches):
+            await asyncio.sleep(PAUSE)
+        await self.transact(drop_rows)
+
+    async def erase_expired(self, owner: str) -> None:
+        """Delete the owner's rows of `expired_asks`, a few at a time."""
+        values = (owner, ROWS_AT_ONCE)
+        while await self.transact(lambda db: db.execute(sql.ERASE_EXPIRED, values).rowcount):
+            await asyncio.sleep(PAUSE)
+
+    async def scrub(self) -> None:
+        """Do nothing: a database server reclaims the space of deleted rows by itself."""
 
     async def post(self, session: str, note: InboxNote) -> None:
         """Insert the note into the `inbox` table."""
@@ -303,6 +382,15 @@ class SqlJournal(Journal, Database):
         return JournalError(
             f"the journal {self.name} is damaged: {how}; other sessions may be whole"
         )
+
+
+def _labels(stored: str | None) -> dict[str, str]:
+    return msgspec.json.decode(stored, type=dict[str, str]) if stored else {}
+
+
+def _tenancy_of(db: Transaction, session: str) -> Tenancy | None:
+    rows = db.execute(sql.TENANCY, (session,)).fetchall()
+    return next((Tenancy(owner, _labels(labels)) for owner, labels in rows), None)
 
 
 def unusable(name: str, why: str) -> JournalError:

@@ -12,6 +12,7 @@ from ..core.result import Call
 from ..system.threads import LockForEachLoop
 from .cancels import to_the_end
 from .facts import CRASHED, Began, Compacted, Entry, Fact, Finished, Replied, Said, Started
+from .owners import ANYONE, Tenancy
 from .state import State
 from .store import Claim, Journal
 
@@ -44,16 +45,19 @@ class Writer:
         parent: str | None = None,
         *,
         after: Writer | None = None,
+        tenancy: Tenancy = ANYONE,
     ) -> Writer:
         """Claim a session, and read where it stands.
 
         Args:
             after: An earlier writer of it. If there has been none since, nothing is read.
+            tenancy: Whose it must be, and labels to give it.
 
         Raises:
             SessionBusy: Another writer has it.
+            WrongOwner: It is not that owner's.
         """
-        claim = await journal.claim(session, root=root, parent=parent)
+        claim = await journal.claim(session, root=root, parent=parent, tenancy=tenancy)
         if after is not None and after._in_step and claim.epoch == after.claim.epoch + 1:
             state = after.state.snapshot()
             state.messages = list(state.messages)

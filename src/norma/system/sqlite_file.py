@@ -128,10 +128,13 @@ class SqliteFile:
         with self._explained():
             await in_thread(self._sync_log)
 
-    async def rewrite(self) -> None:
-        """Leave no trace of deleted rows. Raises `sqlite3.Error` or `OSError` as they come."""
+    async def scrub(self) -> None:
+        """Leave no trace of rows that were deleted under `secure_delete`. Writers do not wait.
+
+        Raises `sqlite3.Error` or `OSError` as they come.
+        """
         await self.look(lambda db: None)
-        await in_thread(lambda: self._open()[1].rewrite(BUSY_SECONDS))
+        await in_thread(lambda: self._open()[1].scrub(BUSY_SECONDS))
 
     def close(self) -> None:
         """Close it for good."""

@@ -14,17 +14,23 @@ The checkpoint that SQLite makes at the last close is safe, as it has the databa
 import sqlite3
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 
 from . import sqlite
 from .threads import start_daemon
+from .unused_space import PagedFile
 
 _MOST_COMMITS = 500
 _MOST_GROWTH = 64 << 20
 """Bytes. This is for a few very large commits, and for many processes that each make few."""
 _MEASURE_EVERY = 16
+_CHECKPOINT = "PRAGMA wal_checkpoint(PASSIVE)"
 _WAIT_SECONDS = 0.02
+_TIDIED_AT_ONCE = 500
+"""Pages, for which writers wait a few milliseconds."""
 
 
 class WriteAheadLog:
@@ -32,6 +38,7 @@ class WriteAheadLog:
 
     def __init__(self, path: Path, writer: sqlite3.Connection) -> None:
         writer.execute(f"PRAGMA journal_size_limit = {_MOST_GROWTH}")
+        self._path = path
         self._file = Path(f"{path}-wal")
         self._lock = threading.Lock()
         self._commits = self._size = 0
@@ -39,6 +46,7 @@ class WriteAheadLog:
             self._mover = stack.enter_context(closing(sqlite.connect(path, timeout=0)))
             self._guard = stack.enter_context(closing(sqlite.connect(path, timeout=0)))
             self._mover.execute("PRAGMA wal_autocheckpoint = 0")
+            self._guard.execute("PRAGMA wal_autocheckpoint = 0")
             self._guard.execute(f"PRAGMA busy_timeout = {_WAIT_SECONDS * 1000:.0f}")
             self._connections = stack.pop_all()
 
@@ -54,19 +62,54 @@ class WriteAheadLog:
             self._commits, self._size = 0, size
             start_daemon("norma-checkpoint", self._in_background)
 
-    def rewrite(self, seconds: float) -> None:
-        """Rebuild the database and empty the log, so that neither keeps a copy of a deleted row.
+    def scrub(self, seconds: float) -> None:
+        """Leave no copy of a row that `secure_delete` removed, in the database or in the log.
 
-        It blocks, and raises `sqlite3.Error` if others keep it waiting for some `seconds`.
+        It blocks, while others go on writing. It raises `sqlite3.Error` if they keep it waiting for
+        some `seconds`.
         """
         with self._lock:
             self._mover.execute(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
-            self._mover.execute("VACUUM")
-            deadline = time.monotonic() + seconds
-            while not self._empty():
-                if time.monotonic() > deadline:
-                    raise sqlite3.OperationalError("another program is reading it")
-                time.sleep(0.005)
+            [(page_size,)] = self._mover.execute("PRAGMA page_size").fetchall()
+            [(auto_vacuum,)] = self._mover.execute("PRAGMA auto_vacuum").fetchall()
+            file = PagedFile(self._path, page_size)
+            if auto_vacuum or file.is_too_large:
+                self._mover.execute("VACUUM")
+            else:
+                self._tidy(file, seconds)
+            _keep_trying(self._empty, seconds)
+
+    def _tidy(self, file: PagedFile, seconds: float) -> None:
+        _keep_trying(partial(self._with_all_moved, lambda: None), seconds)
+        pages = file.untidy_pages()
+        for start in range(0, len(pages), _TIDIED_AT_ONCE):
+            tidy = partial(file.tidy, pages[start : start + _TIDIED_AT_ONCE])
+            _keep_trying(partial(self._with_all_moved, tidy), seconds)
+            time.sleep(_WAIT_SECONDS)
+        file.sync()
+
+    def _with_all_moved(self, work: Callable[[], None]) -> bool:
+        """Do `work` while the database has all of the log, and nobody can write to either.
+
+        The commit afterwards makes every other connection drop the pages that it had cached.
+        False if that moment was not to be had.
+        """
+        self._move("BEGIN")
+        try:
+            self._guard.execute("BEGIN IMMEDIATE")
+            [(busy, frames, moved)] = self._mover.execute(_CHECKPOINT).fetchall()
+            if busy or moved != frames:
+                return False
+            work()
+            _touch(self._guard)
+            self._guard.commit()
+        except sqlite3.OperationalError as error:
+            if not sqlite.is_busy(error):
+                raise
+            return False
+        finally:
+            self._guard.rollback()
+        return True
 
     def close(self) -> None:
         """Wait for any checkpoint, and close the connections."""
@@ -90,7 +133,7 @@ class WriteAheadLog:
         try:
             self._guard.execute(begin)
             self._guard.execute("PRAGMA schema_version").fetchall()  # Only a read starts it.
-            [(busy, _, _)] = self._mover.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+            [(busy, _, _)] = self._mover.execute(_CHECKPOINT).fetchall()
         except sqlite3.OperationalError as error:
             if not sqlite.is_busy(error):
                 raise
@@ -103,13 +146,26 @@ class WriteAheadLog:
         """Start the log over with a commit that changes nothing, and cuts the file after itself."""
         db = self._mover
         [(page_size,)] = db.execute("PRAGMA page_size").fetchall()
-        [(mark,)] = db.execute("PRAGMA application_id").fetchall()
         db.execute("PRAGMA journal_size_limit = 0")
         self._move_all()
-        db.execute(f"PRAGMA application_id = {mark}")
+        _touch(db)
         return bool(self._current_size() < 4 * page_size)
 
     def _current_size(self) -> int:
         with suppress(FileNotFoundError):  # The next use of the database reports that.
             return self._file.stat().st_size
         return 0
+
+
+def _touch(db: sqlite3.Connection) -> None:
+    """A write that changes nothing."""
+    [(mark,)] = db.execute("PRAGMA application_id").fetchall()
+    db.execute(f"PRAGMA application_id = {mark}")
+
+
+def _keep_trying(attempt: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not attempt():
+        if time.monotonic() > deadline:
+            raise sqlite3.OperationalError("another program is reading it")
+        time.sleep(0.005)

@@ -92,7 +92,7 @@ def _guarded(request: Callable[..., Any], live: bool, total: Scope | None) -> Ca
                 "`recorded`, or mark the test norma_live",
                 pytrace=False,
             )
-        if total is not None and total not in running().scope._chain:
+        if total is not None and total not in running().scope.chain:
             pytest.fail(
                 f"a request to {model.name} is outside the test run's budget: start its thread "
                 "with contextvars.copy_context().run",

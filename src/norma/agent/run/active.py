@@ -25,6 +25,7 @@ from ...core.shapes import Misfit
 from ...core.text import clean, one_line
 from ...gateway.gateway import Gateway, cancellation, current, ignore
 from ...journal.facts import EDITION, Began, Ended, InboxNote, Said
+from ...journal.owners import Tenancy
 from ...journal.writer import Writer
 from ...models.transcript import Transcript
 from ...system.deadlines import Deadline, waiting_until
@@ -34,7 +35,7 @@ from ..harness import Harness
 from .mailbox import Mailbox, screened_history
 from .request import RunRequest
 from .scheduler import close_calls
-from .scopes import RunScope, open_scope
+from .scopes import RunScope, needs_owner, open_scope
 
 Driver = Callable[["ActiveRun"], Awaitable[Any]]
 """Does a run's work through its gateway, and gives its output."""
@@ -85,6 +86,7 @@ class ActiveRun:
         self._emit = emit
         self._last = self._kit.get(_LastRun) if request.is_followed else _LastRun()
         self._writer = writer
+        self._owner = request.tenancy.owner
         self._owns_claim = writer is None
         self._posted_earlier: Sequence[tuple[int, InboxNote]] = ()
         self._began = time.monotonic()
@@ -105,6 +107,7 @@ class ActiveRun:
 
         Raises:
             SessionBusy: Another run has it.
+            WrongOwner: It is not the owner's that the request names.
         """
         if self._writer is None:
             harness = self.harness
@@ -115,15 +118,29 @@ class ActiveRun:
                 self._waits.limit.close()
             with waiting_until(self._waits):
                 self._posted_earlier = await harness.journal.inbox(self.session)
+                tenancy = await self._tenancy()
                 self._writer = await Writer.open(
                     harness.journal,
                     self.session,
                     root=clean(str(harness.root)),
                     parent=parent.writer.session if parent else None,
                     after=self._last.writer,
+                    tenancy=tenancy,
                 )
             self._last.writer = self._writer
         return self._writer
+
+    async def _tenancy(self) -> Tenancy:
+        """What to claim the session with. This also finds out whose budget the run draws on."""
+        request = self.request
+        tenancy = request.tenancy
+        above = request.parent or request.inside
+        if above is not None:
+            tenancy = await above.writer.journal.tenancy(above.writer.session) or tenancy
+        self._owner = tenancy.owner
+        if self._owner is None and needs_owner(request.budget, self.harness.budget):
+            self._owner = tenancy.over(await self.harness.journal.tenancy(self.session)).owner
+        return tenancy
 
     async def work(self, driver: Driver) -> Result[Any]:
         """Open the run, and have the driver work it to its end.
@@ -245,6 +262,7 @@ class ActiveRun:
             name=request.scope_name,
             began=self._began,
             shares_turns=request.shares_turns,
+            owner=self._owner,
         )
 
     def _open(self, writer: Writer) -> RunScope:

@@ -12,6 +12,7 @@ from ...core.messages import Message, within_limit
 from ...core.openai_history import from_openai
 from ...core.text import choices
 from ...gateway.gateway import Gateway
+from ...journal.owners import ANYONE, Tenancy
 from .scopes import RUN
 
 
@@ -39,6 +40,10 @@ class RunRequest:
     history: Sequence[Message] = ()
     label: str = ""
     """Recorded with the run, so that whoever started it can find it again."""
+    tenancy: Tenancy = ANYONE
+    """Whose its session must be, and labels to give it."""
+    inside: Gateway | None = None
+    """That of a run in whose tool it starts. Its new session gets that one's owner and labels."""
     continues_cut_replies: bool = True
     scope_name: str = RUN
     shares_turns: bool = False

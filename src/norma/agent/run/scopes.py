@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ...budgets.budget import Budget, scopes_around
 from ...budgets.ledger import Scope
 from ...core.limits import DEFAULT_TURNS, Limits
@@ -33,6 +35,7 @@ def open_scope(
     name: str,
     began: float,
     shares_turns: bool,
+    owner: str | None,
 ) -> RunScope:
     """Each limit comes from `given`, else from the run being resumed, else from `usual`.
 
@@ -43,10 +46,11 @@ def open_scope(
         name: For failures to call the scope by.
         began: When its time started to count.
         shares_turns: Whether its limit on turns covers every run inside it.
+        owner: Its session's, for a budget that each owner has one of.
     """
     past = resumed or RecordedRun()
-    raised = _limits_of(given)
-    limits = raised.over(past.limits).over(_limits_of(usual))
+    raised = _limits_of(given, owner)
+    limits = raised.over(past.limits).over(_limits_of(usual, owner))
     parents = [each for each in (given, usual, *scopes_around()) if isinstance(each, Scope)]
     around = _left_in(parents, past, began)
     # A scope that was around the run before, and is gone now, still binds until it is replaced.
@@ -62,7 +66,13 @@ def open_scope(
         turns=limits.turns if shares_turns else None,
         accounts=limits.over(around).over(gone).accounts,
     )
-    scope = Scope(name, own, began, parents)
+    alerts = [
+        alert._replace(account=alert.account.for_owner(owner))
+        for budget in (given, usual)
+        if isinstance(budget, Budget)
+        for alert in budget.alerts
+    ]
+    scope = Scope(name, own, began, parents, alerts)
     scope.carry_over(past.spend.counted, past.spend.up_to.micros or 0, past.seconds)
     has_turns = any(parent.limits.turns for parent in parents)
     is_bounded = scope.capped or scope.deadline < math.inf or has_turns
@@ -70,8 +80,16 @@ def open_scope(
     return RunScope(scope, limits, around.over(gone), turns)
 
 
-def _limits_of(budget: Budget | Scope | None) -> Limits:
-    return budget.limits if isinstance(budget, Budget) else Limits()
+def needs_owner(*budgets: Budget | Scope | None) -> bool:
+    """Whether any of these is a budget that each owner has one of."""
+    return any(each.lacks_owner for one in budgets for each in _limits_of(one, None).accounts)
+
+
+def _limits_of(budget: Budget | Scope | None, owner: str | None) -> Limits:
+    if not isinstance(budget, Budget):
+        return Limits()
+    accounts = tuple([each.for_owner(owner) for each in budget.limits.accounts])
+    return replace(budget.limits, accounts=accounts)
 
 
 def _left_in(parents: Sequence[Scope], past: RecordedRun, now: float) -> Limits:
