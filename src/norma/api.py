@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from .agent.agent import Agent
 from .agent.embedding import embed
+from .agent.handoffs import handoff
 from .agent.loop.pacing import EffortFloor
 from .agent.one_ask import ask, complete
 from .agent.own_loop import compact, respond, stream_respond
@@ -130,6 +131,7 @@ __all__ = [
     "complete",
     "embed",
     "from_openai",
+    "handoff",
     "respond",
     "run_parallel",
     "spend",

@@ -257,3 +257,40 @@ async def test_converse(server):
         usage["outputTokens"],
     )
     assert server.paths[0] == server.paths[-1]
+
+
+@pytest.mark.parametrize(
+    "route", ["openai-chat", "openai-responses", "anthropic", "gemini", "bedrock"]
+)
+@pytest.mark.parametrize("choice", ["look", "required"])
+async def test_a_required_call(server, route, choice):
+    server.script(TURN, "Done.")
+    await Agent(server.model(route, thinking=False), tools=[look]).run("Go.", tool_choice=choice)
+    sent, later = (each.get("tool_choice") or each.get("toolConfig") for each in server.requests)
+    if route == "gemini":
+        from google.genai.types import ToolConfig
+
+        assert ToolConfig.model_validate(sent).function_calling_config.mode == "ANY"
+    elif route == "bedrock":
+        from botocore.session import Session
+        from botocore.validate import validate_parameters
+
+        shape = Session().get_service_model("bedrock-runtime").shape_for("ToolChoice")
+        sent, later = sent["toolChoice"], later.get("toolChoice")
+        validate_parameters(sent, shape)
+    else:
+        from anthropic.types import ToolChoiceParam
+        from openai.types.chat import ChatCompletionToolChoiceOptionParam
+        from openai.types.responses.response_create_params import ToolChoice
+
+        kinds = {"anthropic": ToolChoiceParam, "openai-responses": ToolChoice}
+        assert fits(sent, kinds.get(route, ChatCompletionToolChoiceOptionParam))
+    assert ("look" in json.dumps(sent), later) == (choice == "look", None)
+
+
+async def test_claude_is_asked_in_words_for_a_call_while_it_thinks(server):
+    server.script(TURN, "Done.")
+    model = server.model("anthropic", "claude-x", thinking=2048)
+    await Agent(model, tools=[look]).run("Go.", tool_choice="look")
+    assert "tool_choice" not in server.requests[0]
+    assert "Call the tool look now." in json.dumps(server.requests[0])

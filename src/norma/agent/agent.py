@@ -1,29 +1,40 @@
 """`Agent`: a model, with what it may use and what it may spend."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any
+
+from typing_extensions import TypeForm
 
 from ..budgets.budget import Budget
 from ..budgets.ledger import Scope
 from ..core.failures import SetupError
+from ..core.typevars import ContextT, OutputT
 from ..models.model import Model
 from ..permissions import Permissions
+from ..tools.context import Context
 from .base_agent import BaseAgent
 from .context.window import Strategy
 from .equipment import System, Tools
-from .loop.driver import LoopSettings, converse
+from .harness import TRIES
+from .loop.driver import converse
+from .loop.settings import LoopSettings
 from .run.active import ActiveRun
+from .run.request import answer_for, require_usable
 
 
-class Agent(BaseAgent):
+class Agent(BaseAgent[ContextT, OutputT]):
     """A model with tools and limits. One agent can serve any number of runs at once.
 
     Args:
         model: A name such as "anthropic:claude-sonnet-5-6", or a `Model`.
         system: The system prompt, or a function of the `Context` that gives it.
         tools: Functions, tools and toolsets.
+        output: The type of the answer, for runs that name none.
+        check: Is given the context and each answer of that type. It raises `ValueError` to send
+            one back.
+        tries: How many answers the model may give, until one fits its type and passes its check.
         root: The project's folder, which its paths and rules start from.
         permissions: Which calls run unasked. By default, only those that read.
         budget: Limits for each run, or an open scope that its runs share.
@@ -44,8 +55,11 @@ class Agent(BaseAgent):
         self,
         model: Model | str,
         *,
-        system: System = "",
-        tools: Tools = (),
+        system: System[ContextT] = "",
+        tools: Tools[ContextT] = (),
+        output: TypeForm[OutputT] | Mapping[str, OutputT] | None = None,
+        check: Callable[[Context[ContextT], OutputT], object] | None = None,
+        tries: int = TRIES,
         root: str | os.PathLike[str] = ".",
         permissions: Permissions | None = None,
         budget: Budget | Scope | None = None,
@@ -67,6 +81,9 @@ class Agent(BaseAgent):
             journal=journal,
             hooks=hooks,
         )
+        answer_for(output)
+        require_usable(check, tries)
+        self.output, self.check, self.tries = output, check, tries
         if not isinstance(compaction, bool):
             if not hasattr(compaction, "keeper"):
                 raise SetupError("compaction= takes True, False or Compress(archive_folder)")

@@ -1,7 +1,7 @@
 """`BaseAgent`: whatever takes prompts. It need not be a model of ours that answers them."""
 
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import AsyncGenerator, Callable, Mapping
+from typing import Any, Generic, TypedDict, Unpack, overload
 
 from ..budgets.budget import Budget
 from ..budgets.ledger import Scope
@@ -11,16 +11,36 @@ from ..gateway.gateway import current, ignore
 from ..journal.owners import Tenancy
 from ..tools.definition import Tool
 from .batches import CONCURRENCY, MAX_CONCURRENCY, Batch, Estimate, Identity, Item, estimate
-from .batches.inputs import read_inputs
+from .batches.inputs import Inputs, read_inputs
+from ..core.typevars import ContextT, OutputT
 from .bookkeeping import Bookkeeping
 from .delegation import agent_tool
 from .run.active import ActiveRun
 from .run.request import RunRequest, answer_for
 from .session import Session
-from .starting import Runs
+from .starting import Runs, T
 
 
-class BaseAgent(Bookkeeping, Runs):
+class MapOptions(TypedDict, Generic[ContextT], total=False):
+    """What can be given to `map`."""
+
+    prompt: Callable[[Any], Prompt]
+    """Makes an input's prompt. By default, an input is its own."""
+    key: Callable[[Any], object] | None
+    """Names an input. With a journal, a batch that starts again does only what is left."""
+    concurrency: int | None
+    """How many runs go at once: 8 by default, and 10,000 with `batch`."""
+    budget: Budget | Scope | None
+    """Covers the whole batch."""
+    context: ContextT
+    """For every run's tools and hooks."""
+    batch: bool
+    """Whether to ask through the provider's batch API, which is cheaper and slower."""
+    name: str | None
+    """What its spend is kept under. Unfinished, it carries that into a start of the same name."""
+
+
+class BaseAgent(Bookkeeping, Runs[ContextT, OutputT]):
     """A harness with sessions, batches and the rest. A subclass says in `drive` what a run does."""
 
     can_pause = True
@@ -31,7 +51,7 @@ class BaseAgent(Bookkeeping, Runs):
         *,
         owner: str | None = None,
         labels: Mapping[str, str] | None = None,
-    ) -> Session:
+    ) -> Session[ContextT, OutputT]:
         """A handle on a conversation, new or old. Nothing is read or written until it is used.
 
         Args:
@@ -45,7 +65,7 @@ class BaseAgent(Bookkeeping, Runs):
         """
         return Session(self, id, Tenancy.of(owner, labels))
 
-    def as_tool(self, name: str, description: str) -> Tool:
+    def as_tool(self, name: str, description: str) -> Tool[object]:
         """This agent as another's subagent: in that one's project, and within its limits.
 
         Args:
@@ -54,64 +74,48 @@ class BaseAgent(Bookkeeping, Runs):
         """
         return agent_tool(self, name, description)
 
+    @overload
     def map(
-        self,
-        inputs: Iterable[Any] | AsyncIterable[Any],
-        *,
-        output: Any = None,
-        prompt: Callable[[Any], Prompt] = lambda input: input,
-        key: Callable[[Any], object] | None = None,
-        concurrency: int | None = None,
-        budget: Budget | Scope | None = None,
-        context: Any = None,
-        batch: bool = False,
-        name: str | None = None,
-    ) -> AsyncGenerator[Item, None]:
+        self, inputs: Inputs, **options: Unpack[MapOptions[ContextT]]
+    ) -> AsyncGenerator[Item[OutputT], None]: ...
+    @overload
+    def map(
+        self, inputs: Inputs, *, output: type[T], **options: Unpack[MapOptions[ContextT]]
+    ) -> AsyncGenerator[Item[T], None]: ...
+    @overload
+    def map(
+        self, inputs: Inputs, *, output: Any, **options: Unpack[MapOptions[ContextT]]
+    ) -> AsyncGenerator[Item[Any], None]: ...
+    def map(
+        self, inputs: Inputs, *, output: Any = None, **options: Unpack[MapOptions[ContextT]]
+    ) -> AsyncGenerator[Item[Any], None]:
         """A run for each input, yielded as each ends. An item that fails does not stop the rest.
 
         Args:
             inputs: Each is taken only when its run can start.
             output: The type of each answer.
-            prompt: Makes an input's prompt.
-            key: Names an input. With a journal, a batch that starts again does only what is left.
-            concurrency: How many runs go at once: 8 by default, and 10,000 with `batch`.
-            budget: Covers the whole batch.
-            context: For every run's tools and hooks.
-            batch: Whether to ask through the provider's batch API, which is cheaper and slower.
-            name: What its spend is kept under. An unfinished batch carries its spend into the next
-                start, unless that has another name.
+            options: Such as `key`, `budget` and `batch`: see `MapOptions`.
 
         Raises:
             SetupError: `batch` is set, and the model has no batch API.
             Failure: One that every later item would meet too: the batch's budget or the provider's
                 quota is spent, the key is refused, the provider is down, or the journal failed.
         """
-        if batch:
+        if options.get("batch"):
             from ..gateway.batched import require_batches
 
             require_batches(self.model)
-        if concurrency is None:
-            concurrency = MAX_CONCURRENCY if batch else CONCURRENCY
-        runs = Batch(
-            self,
-            output=output,
-            prompt=prompt,
-            key=key,
-            concurrency=concurrency,
-            budget=budget,
-            context=context,
-            batch=batch,
-            name=name,
-        )
-        return runs.run(inputs)
+        given: dict[str, Any] = {name: each for name, each in options.items() if each is not None}
+        given.setdefault("concurrency", MAX_CONCURRENCY if options.get("batch") else CONCURRENCY)
+        return Batch(self, output=self.output if output is None else output, **given).run(inputs)
 
     async def estimate(
         self,
-        inputs: Iterable[Any] | AsyncIterable[Any],
+        inputs: Inputs,
         *,
         output: Any = None,
         prompt: Callable[[Any], Prompt] = lambda input: input,
-        context: Any = None,
+        context: ContextT | None = None,
         output_tokens: int | None = None,
     ) -> Estimate:
         """What `map` is likely to cost with the same arguments. The model is not asked.
@@ -129,7 +133,7 @@ class BaseAgent(Bookkeeping, Runs):
         Raises:
             SetupError: An argument cannot be used.
         """
-        answer = answer_for(output)
+        answer = answer_for(self.output if output is None else output)
         identity = await Identity.of(self, answer, context)
         ready = read_inputs(inputs, prompt, None)
         return await estimate(

@@ -13,7 +13,7 @@ from ..gateway.hooks import Hooks, stopped
 from ..journal.store import child_id
 from ..tools import Context, Tool, tool
 from .harness import Harness
-from .run.request import RunRequest
+from .run.request import RunRequest, answer_for
 from .session import Session
 
 MAX_DEPTH = 3
@@ -63,6 +63,7 @@ async def delegate(context: Context[Any], agent: Harness, name: str, prompt: str
     request = RunRequest(context=context.value, parent=parent, scope_name=_SCOPE)
     request.resumes = bool((await parent.writer.journal.state(session.id)).run.prompts)
     if not request.resumes:
+        request.answer = answer_for(agent.output)
         request.prompt = await _briefing(parent, context, name, prompt)
 
     def emit(event: events.Event) -> None:

@@ -1,8 +1,10 @@
 """An agent's tools, hooks and system prompt, as they are made ready for a run."""
 
+import copy
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, Protocol
 
 import msgspec
 
@@ -10,6 +12,7 @@ from ..core.answers import Answer
 from ..core.failures import SetupError
 from ..core.messages import Message, Text, within_limit
 from ..core.text import clean
+from ..core.typevars import ContextT
 from ..gateway.gateway import Gateway
 from ..gateway.hooks import Hooks
 from ..models.request import Setup
@@ -20,8 +23,19 @@ from ..tools.definition import Tool
 from ..tools.functions import tool
 from ..tools.registry import Registry, Toolset
 
-System = str | Sequence[str] | Callable[[Context[Any]], Any]
-Tools = Iterable[Tool | Toolset | Callable[..., Any]]
+
+class Function(Protocol):
+    """A plain function or class. A `Tool` is not one, so a type checker sees what it needs."""
+
+    @property
+    def __name__(self) -> str: ...
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Do the tool's work."""
+
+
+System = str | Sequence[str] | Callable[[Context[ContextT]], Any] | Callable[[], Any]
+Tools = Iterable[Tool[ContextT] | Toolset | Function | partial[Any]]
 
 
 class Equipment:
@@ -41,7 +55,7 @@ class Equipment:
         if not isinstance(tools, Iterable) or isinstance(tools, str | Mapping):
             raise SetupError("tools= takes a list, as in tools=[weather, *coding_tools()]")
         given = [each for item in tools for each in (item if isinstance(item, list) else [item])]
-        self.system: str | Callable[[Context[Any]], Any] = system
+        self.system: str | Callable[..., Any] = system
         if callable(system) and not inspect.signature(system).parameters:
             self.system = lambda context: system()  # type: ignore[call-arg]
         self.toolsets = [each for each in given if isinstance(each, Toolset)]
@@ -53,8 +67,22 @@ class Equipment:
         self.hooks = Hooks(hooks, *(each.hooks for each in self.toolsets))
         self._fixed = Registry(self.tools)
         self._last: Setup | None = None
-        if not self.toolsets:
+        self._elsewhere: Collection[str] = ()
+        if not self.toolsets and not any(each.hands_over for each in self.tools):
             _check_rules(permissions, self._fixed)
+
+    def followed_by(self, other: "Equipment", names: Collection[str]) -> "Equipment":
+        """What the agent in charge works with, in a session that was opened on this equipment.
+
+        Args:
+            other: That agent's own.
+            names: Of the tools of all the agents that the session may pass to.
+        """
+        following = copy.copy(other)
+        following._elsewhere = names
+        if other is not self:
+            following.hooks = Hooks(other.hooks.at, self.hooks.at)
+        return following
 
     async def system_text(self, context: Context[Any]) -> str:
         """The user's system prompt. Raises `SetupError` if its function gives no text."""
@@ -81,11 +109,10 @@ class Equipment:
         system = await self.system_text(context)
         parts = [system, *(each.text for each in gateway.state.messages if each.role == "system")]
         registry = await self.registry(context)
-        if self.toolsets:
-            if gateway.parent is None:
-                absent = [name for toolset in self.toolsets for name in toolset.absent()]
-                _check_rules(gateway.permissions, registry, absent)
-            parts += [await toolset.instructions(context) for toolset in self.toolsets]
+        if (self.toolsets or self._elsewhere) and gateway.parent is None:
+            absent = [name for toolset in self.toolsets for name in toolset.absent()]
+            _check_rules(gateway.permissions, registry, [*absent, *self._elsewhere])
+        parts += [await toolset.instructions(context) for toolset in self.toolsets]
         parts.append(registry.instructions)
         if answer is not None:
             schema = msgspec.json.encode(answer.schema).decode()

@@ -19,6 +19,9 @@ from ..permissions.paths import protect_journal
 from ..tools.context import Kit
 from .equipment import Equipment, System, Tools
 
+TRIES = 3
+"""How many answers a model may give, until one fits its type and passes its check."""
+
 
 class Harness:
     """Settings only, so any number of runs may use one at once. `Agent` describes each of them.
@@ -29,11 +32,18 @@ class Harness:
 
     model: Model | None = None
     """None where something other than a model of ours decides what to call."""
+    output: Any = None
+    """The type of the answer, for runs that name none."""
+    check: Callable[..., object] | None = None
+    """Of answers of that type."""
+    tries = TRIES
     terms = RunTerms()
     budget_home: Journal | None = None
     """Where its named budgets are, if its runs are recorded elsewhere, as a subagent's are."""
     keeps_mode = False
     """Whether its own permission mode goes over one that a session was switched to."""
+    keeps_model = False
+    """Whether its own model goes over one that a run is given, or that a handoff brings."""
     can_pause = False
     """Whether a call may wait for an approval. Another program's cannot, so it is denied."""
     narrow: Callable[[Permissions], Permissions] | None = None

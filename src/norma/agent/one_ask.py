@@ -1,28 +1,40 @@
 """Asking a model one thing, with no tools."""
 
-from typing import Any, TypeVar, Unpack, overload
+from typing import Any, TypeVar, Unpack, cast, overload
 
 from ..core.messages import Prompt, user_message
 from ..core.result import Result
 from ..models.model import Model
 from .agent import Agent
-from .run.request import RunOptions, RunRequest
+from .run.request import CommonOptions, RunOptions, RunRequest
 
 T = TypeVar("T")
 
 
-class AskOptions(RunOptions, total=False):
+class AskOptions(CommonOptions[Any], total=False):
     """What can be given to `ask` and `complete`: a run's options, and a system prompt."""
 
     system: str
 
 
+@overload
+async def complete(
+    model: Model | str, prompt: Prompt, **options: Unpack[AskOptions]
+) -> Result[str]: ...
+@overload
+async def complete(
+    model: Model | str, prompt: Prompt, *, output: type[T], **options: Unpack[AskOptions]
+) -> Result[T]: ...
+@overload
+async def complete(
+    model: Model | str, prompt: Prompt, *, output: Any, **options: Unpack[AskOptions]
+) -> Result[Any]: ...
 async def complete(
     model: Model | str, prompt: Prompt, *, output: Any = None, **options: Unpack[AskOptions]
 ) -> Result[Any]:
     """`ask`, with the cost and usage too."""
     agent = Agent(model, system=options.pop("system", ""), compaction=False)
-    request = RunRequest.of(user_message(prompt), output, options)
+    request = RunRequest.of(user_message(prompt), output, cast(RunOptions, options))
     request.continues_cut_replies = False
     request.is_last = True
     return await agent.session().perform(request)

@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack, overload
+
+import msgspec
 
 from ..core.events import Emit
 from ..core.failures import SetupError
-from ..core.messages import Message, Prompt, ToolCall, user_message
+from ..core.messages import Json, Message, Prompt, ToolCall, plain, user_message
 from ..core.result import Result
+from ..core.shapes import Misfit
 from ..core.text import clean
+from ..core.typevars import ContextT, OutputT
 from ..gateway.gateway import ignore
 from ..journal import approvals, branches, erasing
 from ..journal.facts import Cancel
 from ..journal.owners import ANYONE, Tenancy
 from ..journal.store import Journal, check_id, unknown
 from ..tools.context import Context, Kit
+from .background import StartedRun
 from .context.compaction import Compactor
+from .following import Following
+from .handoffs import agent_in_charge
 from .harness import Harness
 from .run.active import ActiveRun
 from .run.mailbox import screened
@@ -27,7 +35,7 @@ if TYPE_CHECKING:
     from .rewinding import Rewound
 
 
-class Session(Runs):
+class Session(Runs[ContextT, OutputT]):
     """One conversation, with the same `run` and `stream` as an agent.
 
     Any process that opens the same journal can hold a handle on it, and one of them at a time may
@@ -43,19 +51,23 @@ class Session(Runs):
         # Another owner's handle must not share the session's processes, which it could end.
         key = self.id if tenancy.owner is None else f"{tenancy.owner}\n{self.id}"
         self.kit = agent.kits.setdefault(key, Kit())
-        self._value: Any = None
+        self.output = agent.output
+        self._latest = RunRequest()
         self._used = False
 
     def __repr__(self) -> str:
         return f"<Session {self.id!r}>"
 
     def prepare(self, request: RunRequest, emit: Emit = ignore) -> ActiveRun:
-        """A run of this session, not yet opened. One that resumes keeps the last one's context."""
-        if request.resumes and request.context is None:
-            request.context = self._value
+        """A run of this session, not yet opened. One that resumes keeps what the last was given."""
+        if request.resumes:
+            request.take_over(self._latest)
         request.tenancy = self.tenancy
         self._used = True
-        self._value = request.context
+        if request.refusal is None:
+            self._latest = RunRequest(
+                context=request.context, model=request.model, check=request.check
+            )
         return ActiveRun(self.agent, self.id, request, kit=self.kit, emit=emit)
 
     def prepare_last(self, request: RunRequest, emit: Emit = ignore) -> ActiveRun:
@@ -65,10 +77,18 @@ class Session(Runs):
         return self.prepare(request, emit)
 
     @overload
-    async def resume(self, *, output: type[T], **options: Unpack[RunOptions]) -> Result[T]: ...
+    async def resume(self, **options: Unpack[RunOptions[ContextT]]) -> Result[OutputT]: ...
     @overload
-    async def resume(self, *, output: Any = None, **options: Unpack[RunOptions]) -> Result[Any]: ...
-    async def resume(self, *, output: Any = None, **options: Unpack[RunOptions]) -> Result[Any]:
+    async def resume(
+        self, *, output: type[T], **options: Unpack[RunOptions[ContextT]]
+    ) -> Result[T]: ...
+    @overload
+    async def resume(
+        self, *, output: Any, **options: Unpack[RunOptions[ContextT]]
+    ) -> Result[Any]: ...
+    async def resume(
+        self, *, output: Any = None, **options: Unpack[RunOptions[ContextT]]
+    ) -> Result[Any]:
         """Carry on the last run, after a pause, a limit or a crash. A completed one is returned.
 
         It keeps its spend, turns and time. A `budget=` raises the limits that it names.
@@ -78,9 +98,52 @@ class Session(Runs):
         """
         return await self.perform(RunRequest.of(None, output, options))
 
-    def stream_resume(self, *, output: Any = None, **options: Unpack[RunOptions]) -> Run[Any]:
+    @overload
+    def stream_resume(self, **options: Unpack[RunOptions[ContextT]]) -> Run[OutputT]: ...
+    @overload
+    def stream_resume(
+        self, *, output: type[T], **options: Unpack[RunOptions[ContextT]]
+    ) -> Run[T]: ...
+    @overload
+    def stream_resume(
+        self, *, output: Any, **options: Unpack[RunOptions[ContextT]]
+    ) -> Run[Any]: ...
+    def stream_resume(
+        self, *, output: Any = None, **options: Unpack[RunOptions[ContextT]]
+    ) -> Run[Any]:
         """`resume`, with its events."""
-        return self.watch(RunRequest.of(None, output, options))
+        return self._watch(lambda: RunRequest.of(None, output, options))
+
+    async def start(
+        self,
+        prompt: Prompt | None = None,
+        *,
+        output: Any = None,
+        **options: Unpack[RunOptions[ContextT]],
+    ) -> None:
+        """Begin a run that goes on in this event loop, whether or not anyone follows it.
+
+        It takes what `run` does. With no prompt, it resumes the last run.
+
+        Raises:
+            Failure: The run could not begin, as when the session is busy.
+        """
+        if prompt is None:
+            request = RunRequest.of(None, output, options)
+        else:
+            request = self._request(prompt, output, options)
+        await StartedRun(partial(self.prepare, request)).begun()
+
+    def follow(self, after: str | None = None) -> Following:
+        """The events of the latest run up to its `Done`, wherever it runs or ran.
+
+        Args:
+            after: The `last_id` of an earlier follower, in any process, to go on from.
+
+        Raises:
+            SetupError: When it is read, if the session has no run, or `after` is not of it.
+        """
+        return Following(self.agent.journal, self.id, after, self.check_owner)
 
     async def messages(self) -> list[Message]:
         """The conversation as the model would next see it."""
@@ -94,17 +157,43 @@ class Session(Runs):
         await self.check_owner()
         return [each.call for each in waiting]
 
-    async def approve(self, call_id: str) -> None:
-        """Let one waiting call run, with exactly its arguments, at the next `resume`."""
-        await approvals.answer(await self._own(), self.id, call_id, allow=True)
+    async def approve(self, call_id: str, *, by: str = "", input: Json | None = None) -> None:
+        """Let one waiting call run, once, at the next `resume`.
 
-    async def deny(self, call_id: str, why: str = "") -> None:
+        Args:
+            call_id: As `pending` gives it.
+            by: Who approves it, for the record.
+            input: Arguments to run it with instead. Hooks and deny rules judge those too.
+
+        Raises:
+            SetupError: No such call waits, or `input` does not fit its tool.
+        """
+        if input is not None:
+            input = await self._checked(call_id, input)
+        journal = await self._own()
+        await approvals.answer(journal, self.id, call_id, True, by=clean(by), input=input)
+
+    async def _checked(self, call_id: str, input: Json) -> Json:
+        """A mistake is cheap now, and at the resume would use up the approval."""
+        names = [call.name for call in await self.pending() if call.id == call_id]
+        try:
+            checked = msgspec.convert(plain(input), Json)
+            for each in self.agent.equipment.tools:
+                if each.name in names and "/" not in call_id:
+                    each.read(checked)
+        except (Misfit, TypeError, msgspec.ValidationError) as error:
+            raise SetupError(f"input= does not fit the call, which still waits: {error}") from None
+        return checked
+
+    async def deny(self, call_id: str, why: str = "", *, by: str = "") -> None:
         """Refuse one waiting call. The model is told why at the next `resume`."""
-        await approvals.answer(await self._own(), self.id, call_id, allow=False, why=clean(why))
+        journal = await self._own()
+        await approvals.answer(journal, self.id, call_id, False, clean(why), by=clean(by))
 
-    async def answer(self, call_id: str, text: str) -> None:
+    async def answer(self, call_id: str, text: str, *, by: str = "") -> None:
         """Reply to a question that paused the run. The model gets it at the next `resume`."""
-        await approvals.answer(await self._own(), self.id, call_id, allow=True, why=clean(text))
+        journal = await self._own()
+        await approvals.answer(journal, self.id, call_id, True, clean(text), by=clean(by))
 
     async def steer(self, prompt: Prompt) -> None:
         """Say something to the model before its next turn, wherever the session is running.
@@ -128,7 +217,8 @@ class Session(Runs):
                 raise SetupError(
                     "calls are waiting in this session: answer them and resume it first"
                 )
-            tools, setup = await self.agent.equipment.prepare(gateway, None)
+            agent = agent_in_charge(self.agent, gateway.state.handoff)
+            tools, setup = await agent.equipment.prepare(gateway, None)
             gateway.equip(tools)
             return await Compactor(gateway, setup, True).compact_now()
 
@@ -137,7 +227,9 @@ class Session(Runs):
         async with self._idle().between_runs() as gateway:
             await gateway.switch(mode)
 
-    async def fork(self, turn: int | None = None, *, id: str | None = None) -> Session:
+    async def fork(
+        self, turn: int | None = None, *, id: str | None = None
+    ) -> Session[ContextT, OutputT]:
         """A new session with this one's turns up to `turn`, or all. A negative one counts back."""
         made = await branches.fork(self.agent.journal, self.id, turn, id, self.tenancy)
         return Session(self.agent, made, self.tenancy)
@@ -194,4 +286,4 @@ class Session(Runs):
 
     def _context(self) -> Context[Any]:
         agent = self.agent
-        return Context(self._value, "", self.id, agent.root, agent.permissions, self.kit)
+        return Context(self._latest.context, "", self.id, agent.root, agent.permissions, self.kit)

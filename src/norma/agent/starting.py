@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar, Unpack, overload
+from typing import Any, Generic, TypeVar, Unpack, overload
 
 from ..core.events import Emit
+from ..core.failures import Failure
 from ..core.messages import Prompt, user_message
 from ..core.result import Result
+from ..core.typevars import ContextT, OutputT
 from ..gateway.gateway import ignore
 from ..system.threads import run_blocking
 from .run.active import ActiveRun
@@ -18,8 +21,11 @@ from .run.stream import Run
 T = TypeVar("T")
 
 
-class Runs(ABC):
+class Runs(ABC, Generic[ContextT, OutputT]):
     """`run`, `run_sync` and `stream`."""
+
+    output: Any
+    """The type of the answer, for runs that name none."""
 
     @abstractmethod
     def prepare(self, request: RunRequest, emit: Emit = ignore) -> ActiveRun:
@@ -35,56 +41,73 @@ class Runs(ABC):
         return Run(partial(self.prepare, request))
 
     @overload
-    async def run(self, prompt: Prompt, **options: Unpack[RunOptions]) -> Result[str]: ...
+    async def run(
+        self, prompt: Prompt, **options: Unpack[RunOptions[ContextT]]
+    ) -> Result[OutputT]: ...
     @overload
     async def run(
-        self, prompt: Prompt, *, output: type[T], **options: Unpack[RunOptions]
+        self, prompt: Prompt, *, output: type[T], **options: Unpack[RunOptions[ContextT]]
     ) -> Result[T]: ...
     @overload
     async def run(
-        self, prompt: Prompt, *, output: Any, **options: Unpack[RunOptions]
+        self, prompt: Prompt, *, output: Any, **options: Unpack[RunOptions[ContextT]]
     ) -> Result[Any]: ...
     async def run(
-        self, prompt: Prompt, *, output: Any = None, **options: Unpack[RunOptions]
+        self, prompt: Prompt, *, output: Any = None, **options: Unpack[RunOptions[ContextT]]
     ) -> Result[Any]:
         """Work a prompt to its end.
 
         Args:
             prompt: Text, or a list of text, paths and `Media`.
             output: The answer's type: a dataclass, TypedDict, msgspec or pydantic type, or a union.
-            options: `context`, `budget` and `history`: see `RunOptions`.
+            options: Such as `context`, `budget`, `model` and `check`: see `RunOptions`.
 
         Raises:
             Failure: For any ending but `completed`. Its `result` has what was done and spent.
         """
-        return await self.perform(RunRequest.of(user_message(prompt), output, options))
+        return await self.perform(self._request(prompt, output, options))
 
     @overload
-    def run_sync(self, prompt: Prompt, **options: Unpack[RunOptions]) -> Result[str]: ...
+    def run_sync(
+        self, prompt: Prompt, **options: Unpack[RunOptions[ContextT]]
+    ) -> Result[OutputT]: ...
     @overload
     def run_sync(
-        self, prompt: Prompt, *, output: type[T], **options: Unpack[RunOptions]
+        self, prompt: Prompt, *, output: type[T], **options: Unpack[RunOptions[ContextT]]
     ) -> Result[T]: ...
     @overload
     def run_sync(
-        self, prompt: Prompt, *, output: Any, **options: Unpack[RunOptions]
+        self, prompt: Prompt, *, output: Any, **options: Unpack[RunOptions[ContextT]]
     ) -> Result[Any]: ...
     def run_sync(
-        self, prompt: Prompt, *, output: Any = None, **options: Unpack[RunOptions]
+        self, prompt: Prompt, *, output: Any = None, **options: Unpack[RunOptions[ContextT]]
     ) -> Result[Any]:
         """`run`, for blocking code. It works inside a notebook's running loop too."""
         return run_blocking(self.run(prompt, output=output, **options))
 
     @overload
-    def stream(self, prompt: Prompt, **options: Unpack[RunOptions]) -> Run[str]: ...
+    def stream(self, prompt: Prompt, **options: Unpack[RunOptions[ContextT]]) -> Run[OutputT]: ...
     @overload
     def stream(
-        self, prompt: Prompt, *, output: type[T], **options: Unpack[RunOptions]
+        self, prompt: Prompt, *, output: type[T], **options: Unpack[RunOptions[ContextT]]
     ) -> Run[T]: ...
     @overload
-    def stream(self, prompt: Prompt, *, output: Any, **options: Unpack[RunOptions]) -> Run[Any]: ...
     def stream(
-        self, prompt: Prompt, *, output: Any = None, **options: Unpack[RunOptions]
+        self, prompt: Prompt, *, output: Any, **options: Unpack[RunOptions[ContextT]]
+    ) -> Run[Any]: ...
+    def stream(
+        self, prompt: Prompt, *, output: Any = None, **options: Unpack[RunOptions[ContextT]]
     ) -> Run[Any]:
         """`run`, with its events: `async with agent.stream(prompt) as run`."""
-        return self.watch(RunRequest.of(user_message(prompt), output, options))
+        return self._watch(lambda: self._request(prompt, output, options))
+
+    def _request(self, prompt: Prompt, output: Any, options: RunOptions[Any]) -> RunRequest:
+        wanted = self.output if output is None else output
+        return RunRequest.of(user_message(prompt), wanted, options)
+
+    def _watch(self, make: Callable[[], RunRequest]) -> Run[Any]:
+        try:
+            request = make()
+        except Failure as failure:  # Such as an empty prompt from a browser.
+            request = RunRequest(refusal=failure)
+        return self.watch(request)

@@ -86,7 +86,7 @@ class Printer:
                 self._result(event, indent)
             case events.Progress("", text):
                 self._line(printable(text))
-            case events.Retry(why, wait):
+            case events.Retry(gives_up=False, why=why, wait=wait):
                 void = " The text above is void." if self._live and self._pending else ""
                 self._end_text(keep=False)
                 self._line(

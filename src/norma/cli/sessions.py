@@ -417,7 +417,7 @@ async def deny(journal: Journal, root: str, id: str, call: str | None, why: str)
 
 
 async def _decide(journal: Journal, id: str, call_id: str | None, allow: bool, why: str) -> None:
-    from ..journal.approvals import answer, pending
+    from ..journal.approvals import answer, local_user, pending
 
     id = await named_session(journal, id)
     waiting = {each.call.id: each.call for each in await pending(journal, id)}
@@ -426,5 +426,5 @@ async def _decide(journal: Journal, id: str, call_id: str | None, allow: bool, w
             which = f"name one of {', '.join(waiting)}" if waiting else "there is nothing to answer"
             raise SetupError(f"{len(waiting)} calls wait in session {id!r}: {which}")
         (call_id,) = waiting
-    await answer(journal, id, call_id, allow, clean(why))
+    await answer(journal, id, call_id, allow, clean(why), by=local_user())
     _say(f"{'Approved' if allow else 'Denied'}, for the next resume: {spelt_out(waiting[call_id])}")

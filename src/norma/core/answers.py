@@ -69,10 +69,13 @@ class Answer:
 
     def read(self, text: str) -> Any:
         """The value that a reply holds. Raises `Misfit`."""
-        value = _find_json(text)
+        return self.shape.read(self.unwrapped(_find_json(text)))
+
+    def unwrapped(self, value: Any) -> Any:
+        """The answer in a reply's JSON, out of any object that `schema` put around it."""
         if self._wrapped and isinstance(value, dict) and value.keys() == {_KEY}:
-            value = value[_KEY]
-        return self.shape.read(value)
+            return value[_KEY]
+        return value
 
 
 def _find_json(text: str) -> Any:

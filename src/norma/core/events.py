@@ -17,11 +17,19 @@ class Progress(Value, frozen=True, tag="progress"):
 
 
 class Retry(Value, frozen=True, tag="retry"):
-    """The model is being asked again. The text, thinking and calls of its last try are void."""
+    """The text, thinking and calls of the model's last try are void, and it is asked again."""
 
     why: str
     wait: float
     model: str
+    gives_up: bool = False
+    """Whether that was the last try, so that the run fails instead."""
+
+
+class Partial(Value, frozen=True, tag="partial"):
+    """The typed answer so far, as plain data that nothing has checked yet."""
+
+    value: Any
 
 
 class Spent(Value, frozen=True, tag="usage"):
@@ -57,5 +65,7 @@ class Subagent(Value, frozen=True, tag="subagent"):
     event: "Event"
 
 
-Event = Text | Thinking | ToolCall | ToolResult | Progress | Retry | Spent | Subagent | Done
+Event = (
+    Text | Thinking | ToolCall | ToolResult | Progress | Partial | Retry | Spent | Subagent | Done
+)
 Emit = Callable[[Event], Any]

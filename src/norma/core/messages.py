@@ -134,6 +134,8 @@ class Message(Value, frozen=True):
     """A digest of the system prompt and tools that it was written under."""
     synthetic: bool = False
     """Written by Norma or a hook, not by the user."""
+    void: bool = False
+    """Whether it is a reply that was rejected. The model still sees it, and a user should not."""
     cleared: int = 0
     """About how many tokens of its results were cleared to save money."""
 

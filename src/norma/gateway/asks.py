@@ -43,6 +43,7 @@ class AskRequest:
     output: Json | None = None
     """The answer's schema, for a provider that can enforce it."""
     may_call: bool = True
+    must_call: str | None = None
     aside: tuple[str, Sequence[Message]] | None = None
     """What it is for and what it sends, if it is not the conversation's next turn."""
     on_call: Callable[[ToolCall], object] | None = None
@@ -133,8 +134,14 @@ class _Tries:
         offers_tools = what.setup.tools and what.may_call
         takes_both = codec.official and codec.rules.schema_with_tools
         is_native = "schema" not in codec.lessons.without and (takes_both or not offers_tools)
-        output = what.output if is_native else None
-        return Request(what.setup, messages, output=output, may_call=what.may_call, route=route)
+        return Request(
+            what.setup,
+            messages,
+            output=what.output if is_native and not what.must_call else None,
+            may_call=what.may_call,
+            must_call=what.must_call if codec.can_require_calls else None,
+            route=route,
+        )
 
     def _allow_more(self, cut: TooShort, attempt: Attempt) -> None:
         """A reply that Norma's own limit cut is asked for once more. Raises after that."""

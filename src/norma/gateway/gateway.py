@@ -19,11 +19,11 @@ from msgspec.structs import replace
 
 from ..budgets.ledger import Scope, out_of_turns
 from ..core.changes import Change
-from ..core.events import Emit, Event, Progress
+from ..core.events import Emit, Event, Progress, Retry
 from ..core.failures import Cancelled, Failure, SetupError
 from ..core.text import clean
 from ..journal import pieces
-from ..journal.facts import Asked, Settled, Switched
+from ..journal.facts import Asked, Settled, Switched, Voided
 from ..journal.writer import Writer
 from ..models.model import Model
 from ..models.transcript import Transcript
@@ -122,6 +122,12 @@ class Gateway:
             each = each.fallback
         return each or model
 
+    def hand_over(self, model: Model | None, hooks: Hooks) -> None:
+        """Go on with another agent's model and hooks."""
+        self.own_model = model
+        self.name = model.name if model else self.name
+        self.hooks = hooks
+
     def equip(self, tools: Registry) -> None:
         """Make these the tools that calls may name."""
         self.tools = tools
@@ -208,6 +214,11 @@ class Gateway:
         """Change the permission mode for this session alone, from its next call on."""
         self.permissions = self.permissions.replace(mode=mode)
         await self.record(Switched(mode))
+
+    async def void(self, why: str, *, gives_up: bool = False) -> None:
+        """Tell the journal, and any reader, that the latest reply is not the answer."""
+        await self.record(Voided(why, gives_up))
+        self.emit(Retry(why, 0, self.name, gives_up))
 
     async def account(self, fact: Asked | Settled) -> None:
         """Record money here and in each run around this one, whose cost it is part of."""

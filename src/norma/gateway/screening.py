@@ -83,6 +83,8 @@ async def screen(gateway: Gateway, call: ToolCall) -> Cleared | Unapproved:
         raise _denied(f"{decision.why}.")
     if answer is not None and not answer.allow:
         raise _denied(answer.why)
+    if answer is not None and answer.input is not None:
+        return await _rewritten(gateway, _lineage(gateway)[0], ready, answer.input)
     if decision.verdict == "allow" or (answer is not None and answer.call == ready.call):
         return ready
     for approver in reversed(_lineage(decider)):
@@ -241,9 +243,11 @@ async def _approve(
 
 
 async def _rewritten(gateway: Gateway, approver: Gateway, ready: Cleared, input: Any) -> Cleared:
-    """The call with the input that an approver gave it, which the rules must allow too."""
+    """The call with the input that an approver gave it, which hooks and rules must allow too."""
     changed = _validate(gateway, _with_input(ready.call, input))
-    changed.notes = (*ready.notes, f"The user changed this call's input to {input}")
+    if "PreToolUse" in gateway.hooks.at:
+        changed = await _hooks(gateway, changed)
+    changed.notes = (*changed.notes, f"The user changed this call's input to {input}")
     for each in _lineage(gateway):
         if rule := each.permissions.forbids(_action(changed, True), each.root):
             raise _denied(f"{rule}.")

@@ -3,13 +3,14 @@
 An answer lies in the session's inbox until a resume takes it, and can be changed until then.
 """
 
+import getpass
 import time
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ..core.failures import SessionBusy, SetupError
-from ..core.messages import ToolCall
+from ..core.messages import Json, ToolCall
 from .branches import claimed
 from .facts import Answered
 from .store import Journal, child_id
@@ -58,20 +59,37 @@ async def pending(journal: Journal, session: str) -> list[Pending]:
     return [Pending(each.session, each.own, each.call) for each in paused if each.answer is None]
 
 
+def local_user() -> str:
+    """Who answers from this machine's terminal or inspector."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return ""
+
+
 async def answer(
-    journal: Journal, session: str, call_id: str, allow: bool, why: str = ""
+    journal: Journal,
+    session: str,
+    call_id: str,
+    allow: bool,
+    why: str = "",
+    *,
+    by: str = "",
+    input: Json | None = None,
 ) -> Answered:
     """Approve or deny a pending call. Raises `SetupError` if there is none with this id."""
     waiting = await pending(journal, session)
     for each in waiting:
         if each.call.id == call_id:
-            return await _post(journal, each.session, each.own, allow, why)
+            given = Answered(each.own, allow, why, time.time(), by, input)
+            await journal.post(each.session, given)
+            return given
     others = ", ".join(each.call.id for each in waiting) or "none"
     raise SetupError(f"no call {call_id!r} waits in session {session!r}; those that do: {others}")
 
 
 async def change_answer(
-    journal: Journal, session: str, call: ToolCall, allow: bool, why: str = ""
+    journal: Journal, session: str, call: ToolCall, allow: bool, why: str = "", *, by: str = ""
 ) -> Answered:
     """Replace the answer to a call, as `paused_calls` shows it.
 
@@ -91,12 +109,8 @@ async def change_answer(
             for id, note in await journal.inbox(found.session):
                 if isinstance(note, Answered) and note.call == found.own:
                     await journal.discard(found.session, id)
-            return await _post(journal, found.session, found.own, allow, why)
+            given = Answered(found.own, allow, why, time.time(), by)
+            await journal.post(found.session, given)
+            return given
     except SessionBusy:
         raise too_late from None
-
-
-async def _post(journal: Journal, session: str, call: ToolCall, allow: bool, why: str) -> Answered:
-    given = Answered(call, allow, why, at=time.time())
-    await journal.post(session, given)
-    return given

@@ -21,6 +21,12 @@ class RunTerms(Value, frozen=True):
     deny: tuple[str, ...] = ()
     """The command line's `--deny` rules and `--verify` commands."""
     verify: tuple[str, ...] = ()
+    model: str = ""
+    """The name of the model that it was given in place of its agent's."""
+    check: str = ""
+    """The name of the function that checks its answer."""
+    tool_choice: str = ""
+    tries: int = 0
 
 
 class Began(Value, frozen=True, tag="began"):
@@ -126,6 +132,19 @@ class Replied(Value, frozen=True, tag="replied"):
     ending: ReplyEnding = "end"
 
 
+class Voided(Value, frozen=True, tag="voided"):
+    """The latest reply is not the answer, and is not to be shown as one."""
+
+    why: str
+    gives_up: bool = False
+
+
+class HandedOver(Value, frozen=True, tag="handed_over"):
+    """Once this turn is over, the agent behind the handoff of this name has the conversation."""
+
+    handoff: str
+
+
 class Noted(Value, frozen=True, tag="noted"):
     """What a driver keeps for itself, to go on from after a resume. No model sees it."""
 
@@ -152,6 +171,10 @@ class Answered(Value, frozen=True, tag="answered"):
     why: str = ""
     at: float | None = None
     """When they did. Its entry has the time of the resume that took it from the inbox."""
+    by: str = ""
+    """Who did, as the program that took their answer names them."""
+    input: Json | None = None
+    """What it is to run with instead, if they changed that."""
 
 
 class Remembered(Value, frozen=True, tag="remembered"):
@@ -233,6 +256,7 @@ class Carried(Value, frozen=True):
     seen: dict[str, str] = field(default_factory=dict)
     turns_inside: int = 0
     heard: tuple[str, ...] = ()
+    handoff: str | None = None
 
 
 class Compacted(Value, frozen=True, tag="compacted"):
@@ -278,6 +302,8 @@ Fact = (
     | Batched
     | Settled
     | Replied
+    | Voided
+    | HandedOver
     | Noted
     | Dropped
     | Rewritten

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import dataclass, field
 
 from ..core.failures import SetupError
-from .facts import Compacted, Entry, InboxNote
+from .facts import Began, Compacted, Entry, InboxNote
 from .owners import ANYONE, Tenancy
 from .state import State
 from .store import (
@@ -101,6 +101,14 @@ class MemoryJournal(Journal):
     async def lineage(self, session: str) -> Sequence[Stored]:
         """A copy of the session's list of entries."""
         return list(self._find(session).path)
+
+    async def tail(self, session: str, start: int = 0) -> Sequence[Stored]:
+        """Search the session's list from its end."""
+        path = self._find(session).path
+        for index in reversed(range(len(path))):
+            if path[index].id == start if start else type(path[index].entry.fact) is Began:
+                return path[index:]
+        return list(path)
 
     async def scan(
         self, kinds: Collection[str], since: float = 0, session: str | None = None

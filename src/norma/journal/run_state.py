@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from ..core.events import Done
 from ..core.limits import Limits
 from ..core.messages import Json, Message, Usage
 from ..core.money import Money
@@ -111,3 +112,21 @@ class RecordedRun:
     heard: list[str] = field(default_factory=list)
     """The keys of the messages in it that had one."""
     edition: int = EDITION
+
+
+def done_of(
+    run: RecordedRun, session: str, reason: str, error: str | None, output: object = None
+) -> Done:
+    """A run's last event."""
+    return Done(
+        reason=reason,
+        error=error,
+        text=run.text,
+        usage=run.spend.usage,
+        cost=run.spend.cost,
+        unconfirmed=run.spend.up_to,
+        turns=run.turns,
+        seconds=run.seconds,
+        session_id=session,
+        output=output,
+    )

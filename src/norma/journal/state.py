@@ -29,6 +29,7 @@ from .facts import (
     Ended,
     Entry,
     Finished,
+    HandedOver,
     Noted,
     Paused,
     Prepared,
@@ -41,10 +42,11 @@ from .facts import (
     Settled,
     Started,
     Switched,
+    Voided,
 )
 from .run_state import RecordedRun, Spend, is_paid_by_run
 
-LAYOUT = 3
+LAYOUT = 4
 """Of a stored `State`. Raise it whenever the same entries come to another one."""
 
 _LONG_PAUSE = 300
@@ -84,6 +86,7 @@ class Turn:
     results: dict[str, ToolResult] = field(default_factory=dict)
     paused: dict[str, ToolCall] = field(default_factory=dict)
     answers: dict[str, Answered] = field(default_factory=dict)
+    handoff: str | None = None
 
     @property
     def open(self) -> list[ToolCall]:
@@ -127,6 +130,8 @@ class State:
     seen: dict[str, str]
     """The digest of each file as the session last read or wrote it, the latest last."""
     mode: str | None
+    handoff: str | None
+    """The name of the last one that was made, whose agent has the conversation."""
     setup: str | None
     anchor: Anchor | None
     run: RecordedRun
@@ -148,7 +153,7 @@ class State:
     def __init__(self, entries: Iterable[Entry] = (), *, keep_calls: bool = False) -> None:
         self.messages, self.originals, self.summary = [], {}, ""
         self.call_ids, self.rules, self.seen = CallIds(), [], {}
-        self.mode = self.setup = self.anchor = None
+        self.mode = self.handoff = self.setup = self.anchor = None
         self.run, self.asks, self.turn = RecordedRun(reason="not_begun"), 0, Turn()
         self.at, self.applied, self.keep_calls = 0.0, 0, keep_calls
         self.has_passing = False
@@ -234,6 +239,10 @@ class State:
                 self.run.reason = self.run.reason or "branched"
             case Switched(mode):
                 self.mode = mode
+            case HandedOver(handoff):
+                self.turn.handoff = handoff
+            case Voided():
+                self.messages[-1:] = [replace(each, void=True) for each in self.messages[-1:]]
             case Changed() | Checked() | Noted():
                 pass
             case Ended():
@@ -287,6 +296,7 @@ class State:
             seen=dict(list(self.seen.items())[-_FILES_CARRIED:]),
             turns_inside=run.turns_inside,
             heard=tuple(run.heard),
+            handoff=self.handoff,
         )
 
     def _start_over(self, fact: Compacted) -> None:
@@ -322,6 +332,7 @@ class State:
             heard=list(was.heard),
             edition=began.edition,
         )
+        self.handoff = was.handoff
         self.asked_at, self.pauses = None, []
         self.cleared = sum(each.cleared for each in fact.messages)
         self.has_passing = any(each.lasting() is not each for each in fact.messages)
@@ -400,6 +411,7 @@ class State:
         if not turn.calls or len(turn.results) < len(turn.calls) or turn.open:
             return
         self.run.calls += turn.finished
+        self.handoff = turn.handoff or self.handoff
         self._add(Message("user", tuple([turn.results[call.id] for call in turn.calls])))
         self.turn = Turn()
 

@@ -96,6 +96,12 @@ class Journal(Protocol):
     async def lineage(self, session: str) -> Sequence[Stored]:
         """All entries from the session's root to its leaf, with where they are stored."""
 
+    async def tail(self, session: str, start: int = 0) -> Sequence[Stored]:
+        """The end of `lineage`: from the entry `start`, or else from the latest `Began`.
+
+        The `session` of each is left empty.
+        """
+
     def scan(
         self, kinds: Collection[str], since: float = 0, session: str | None = None
     ) -> AsyncIterator[Stored]:

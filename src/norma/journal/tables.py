@@ -101,6 +101,11 @@ class SqlJournal(Journal, Database):
             Stored(id, names[key], self._entry(id, at, fact)) for id, _, key, at, _, fact in rows
         ]
 
+    async def tail(self, session: str, start: int = 0) -> Sequence[Stored]:
+        """Walk back from the leaf in one query."""
+        rows = await self._path(session, "" if start else "began", start)
+        return [Stored(id, "", self._entry(id, at, fact)) for id, _, _, at, _, fact in rows]
+
     async def _path(self, session: str, kind: str, id: int = 0) -> list[Any]:
         """Back from the leaf to an entry of that kind or id, or to the root; oldest first."""
         rows = await self._rows(sql.PATH_TO_LEAF, session, kind, id)

@@ -63,6 +63,7 @@ class Ruling(Struct):
     """None if it was given by a release that did not record the time."""
     allow: bool
     why: str
+    by: str = ""
 
 
 class CallStep(Struct, tag="call"):
@@ -260,8 +261,12 @@ class _Builder:
                 call.attachments = _attachments(result.media)
 
     def _answered(self, at: float, fact: facts.Answered) -> None:
-        self._call(at, fact.call.id).ruling = Ruling(fact.at, fact.allow, fact.why)
+        self._call(at, fact.call.id).ruling = Ruling(fact.at, fact.allow, fact.why, fact.by)
         said = f"{fact.call.name} ({fact.call.id}) was {'approved' if fact.allow else 'denied'}"
+        if fact.by:
+            said += f" by {fact.by}"
+        if fact.input is not None:
+            said += f", to run with {text_of(fact.input)}"
         if fact.why:
             said += f": {fact.why}"
         self._runs[-1].steps.append(EventStep(fact.at or at, "answered", said))
@@ -306,6 +311,8 @@ def _describe(fact: facts.Fact) -> str | None:
             return f"forked from turn {turn} of {source}"
         case facts.Batched(ticket=ticket):
             return f"in the batch {ticket.id or ticket.label}, of {ticket.size:,} requests"
+        case facts.Voided(text) | facts.HandedOver(text):
+            return text
         case facts.Remembered(text) | facts.Switched(text) | facts.Dropped(text):
             return text
     return None

@@ -26,6 +26,7 @@ _NAMES = {
         r"response_?format|schema|output_?config(?!\W{1,3}effort)|text\.format|grammar"
         r"|mime.?type|structured"
     ),
+    "tool_choice": _words(r"tool.?choice|function.?calling.?config|forc\w+ tool"),
     "temperature": _words(r"temperature"),
     "top_p": _words(r"top.?p\b"),
     "top_k": _words(r"top.?k\b"),
@@ -50,7 +51,7 @@ class Lessons:
     """How the requests to one server differ from what the catalog would have them be."""
 
     without: frozenset[str] = frozenset()
-    """The settings that it refuses, and also "schema" and "stream_options"."""
+    """The settings that it refuses, and also "schema", "tool_choice" and "stream_options"."""
     output: int | None = None
     """The largest output limit that it takes."""
     newer_limit_name: bool = False

@@ -57,6 +57,12 @@ _ADVICE: dict[Category, str] = {
 _log = logging.getLogger("norma")
 
 
+def _require_known(options: ModelOptions) -> None:
+    for name in options.keys() - ModelOptions.__annotations__.keys():
+        known = choices(name, ModelOptions.__annotations__)
+        raise SetupError(f"Model has no setting {name}: {known}")
+
+
 class Model:
     """A model at a provider, with the settings that it is asked with. Runs may share one.
 
@@ -72,11 +78,7 @@ class Model:
     """False for a model whose replies are made in this process."""
 
     def __init__(self, name: str, /, **options: Unpack[ModelOptions]) -> None:
-        if unknown := options.keys() - ModelOptions.__annotations__.keys():
-            wrong = unknown.pop()
-            raise SetupError(
-                f"Model has no setting {wrong}: {choices(wrong, ModelOptions.__annotations__)}"
-            )
+        _require_known(options)
         self.provider, self.id = split_name(name)
         self.name = f"{self.provider}:{self.id}"
         self.settings = settings = ModelSettings(**options)
@@ -133,6 +135,18 @@ class Model:
     def lessons(self) -> Lessons:
         """What its server's refusals have taught."""
         return self.route.codec.lessons
+
+    def replace(self, **options: Unpack[ModelOptions]) -> Model:
+        """The same model with other settings, as in `model.replace(effort="high")`.
+
+        Raises:
+            SetupError: A setting is unknown, or its value cannot be used.
+        """
+        settings: ModelOptions = {**vars(self.settings), **options}  # type: ignore[typeddict-item]
+        if type(self) is Model:
+            return Model(self.name, **settings)
+        _require_known(options)
+        return self.changed(**options)
 
     def changed(self, **changes: Any) -> Self:
         """A copy that is asked with other settings, over the same route and on the same terms.

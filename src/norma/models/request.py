@@ -10,6 +10,9 @@ import msgspec
 from ..core.messages import ContentBlock, Json, Media, Message, ToolResult
 from .attachments import is_image, media_in
 
+ANY_TOOL = "required"
+"""The `tool_choice` that a call of any tool meets."""
+
 
 class Setup(NamedTuple):
     """The part of a request that stays the same from turn to turn."""
@@ -52,6 +55,8 @@ class Request:
     """A schema for the provider to hold the answer to."""
     may_call: bool = True
     """False keeps the tools declared, and so the cache warm, but forbids their use."""
+    must_call: str | None = None
+    """The tool that the reply has to call, or `ANY_TOOL`."""
     counted: tuple[int, int] = (0, 0)
     """A number of messages from the start, and the tokens that the model reported for them."""
     capped: bool = False

@@ -5,7 +5,7 @@ import dataclasses
 import os
 import sys
 import weakref
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any
 
 from ..agent.agent import Agent
@@ -45,6 +45,14 @@ class Swapped(Equipment):
         vars(self).update(vars(usual))
         self.hooks, self._swap = Hooks(hooks), swap
 
+    def followed_by(self, other: Equipment, names: Collection[str]) -> Equipment:
+        """The same swap and hooks, on the tools of whichever agent takes over."""
+        following = super().followed_by(other, names)
+        swapped = type(self)(following, self.hooks.at, self._swap)
+        if not self.toolsets:
+            swapped.toolsets = []
+        return swapped
+
     async def prepare(self, gateway: Gateway, answer: Answer | None) -> tuple[Registry, Setup]:
         """Prepare as usual, and then swap the tools. The model is told of the usual ones."""
         registry, setup = await super().prepare(gateway, answer)
@@ -65,6 +73,8 @@ def double(agent: Agent, journal: Journal) -> Agent:
 
 def stand_in(tool: Tool, run: Callable[[Context[Any], Json], Awaitable[Any]]) -> Tool:
     """Whatever unlocks a tool, such as a skill, has not really run, so none is locked."""
+    if tool.hands_over is not None:
+        return tool
     return dataclasses.replace(tool, run=run, available=None, max_output=sys.maxsize)
 
 

@@ -12,7 +12,8 @@ from typing import Any
 import msgspec
 
 from ..agent.agent import Agent
-from ..agent.loop.driver import LoopSettings
+from ..agent.handoffs import reachable
+from ..agent.loop.settings import LoopSettings
 from ..budgets.prices import FREE, Price
 from ..core import failures
 from ..core.answers import Answer
@@ -88,7 +89,8 @@ class Playback(MemoryJournal):
 
     def agent(self, usual: Agent, *, prompt_hooks: bool) -> Agent:
         """No toolset is opened and no other hook runs, as any of them may have effects."""
-        has_toolsets, hooks = bool(usual.equipment.toolsets), {"PreToolUse": [self._as_it_ran]}
+        has_toolsets = any(each.equipment.toolsets for each in (usual, *reachable(usual).values()))
+        hooks = {"PreToolUse": [self._as_it_ran]}
         if prompt_hooks and "UserPromptSubmit" in usual.equipment.hooks.at:
             hooks["UserPromptSubmit"] = usual.equipment.hooks.at["UserPromptSubmit"]
 
@@ -99,6 +101,7 @@ class Playback(MemoryJournal):
 
         agent = double(usual, self)
         agent.model = _Replies(self, has_toolsets)
+        agent.keeps_model = True
         agent.equipment = _Offline(usual.equipment, hooks, swap)
         agent.equipment.toolsets = []
         agent.loop = LoopSettings(compaction=False, stop_when_stuck=False)

@@ -4,7 +4,9 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic, Self
+
+from typing_extensions import TypeVar
 
 from ..core.failures import SetupError
 from ..core.mending import Mender
@@ -14,6 +16,9 @@ from .context import Context
 
 MAX_OUTPUT = 30_000
 """Characters of a result that reach the model."""
+
+NeedsT = TypeVar("NeedsT", default=Any, contravariant=True)
+"""The type of the `context=` that a tool needs."""
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
@@ -27,7 +32,7 @@ class Displayed:
 
 
 @dataclass(frozen=True)
-class Tool:
+class Tool(Generic[NeedsT]):
     """Made by `tool`. The defaults fail closed: mutating, exclusive and in need of approval."""
 
     name: str
@@ -35,7 +40,7 @@ class Tool:
     schema: Json = field(repr=False)
     read: Callable[[Json], Json] = field(repr=False)
     """From the model's input to the function's arguments. Raises `Misfit`."""
-    run: Callable[[Context[Any], Json], Awaitable[Any]] = field(repr=False)
+    run: Callable[[Context[NeedsT], Json], Awaitable[Any]] = field(repr=False)
     function: Callable[..., Any] = field(repr=False)
     _: KW_ONLY
     read_only: bool = False
@@ -56,6 +61,8 @@ class Tool:
     """Whether calling it again with the same call id carries on, rather than starts over."""
     keep: bool = False
     """Whether its latest results are repeated word for word after a compaction."""
+    hands_over: Callable[[], Any] | None = field(default=None, repr=False)
+    """If it is a handoff, what gives the agent that takes over."""
     raw_input: bool = False
     """Whether `read` does its own mending, and so gets the input as the model wrote it."""
 
@@ -79,7 +86,7 @@ class Tool:
         """The plain function, for your own code and tests. Nothing is checked or recorded."""
         return self.function(*args, **kwargs)
 
-    def __get__(self, instance: object, owner: type | None = None) -> "Tool":
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
         """A tool that is defined in a class binds to its instance, as a method does."""
         bind = getattr(self.run, "bind", None)
         return self if instance is None or bind is None else bind(self, instance)

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from inspect import Parameter
-from typing import Any, TypedDict, Unpack, overload
+from typing import Any, Concatenate, Protocol, TypedDict, Unpack, overload
 
 from ..core.failures import SetupError
 from ..core.messages import Json
 from ..core.shapes import Misfit, Shape, shape_of_schema
+from ..core.typevars import ContextT
 from ..permissions.actions import Touches
 from ..system.threads import invoke
 from .context import Context
@@ -19,6 +20,7 @@ from .parameters import input_shape, unpacked
 from .results import drained
 from .signatures import ToolSignature, layers, read_signature
 
+_WithContext = Callable[Concatenate[Context[ContextT], ...], Any]
 _UNNAMED = [Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD]
 
 
@@ -47,10 +49,19 @@ class ToolOptions(TypedDict, total=False):
     keep: bool
 
 
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, function: _WithContext[ContextT], /) -> Tool[ContextT]: ...
+    @overload
+    def __call__(self, function: Callable[..., Any], /) -> Tool[object]: ...
+
+
 @overload
-def tool(function: Callable[..., Any], /, **options: Unpack[ToolOptions]) -> Tool: ...
+def tool(function: _WithContext[ContextT], /, **options: Unpack[ToolOptions]) -> Tool[ContextT]: ...
 @overload
-def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(function: Callable[..., Any], /, **options: Unpack[ToolOptions]) -> Tool[object]: ...
+@overload
+def tool(**options: Unpack[ToolOptions]) -> _Decorator: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]) -> Any:
     """Make a tool of a sync or async function. Sync functions run in a thread.
 

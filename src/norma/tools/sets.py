@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from ..system.addresses import AddressGuard
 
 
-def coding_tools(env: Mapping[str, str] | None = None, background: bool = True) -> list[Tool]:
+def coding_tools(
+    env: Mapping[str, str] | None = None, background: bool = True
+) -> list[Tool[object]]:
     """Tools to read, change and search files, and to run commands.
 
     Commands get this process's variables, less its secrets, with `env` on top. With `background`
@@ -31,7 +33,7 @@ def coding_tools(env: Mapping[str, str] | None = None, background: bool = True) 
     return tools
 
 
-def terminal_tools(env: Mapping[str, str] | None = None) -> list[Tool]:
+def terminal_tools(env: Mapping[str, str] | None = None) -> list[Tool[object]]:
     """Tools to drive interactive programs on pseudo-terminals."""
     from .shell.terminals import open_tool, shell_close, shell_list, shell_read, shell_send
 
@@ -47,7 +49,7 @@ def web_tools(
     proxy: str | None = None,
     verify: bool | str | os.PathLike[str] = True,
     timeout: float = 30,
-) -> list[Tool]:
+) -> list[Tool[object]]:
     """WebFetch and, unless `search` is None, WebSearch. They reach only public addresses.
 
     `search` is duckduckgo, brave or tavily. `verify` may name a file of further authorities.

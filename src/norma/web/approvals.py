@@ -7,7 +7,7 @@ import hashlib
 
 from ..core.failures import JournalError, SetupError
 from ..core.text import clean
-from ..journal.approvals import PausedCall, answer, change_answer, paused_calls
+from ..journal.approvals import PausedCall, answer, change_answer, local_user, paused_calls
 from ..journal.facts import Answered
 from ..journal.store import About, Journal, unknown
 from ..journal.timeline import Ruling
@@ -76,9 +76,11 @@ async def decide(journal: Journal, session: str, seal: str, form: questions.Post
         if asked and allow:
             why = questions.reply(asked, form)
         if each.answer is None:
-            given = await answer(journal, session, each.call.id, allow, clean(why))
+            given = await answer(journal, session, each.call.id, allow, clean(why), by=local_user())
         else:
-            given = await change_answer(journal, session, each.call, allow, clean(why))
+            given = await change_answer(
+                journal, session, each.call, allow, clean(why), by=local_user()
+            )
         return _card(about, each._replace(answer=given), shown)
     raise SetupError("that call no longer waits as it was shown")
 
@@ -148,7 +150,7 @@ def _controls(given: Answered | None, *, asks: bool) -> Html:
 def _decision(given: Answered | None, *, asks: bool) -> Markup:
     if given is None:
         return [pill("waiting"), " for your answer"]
-    return ruling(Ruling(given.at, given.allow, given.why), asks=asks)
+    return ruling(Ruling(given.at, given.allow, given.why, given.by), asks=asks)
 
 
 def _yes_or_no(allow: bool) -> str:

@@ -156,7 +156,7 @@ async def _read(journal: Journal, id: str) -> tuple[About, SessionReading, list[
     for each in paused:
         call = waiting.get((each.session, each.own.id))
         if call and each.answer:
-            call.ruling = Ruling(each.answer.at, each.answer.allow, each.answer.why)
+            call.ruling = Ruling(each.answer.at, each.answer.allow, each.answer.why, each.answer.by)
     return about, reading, paused
 
 

@@ -210,7 +210,8 @@ class Drawing:
 def ruling(given: Ruling, *, asks: bool) -> Markup:
     """What a person decided on a call, when and why. `asks` says that the call is a question."""
     moment = given.at is not None and h("time", f" {when(given.at, seconds=True)} ")
-    return [pill(_ruled(given, asks=asks)), moment, h("span.plain", given.why)]
+    who = bool(given.by) and h("span.by", f"by {given.by} ")
+    return [pill(_ruled(given, asks=asks)), moment, who, h("span.plain", given.why)]
 
 
 def _ruled(given: Ruling, *, asks: bool) -> str:

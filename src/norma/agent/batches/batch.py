@@ -43,11 +43,11 @@ class Batch:
     agent: Harness
     _: KW_ONLY
     output: Any
-    prompt: Callable[[Any], Prompt]
-    key: Callable[[Any], object] | None
+    prompt: Callable[[Any], Prompt] = lambda input: input
+    key: Callable[[Any], object] | None = None
     concurrency: int
-    budget: Budget | Scope | None
-    context: Any
+    budget: Budget | Scope | None = None
+    context: Any = None
     batch: bool = False
     name: str | None = None
     _stop: BaseException | None = None

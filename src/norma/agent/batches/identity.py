@@ -22,6 +22,7 @@ from ...models.settings import SAMPLING, ModelSettings
 from ...tools.context import Context, Kit
 from ...tools.registry import Registry
 from ..harness import Harness
+from ..run.request import name_of
 
 _DEPTH = 6
 _SHAPE_ANSWERS = (*SAMPLING, "effort", "thinking", "extra", "guardrail", "safety")
@@ -80,6 +81,8 @@ def _means(agent: Harness, registry: Registry) -> list[Any]:
         point: [getattr(hook, "__qualname__", type(hook).__qualname__) for hook in hooks]
         for point, hooks in sorted(agent.equipment.hooks.at.items())
     }
+    if agent.check is not None:
+        hooks["check"] = [name_of(agent.check)]
     works_in_root = any(each.touches is not None for each in tools)
     return [
         _settings(agent.model) if agent.model else None,

@@ -2,12 +2,16 @@
 
 import copy
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
 
 from ...core.failures import Failure
 from ...core.money import Money
 from ...core.result import Result
 from ...journal.run_state import Spend
+
+AnswerT = TypeVar("AnswerT", default=Any, covariant=True)
 
 
 @dataclass(frozen=True)
@@ -32,13 +36,13 @@ class Totals:
 
 
 @dataclass(frozen=True)
-class Item:
+class Item(Generic[AnswerT]):
     """How one input of a batch ended: with a `result`, or with an `error`."""
 
     index: int
     key: object
     input: Any
-    result: Result[Any] | None = None
+    result: Result[AnswerT] | None = None
     error: Failure | None = None
     earlier: bool = False
     """Whether it had been finished before this start, and so was not run again."""
@@ -46,7 +50,7 @@ class Item:
     """Where the batch stood once this item had ended."""
 
     @property
-    def output(self) -> Any:
+    def output(self) -> AnswerT:
         """The answer. Raises the item's error if it has none."""
         if self.error is not None:
             # The error itself would hold the caller's frame, and so keep the batch from closing.

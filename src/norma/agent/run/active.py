@@ -24,16 +24,18 @@ from ...core.result import Result
 from ...core.shapes import Misfit
 from ...core.text import clean, one_line
 from ...gateway.gateway import Gateway, cancellation, current, ignore
-from ...journal.facts import EDITION, Began, Ended, InboxNote, Said
+from ...journal.facts import EDITION, Began, Ended, InboxNote, RunTerms, Said
 from ...journal.owners import Tenancy
+from ...journal.run_state import RecordedRun, done_of
 from ...journal.writer import Writer
+from ...models.model import Model
 from ...models.transcript import Transcript
 from ...system.deadlines import Deadline, waiting_until
 from ...tools.context import Kit
 from ...tools.file_digests import FileDigests
 from ..harness import Harness
 from .mailbox import Mailbox, screened_history
-from .request import RunRequest
+from .request import Check, RunRequest, answer_for, name_of
 from .scheduler import close_calls
 from .scopes import RunScope, needs_owner, open_scope
 
@@ -82,6 +84,9 @@ class ActiveRun:
         self.mailbox = Mailbox(self.cancel)
         self.output: Any = None
         self.cancelled = False
+        self.has_begun = False
+        """Whether its beginning is in the journal."""
+        self.on_begin: Callable[[], None] = lambda: None
         self._kit = kit or Kit()
         self._emit = emit
         self._last = self._kit.get(_LastRun) if request.is_followed else _LastRun()
@@ -92,6 +97,23 @@ class ActiveRun:
         self._began = time.monotonic()
         self._waits = Deadline()
         self._timeout: asyncio.Timeout | None = None
+
+    @property
+    def check(self) -> Check[Any] | None:
+        """Its own, or else its agent's if the answer is of the type that that one is for."""
+        request, usual = self.request, self.harness.check
+        if request.check is not None or usual is None:
+            return request.check
+        schemas = [
+            each and each.schema for each in (request.answer, answer_for(self.harness.output))
+        ]
+        return usual if schemas[0] == schemas[1] else None
+
+    def model_for(self, agent: Harness) -> Model | None:
+        """What is asked while this agent has the conversation."""
+        if self.harness.keeps_model:
+            return self.harness.model
+        return self.request.model or agent.model
 
     def cancel(self) -> None:
         """Stop the run. This brings its deadline forward, so both stop it in the same way."""
@@ -109,6 +131,8 @@ class ActiveRun:
             SessionBusy: Another run has it.
             WrongOwner: It is not the owner's that the request names.
         """
+        if self.request.refusal is not None:
+            raise self.request.refusal
         if self._writer is None:
             harness = self.harness
             parent = self.request.parent
@@ -273,11 +297,12 @@ class ActiveRun:
         permissions = harness.permissions
         if writer.state.mode is not None and not harness.keeps_mode:
             permissions = permissions.replace(mode=writer.state.mode)
+        model = self.model_for(harness)
         self.gateway = Gateway(
             writer=writer,
             scope=opened.scope,
-            name=harness.name,
-            own_model=harness.model,
+            name=model.name if model else harness.name,
+            own_model=model,
             permissions=harness.narrow(permissions) if harness.narrow else permissions,
             usual_mode=harness.permissions.mode,
             root=harness.root,
@@ -302,6 +327,8 @@ class ActiveRun:
     async def _begin(self, opened: RunScope) -> None:
         """Close what the last run left open, and record this one's history and limits."""
         gateway, request = self.gateway, self.request
+        if self.harness.model is None and (request.model or request.tool_choice or request.check):
+            raise SetupError(f"{self.harness.name} takes no model=, tool_choice= or check=")
         if request.history and gateway.state.messages:
             raise SetupError("this session has its own history: leave out history=")
         await gateway.writer.note_crash()
@@ -319,6 +346,10 @@ class ActiveRun:
             self.harness.terms,
             output_type=request.answer.name if request.answer else "",
             has_context=request.context is not None,
+            model=request.model.name if request.model else "",
+            check=name_of(self.check),
+            tool_choice=request.tool_choice,
+            tries=request.tries,
         )
         began = Began(
             opened.limits,
@@ -330,6 +361,8 @@ class ActiveRun:
             edition=EDITION,
         )
         await gateway.record(began)
+        self.has_begun = True
+        self.on_begin()
 
     def _has_completed(self, writer: Writer) -> bool:
         """For a run that is resumed. If it has, its output is read back."""
@@ -340,10 +373,7 @@ class ActiveRun:
         if request.answer is None and past.output is not None:
             request.answer = Answer.recorded(past.output, past.terms.output_type)
         if past.reason != "completed":
-            if past.terms.has_context and request.context is None:
-                raise SetupError(
-                    "this run was given a context, which is not stored: pass context= again"
-                )
+            self._take_up(past.terms)
             return False
         try:
             self.output = past.text if request.answer is None else request.answer.read(past.text)
@@ -351,6 +381,28 @@ class ActiveRun:
             why = f"the recorded answer does not fit output=: {misfit}"
             raise Invalid(why, past.text) from None
         return True
+
+    def _take_up(self, terms: RunTerms) -> None:
+        """Go on with what the run was given. What cannot be stored must be given again."""
+        request = self.request
+        request.tool_choice = request.tool_choice or terms.tool_choice
+        request.tries = request.tries or terms.tries
+        lacks = {
+            "context": terms.has_context and request.context is None,
+            "model": terms.model and request.model is None,
+            "check": terms.check and request.check is None and terms.check != name_of(self.check),
+        }
+        for name in filter(lacks.get, lacks):
+            raise SetupError(
+                f"this run was given a {name}, which is not stored: pass {name}= again"
+            )
+
+    def done_without_result(self, error: Exception) -> Done:
+        """The last event of a run that could not begin, or that the user's own code broke."""
+        run = self.gateway.state.run if self.has_begun else RecordedRun()
+        if isinstance(error, Failure):
+            return done_of(run, self.session, error.reason, clean(str(error)))
+        return done_of(run, self.session, "failed", type(error).__name__)
 
     def _cancellation(self) -> Cancelled:
         return cancellation(using_tools=self.gateway.is_using_tools)
@@ -397,22 +449,9 @@ class ActiveRun:
             messages=writer.state.uncleared(),
         )
         if self._emit is not ignore:
-            self._emit(_done(result, failure, is_typed=self.request.answer is not None))
+            error = clean(str(failure)) if failure else None
+            output = result.output if self.request.answer else None
+            self._emit(done_of(run, writer.session, result.reason, error, output))
         if failure is not None:
             failure.result = result
             raise failure
-
-
-def _done(result: Result[Any], failure: Failure | None, *, is_typed: bool) -> Done:
-    return Done(
-        reason=result.reason,
-        error=clean(str(failure)) if failure else None,
-        text=result.text,
-        usage=result.usage,
-        cost=result.cost,
-        unconfirmed=result.unconfirmed,
-        turns=result.turns,
-        seconds=result.seconds,
-        session_id=result.session_id,
-        output=result.output if is_typed else None,
-    )

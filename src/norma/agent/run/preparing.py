@@ -9,6 +9,7 @@ from ...gateway.gateway import Gateway
 from ...gateway.hooks import stopped
 from ...journal.facts import Prepared, Said
 from ...models.request import Setup
+from ..harness import Harness
 from .active import ActiveRun
 from .recall import with_recall
 
@@ -28,8 +29,10 @@ async def take_prompt(run: ActiveRun) -> None:
     await run.mailbox.submit(prompt)
 
 
-async def equip(run: ActiveRun, answer: Answer | None) -> Setup:
+async def equip(run: ActiveRun, answer: Answer | None, agent: Harness | None = None) -> Setup:
     """Give the gateway its tools, and record them with the system prompt if either is new.
+
+    They are those of `agent`, if it has taken over from the run's own.
 
     Raises:
         SetupError: The run stopped at a call of a tool that its harness does not have.
@@ -37,7 +40,7 @@ async def equip(run: ActiveRun, answer: Answer | None) -> Setup:
     gateway = run.gateway
     if run.cancelled:
         await asyncio.Future()  # The cancel lands here, before anything is started.
-    tools, setup = await run.harness.equipment.prepare(gateway, answer)
+    tools, setup = await (agent or run.harness).equipment.prepare(gateway, answer)
     gateway.equip(tools)
     return await record_setup(gateway, setup)
 

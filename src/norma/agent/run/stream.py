@@ -41,10 +41,21 @@ class Run(Generic[T]):
     async def __aenter__(self) -> Run[T]:
         if self._task is not None:
             raise SetupError("a stream is opened once: call stream() again for another run")
-        await self._active.claim()
-        self._task = asyncio.create_task(self._active.work(self._driver))
+        try:
+            await self._active.claim()
+        except Failure as failure:  # The reader is told by `Done`, as of any other ending.
+            self._active.request.refusal = failure
+        self._task = asyncio.create_task(self._work())
         self._task.add_done_callback(lambda _: wake(self._arrived))
         return self
+
+    async def _work(self) -> Result[T]:
+        try:
+            return await self._active.work(self._driver)
+        except Exception as error:
+            if not hasattr(self._active, "result"):
+                self._emit(self._active.done_without_result(error))
+            raise
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         task = self._started()

@@ -105,7 +105,7 @@ class ChatView:
                 self._open[call_id].doing = words
             case events.Subagent(call_id) if call_id in self._open:
                 self._subagent(self._open[call_id], event)
-            case events.Retry(why, wait):
+            case events.Retry(gives_up=False, why=why, wait=wait):
                 self.settle()
                 void = " The text above is void." * (self._last == "text")
                 self._open.clear()

@@ -5,7 +5,7 @@ import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Protocol, TypeVar, cast
 
@@ -19,7 +19,7 @@ from ..attachments import is_image, pixels
 from ..draft import Draft
 from ..lessons import Lessons
 from ..media import Flat, most_tokens
-from ..request import CachePlan, Request, Stop
+from ..request import ANY_TOOL, CachePlan, Request, Stop
 from ..settings import ModelSettings
 from ..sse import EventStream
 from ..tuning import tune
@@ -102,7 +102,7 @@ class Codec(ABC):
         self.model, self.official, self.lessons = model, official, lessons
         self.rules = rules_for(model)
         self.is_claude = (self.rules.family or self.family) == "claude"
-        unset: Json = dict.fromkeys(lessons.without - {"schema", "stream_options"})
+        unset: Json = dict.fromkeys(lessons.without - {"schema", "tool_choice", "stream_options"})
         self.settings = replace(settings, **unset)
         self.tuning = tune(self.settings, self.rules, self._sampling(), has_budget=self.has_budget)
         self.sampled = {self.sampling[name]: value for name, value in self.tuning.sampling.items()}
@@ -115,10 +115,17 @@ class Codec(ABC):
     def _prepare(self) -> None:  # noqa: B027 - most formats have nothing to add.
         """Work out whatever else stays the same from request to request."""
 
+    @property
+    def can_require_calls(self) -> bool:
+        """Whether a request can make the model call a tool. Claude refuses that as it thinks."""
+        thinks = self.is_claude and self.tuning.thinks
+        return not thinks and "tool_choice" not in self.lessons.without
+
     def options(self, request: Request) -> list[str]:
         """What a request carries that it could do without, by the names in `Lessons.without`."""
         given = {
             "schema": request.output is not None,
+            "tool_choice": request.must_call is not None,
             "effort": bool(self.settings.effort),
             "thinking": self.settings.thinking is not None,
             "cache": self.settings.cache,
@@ -275,3 +282,14 @@ def stop_for(reason: str, known: Mapping[str, str], detail: str = "") -> Stop | 
         case "error":
             return ModelError(f"the reply failed ({said})", "malformed")
     return ModelError(f"the reply stopped for an unknown reason ({said})", "bad_request")
+
+
+def tool_choice(
+    request: Request, *, none: object, any: object, named: Callable[[str], object]
+) -> object:
+    """Which of a format's ways of limiting the model's calls a request needs, if any."""
+    if not request.setup.tools:
+        return None
+    if request.must_call is None:
+        return None if request.may_call else none
+    return any if request.must_call == ANY_TOOL else named(request.must_call)

@@ -17,7 +17,18 @@ from ..errors import stream_error
 from ..request import CachePlan, Request
 from ..settings import SAMPLING
 from ..tuning import Tuning
-from .base import Codec, Reader, cache_mark, decode, latest, objects, present, stop_for, tokens
+from .base import (
+    Codec,
+    Reader,
+    cache_mark,
+    decode,
+    latest,
+    objects,
+    present,
+    stop_for,
+    tokens,
+    tool_choice,
+)
 from .fragments import Fragment, Fragments, FunctionFragment
 
 _CALLING = ("tool_calls", "tool_call", "function_call", "tool_use")
@@ -133,7 +144,12 @@ class ChatCodec(Codec):
         body |= self._thinking | present(
             stream_options={"include_usage": True} if self._asks_usage else None,
             tools=list(map(function_tool, setup.tools)),
-            tool_choice="none" if setup.tools and not request.may_call else None,
+            tool_choice=tool_choice(
+                request,
+                none="none",
+                any="required",
+                named=lambda name: {"type": "function", "function": {"name": name}},
+            ),
         )
         if request.output is not None:
             shape = answer_shape(request.output)

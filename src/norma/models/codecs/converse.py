@@ -26,6 +26,7 @@ from .base import (
     stop_for,
     to_text,
     tokens,
+    tool_choice,
 )
 from .hosted import bedrock_path
 from .messages import check_room_to_think, thinking_field
@@ -159,6 +160,9 @@ class Converse(Codec):
         tools = list(map(_tool, setup.tools))
         if not tools and any(message.calls for message in request.messages):
             tools = [_tool(_NO_TOOLS)]
+        choice = tool_choice(
+            request, none=None, any={"any": {}}, named=lambda name: {"tool": {"name": name}}
+        )
         own = {}
         if self.is_claude:
             own = present(thinking=thinking_field(self, max_tokens), top_k=self._top_k)
@@ -169,7 +173,7 @@ class Converse(Codec):
         body: Json = {"inferenceConfig": {"maxTokens": max_tokens, **self.sampled}}
         body |= present(
             system=setup.system and [{"text": setup.system}, *marks],
-            toolConfig=tools and {"tools": tools + marks * self.is_claude},
+            toolConfig=tools and present(tools=tools + marks * self.is_claude, toolChoice=choice),
             additionalModelRequestFields=own or None,
             outputConfig=config or None,
         )

@@ -19,7 +19,7 @@ from ..draft import Draft
 from ..errors import stream_error
 from ..media import Flat
 from ..request import Request
-from .base import Codec, Reader, decode, in_base64, present, stop_for, to_text
+from .base import Codec, Reader, decode, in_base64, present, stop_for, to_text, tool_choice
 
 _REFUSALS = (
     "safety",
@@ -117,12 +117,17 @@ class GeminiCodec(Codec):
             present(name=t["name"], description=t["description"], parametersJsonSchema=t["schema"])
             for t in setup.tools
         ]
-        forbidden = declared and not request.may_call
+        calling = tool_choice(
+            request,
+            none={"mode": "NONE"},
+            any={"mode": "ANY"},
+            named=lambda name: {"mode": "ANY", "allowedFunctionNames": [name]},
+        )
         return present(
             generationConfig=config,
             systemInstruction=setup.system and {"parts": [{"text": setup.system}]},
             tools=declared and [{"functionDeclarations": declared}],
-            toolConfig={"functionCallingConfig": {"mode": "NONE"}} if forbidden else None,
+            toolConfig=calling and {"functionCallingConfig": calling},
             safetySettings=[
                 {"category": f"HARM_CATEGORY_{harm.upper()}", "threshold": threshold.upper()}
                 for harm, threshold in self.settings.safety.items()

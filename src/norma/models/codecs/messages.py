@@ -27,6 +27,7 @@ from .base import (
     stop_for,
     to_text,
     tokens,
+    tool_choice,
 )
 
 _STOPS = {
@@ -133,7 +134,12 @@ class MessagesCodec(Codec):
             thinking=thinking_field(self, max_tokens),
             output_config=config or None,
             tools=tools,
-            tool_choice={"type": "none"} if tools and not request.may_call else None,
+            tool_choice=tool_choice(
+                request,
+                none={"type": "none"},
+                any={"type": "any"},
+                named=lambda name: {"type": "tool", "name": name},
+            ),
             system=setup.system and [{"type": "text", "text": setup.system} | mark],
         )
         body["messages"] = items

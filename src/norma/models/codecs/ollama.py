@@ -56,6 +56,11 @@ class Ollama(Codec):
             items.append({"role": "user", "content": text} | present(images=images))
         return items
 
+    @property
+    def can_require_calls(self) -> bool:
+        """Its own API has no way to."""
+        return False
+
     def body(self, request: Request, items: list[msgspec.Raw], max_tokens: int) -> Json:
         """A streaming request. Its tools are left out when they may not be called."""
         settings, setup = self.settings, request.setup

@@ -12,7 +12,18 @@ from ..attachments import is_image
 from ..draft import Draft, DraftPart
 from ..errors import stream_error
 from ..request import CachePlan, Request
-from .base import Codec, Reader, decode, decode_event, objects, present, stop_for, to_text, tokens
+from .base import (
+    Codec,
+    Reader,
+    decode,
+    decode_event,
+    objects,
+    present,
+    stop_for,
+    to_text,
+    tokens,
+    tool_choice,
+)
 from .chat import answer_shape, openai_effort
 
 _STOPS = {
@@ -84,7 +95,12 @@ class ResponsesCodec(Codec):
             instructions=instructions,
             reasoning=reasoning or None,
             tools=list(map(_tool, setup.tools)),
-            tool_choice="none" if setup.tools and not request.may_call else None,
+            tool_choice=tool_choice(
+                request,
+                none="none",
+                any="required",
+                named=lambda name: {"type": "function", "name": name},
+            ),
             text={"format": shape} if shape else None,
             input=conversation,
         )

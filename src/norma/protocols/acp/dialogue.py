@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 from acp import RequestError
 
-from ...agent.loop.turns import MAX_REPAIRS
 from ...agent.run.mailbox import Mailbox
 from ...core.answers import Answer
 from ...core.failures import Cancelled, Failure, Invalid, OutOfTurns, Refused, SetupError
@@ -72,6 +71,7 @@ class Dialogue:
     recorder: Recorder
     system: str
     answer: Answer | None
+    tries: int
 
     async def run(self, launch: Launch) -> Any:
         """Prompt the agent until its reply fits, and give the run's output.
@@ -106,7 +106,9 @@ class Dialogue:
                 return state.run.text if self.answer is None else self.answer.read(state.run.text)
             except Misfit as misfit:
                 problem, repairs = one_line(str(misfit)), repairs + 1
-            if repairs > MAX_REPAIRS:
+            gives_up = repairs >= self.tries
+            await self.gateway.void("the answer did not fit its type", gives_up=gives_up)
+            if gives_up:
                 why = f"the answer did not fit its type in {repairs} tries ({problem})"
                 raise Invalid(why, state.run.text, advice="simplify the type, or use another agent")
             again = f"That does not fit the schema: {problem}. Give only the JSON again."

@@ -41,7 +41,8 @@ async def _converse(run: ActiveRun, agent: AcpAgent) -> Any:
     if run.request.prompt is not None:
         await run.mailbox.submit(run.request.prompt)
     recorder = Recorder(gateway, metered=is_capped)
-    dialogue = Dialogue(gateway, run.mailbox, recorder, agent.system, run.request.answer)
+    tries = run.request.tries or agent.tries
+    dialogue = Dialogue(gateway, run.mailbox, recorder, agent.system, run.request.answer, tries)
     async with _proxy(agent, gateway) if is_capped else nullcontext({}) as variables:
         env = child_environment({**agent.env, **variables})
         return await dialogue.run(

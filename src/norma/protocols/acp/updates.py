@@ -92,7 +92,7 @@ def updates_of(
                 todos = todo_tool.mend(call.input)["todos"]
                 entries = [{"priority": "medium", **each} for each in todos]
                 yield {"sessionUpdate": "plan", "entries": entries}
-        case Retry(why):
+        case Retry(why, gives_up=False):
             while calls:
                 yield _call_update(calls.popitem()[0], "failed", [_text(why)])
             yield chunk("agent_message", f"\n\n[Asking again: {why}]\n\n")
