@@ -7,12 +7,12 @@ from ..budgets.budget import Budget
 from ..budgets.ledger import Scope
 from ..core.events import Emit
 from ..core.messages import Prompt
+from ..core.typevars import ContextT, OutputT
 from ..gateway.gateway import current, ignore
 from ..journal.owners import Tenancy
 from ..tools.definition import Tool
 from .batches import CONCURRENCY, MAX_CONCURRENCY, Batch, Estimate, Identity, Item, estimate
 from .batches.inputs import Inputs, read_inputs
-from ..core.typevars import ContextT, OutputT
 from .bookkeeping import Bookkeeping
 from .delegation import agent_tool
 from .run.active import ActiveRun

@@ -56,7 +56,13 @@ class _Told(NamedTuple):
 class Following:
     """A run's events, up to its `Done`. A failure is not raised here: see that event's `reason`."""
 
-    def __init__(self, journal: Journal, session: str, after: str | None, check_owner: Callable[[], Awaitable[object]]) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        session: str,
+        after: str | None,
+        check_owner: Callable[[], Awaitable[object]],
+    ) -> None:
         self._check_owner = check_owner
         self._journal = journal
         self._session = session
