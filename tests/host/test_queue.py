@@ -83,13 +83,15 @@ async def test_only_a_person_lifts_their_own_pause(opened):
         assert (await queue.wait(job.id)).status == "done"
 
 
-async def test_a_failure_pauses_the_queue_until_a_person_acts(opened):
+async def test_a_failure_pauses_the_queue_until_that_job_is_dealt_with(opened):
     async with opened(concurrency=1) as (queue, crew):
-        failing, later = await queue.submit(work("fail")), await queue.submit(work("later"))
+        other = await queue.cancel((await queue.submit(work("other", delay=999))).id)
+        failing = await queue.submit(work("fail"))
         assert (await queue.wait(failing.id)).error == "RuntimeError: no luck"
-        await queue.submit(work("an agent's", depth=1))
+        later = await queue.submit(work("later"))
+        await queue.retry(other.id)
         assert "no luck" in (await queue.paused()).why and crew.began == ["fail"]
-        await queue.submit(work("a person's"))
+        await queue.delete(failing.id)
         assert (await queue.wait(later.id)).status == "done"
 
 

@@ -107,7 +107,8 @@ def _conclude(job: Job) -> None:
         _say(f"It ended before it heard: {'; '.join(job.unheard)}", err=True)
     if job.status != "done":
         reason = "aborted_streaming" if job.status == "cancelled" else job.reason
-        advice = f": see `norma jobs show {job.id}`, and approve it" * (job.status == "waiting")
+        needs_approval = job.status == "waiting" and job.wait.for_approval
+        advice = f": see `norma jobs show {job.id}`, and approve it" * needs_approval
         raise Failure(f"job {job.id} is {job.status}: {job.error}{advice}", reason=reason)
 
 
@@ -199,7 +200,12 @@ def list_(ask: AskHost, statuses: tuple[str, ...], as_json: bool) -> None:
 def _plain(job: Job) -> dict[str, Any]:
     names = ("id", "status", "title", "session", "reason", "error", "text", "retries", "unheard")
     cost = float(job.cost) if job.cost.known else None
-    more = {"workspace": job.work.workspace or None, "cost": cost, "done": job.progress.steps}
+    more = {
+        "workspace": job.work.workspace or None,
+        "cost": cost,
+        "up_to": float(Money(job.up_to)),
+        "done": job.progress.steps,
+    }
     return {name: getattr(job, name) for name in names} | more
 
 
@@ -311,7 +317,7 @@ def unpause(ask: AskHost) -> None:
 def approve(ask: AskHost, id: str, call: str | None, deny: bool, why: str) -> None:
     """Answer the call that a job waits on. Name it if there are several."""
     job = ask("get", Job, id=id)
-    if job.status != "waiting":
+    if job.status != "waiting" or not job.wait.for_approval:
         raise SetupError(f"job {id} is {job.status}, and waits for no approval")
     if call is None:
         calls = ask("pending", list[ToolCall], id=job.id)

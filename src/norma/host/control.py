@@ -108,7 +108,7 @@ async def _do(host: ServedHost, channel: ipc.Channel, what: str, arguments: dict
 
 
 async def _up_to_date(host: ServedHost, job: Job) -> Job:
-    """The queue learns what a run cost only when the run stops, and never how sure that is."""
+    """The queue learns what a run cost only when the run stops."""
     return await host.spending.counted(job, host.session_id(job))
 
 

@@ -1,28 +1,25 @@
 """What can be asked of a queue, wherever it keeps its jobs and whoever starts them."""
 
 import asyncio
-import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import TypeVar
 
-from ..core.failures import JournalError, SetupError
+from ..core.failures import SetupError
 from ..core.limits import Limits
-from ..journal.approvals import Pending, pending
-from ..journal.facts import Answered
+from ..journal.memory import MemoryJournal
 from ..journal.store import Journal
 from . import jobs
 from .jobs import Job, JobStatus, MailboxFull, Pause, Who, Work
 from .rows import Rows
+from .waking import Waker
 
 T = TypeVar("T")
 
 TICK_SECONDS = 0.25
 MAILBOX = 100
-
-_log = logging.getLogger("norma")
 
 
 class Jobs(ABC):
@@ -30,11 +27,9 @@ class Jobs(ABC):
 
     def __init__(self, journal: Journal | None, mailbox: int) -> None:
         check_count("mailbox", mailbox, 1)
-        self._journal = journal
         self._mailbox = mailbox
         self._open = False
-        self._unanswered: dict[str, tuple[float, list[Pending]]] = {}
-        """By session: when it last changed, and the calls that waited in it then."""
+        self._waker = Waker(self, journal or MemoryJournal())
 
     @abstractmethod
     async def look(self, read: Callable[[Rows], T]) -> T:
@@ -87,11 +82,11 @@ class Jobs(ABC):
         return await self.look(lambda rows: rows.count(statuses))
 
     async def wait(self, id: str) -> Job:
-        """The job, once it has ended or waits for an approval."""
+        """The job, once it has ended, or waits for an approval or for money."""
         with self._lending():
             while self._open:
                 job = await self.get(id)
-                if job.status in ("queued", "running"):
+                if job.is_under_way:
                     await self._news_of(job)
                 elif not await self.carry_on(job):
                     return job
@@ -136,46 +131,8 @@ class Jobs(ABC):
         return await self.look(Rows.paused)
 
     async def carry_on(self, job: Job) -> bool:
-        """Queue a waiting job again if the journal has answers to all of its calls."""
-        if job.status != "waiting" or not await self._is_answered(job.waits_in):
-            return False
-        await self.change(lambda rows: rows.carry_on(job))
-        return True
-
-    async def _is_answered(self, session: str) -> bool:
-        """The session is read again only if it has changed, or one of its calls has an answer."""
-        journal = self._journal
-        if journal is None:
-            return False
-        about = await journal.about(session)
-        if about is None:
-            return False
-        updated, calls = self._unanswered.get(session, (None, []))
-        if updated == about.updated and calls:
-            notes = [note for _, note in await journal.inbox(calls[0].session)]
-            if not any(isinstance(each, Answered) and each.call == calls[0].own for each in notes):
-                return False
-        calls = await pending(journal, session)
-        self._unanswered[session] = about.updated, calls
-        return not calls
-
-    async def _hear_answers(self) -> None:
-        """Any program may answer in the journal. Looking takes at most a tenth of the time."""
-        while True:
-            began = time.monotonic()
-            try:
-                waiting = await self.list(["waiting"])
-            except JournalError:
-                waiting = []
-            for gone in self._unanswered.keys() - {job.waits_in for job in waiting}:
-                del self._unanswered[gone]
-            for job in waiting:
-                try:
-                    await self.carry_on(job)
-                except JournalError as error:
-                    _log.debug("job %s goes on waiting: %s", job.id, error)
-                await asyncio.sleep(0)
-            await asyncio.sleep(max(2 * TICK_SECONDS, 9 * (time.monotonic() - began)))
+        """Queue a waiting job again now, if what it waits for has happened. True if it has."""
+        return job.status == "waiting" and await self._waker.wake_if_over([job.wait])
 
 
 def check_count(name: str, value: object, least: int) -> None:

@@ -8,8 +8,8 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from ..core.failures import Cancelled, Failure, NeedsApproval, SessionBusy, SetupError
-from ..core.limits import Limits
+from ..core.failures import Cancelled, Failure, NeedsApproval, SessionBusy, SetupError, Waiting
+from ..core.limits import Account, Limits
 from ..core.money import Money
 from ..core.text import clean, keep_ends, one_line
 from .places import digest
@@ -92,6 +92,12 @@ class JobProgress(Struct, frozen=True, omit_defaults=True):
     """Micro-dollars, by the runs that are over. None if a price was unknown."""
     spending: int | None = 0
     """The same, by a run that stopped short and can be resumed."""
+    spent_up_to: int = 0
+    """The part of `spent` that is only a worst case."""
+    spending_up_to: int | None = None
+    """That of `spending`. None until its worker has taken stock: only the journal knows then."""
+    seen_post: int = 0
+    """The id of the last note that was in its session's inbox when its run was resumed."""
     seconds: float = 0
     heard: int = 0
     """How much of the steering has reached the model."""
@@ -106,6 +112,26 @@ class JobProgress(Struct, frozen=True, omit_defaults=True):
     actions: str = ""
     """A digest of the last round's calls."""
     stalls: int = 0
+
+
+class Shortfall(Struct, frozen=True, array_like=True):
+    """A named budget, and the micro-dollars that it must have left for a job to go on."""
+
+    budget: Account
+    needs: int
+
+
+class Wait(Struct, frozen=True, array_like=True, gc=False):
+    """All that is needed to tell whether a waiting job can go on."""
+
+    job: str
+    starts: int
+    session: str
+    for_approval: bool
+    until: float
+    """In seconds since the epoch, or 0."""
+    seen_post: int
+    money: Shortfall | None
 
 
 class Job(Struct, frozen=True, omit_defaults=True):
@@ -127,9 +153,9 @@ class Job(Struct, frozen=True, omit_defaults=True):
     crashes: int = 0
     stopping: bool = False
     waits_in: str = ""
-    """The journal's id of the session whose calls it waits on: its own, or its validator's."""
-    up_to: int = 0
-    """The part of `cost` that is only a worst case. It is not stored: see `JobSpending`."""
+    """The journal's id of the session that it waits in: its own, or its validator's."""
+    shortfall: Shortfall | None = None
+    """The money that it waits for."""
 
     @property
     def session(self) -> str:
@@ -167,6 +193,31 @@ class Job(Struct, frozen=True, omit_defaults=True):
         return Money(self.progress.spent) + Money(self.progress.spending)
 
     @property
+    def up_to(self) -> int:
+        """The micro-dollars of `cost` that are only a worst case."""
+        return self.progress.spent_up_to + (self.progress.spending_up_to or 0)
+
+    @property
+    def wait(self) -> Wait:
+        """What it waits for, while its status is `waiting`."""
+        return Wait(
+            job=self.id,
+            starts=self.starts,
+            session=self.waits_in,
+            for_approval=self.reason == NeedsApproval.reason,
+            until=self.due,
+            seen_post=self.progress.seen_post,
+            money=self.shortfall,
+        )
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether it runs, or will without a person's help."""
+        if self.status == "waiting":
+            return self.reason == Waiting.reason
+        return self.status in UNFINISHED
+
+    @property
     def unheard(self) -> tuple[str, ...]:
         """Steering that the model is not known to have had. A retry passes it on."""
         return self.steering[self.progress.heard :]
@@ -183,6 +234,16 @@ class Blocked(Failure):
     """A goal cannot be met without something that only a person can give."""
 
     reason = "blocked"
+
+
+class WaitsForMoney(Waiting):
+    """A named budget has stopped a job, which goes on once that has `shortfall.needs` left."""
+
+    reason = "over_budget"
+
+    def __init__(self, message: str, shortfall: Shortfall) -> None:
+        super().__init__(message)
+        self.shortfall = shortfall
 
 
 class MailboxFull(Failure):
@@ -275,7 +336,8 @@ def cancelled(job: Job, now: float) -> Job:
 
 def crashed(job: Job, now: float) -> Job:
     """The job after its worker was lost."""
-    job = replace(job, status="queued", crashes=job.crashes + 1)
+    progress = replace(job.progress, spending_up_to=None)
+    job = replace(job, status="queued", crashes=job.crashes + 1, progress=progress)
     if job.stopping:
         return cancelled(job, now)
     if job.crashes < MAX_CRASHES:
@@ -294,11 +356,8 @@ def ended(job: Job, error: BaseException | None, now: float) -> Job:
         return replace(job, status="queued")
     if isinstance(error, SessionBusy):
         return replace(job, status="queued", due=now + _BUSY_DELAY)
-    if isinstance(error, NeedsApproval):
-        calls = ", ".join(call.name for call in error.calls)
-        said = f"it waits for approval of {calls}" if calls else str(error)
-        session = error.result.session_id if hasattr(error, "result") else ""
-        return replace(job, status="waiting", reason=error.reason, error=said, waits_in=session)
+    if isinstance(error, NeedsApproval | Waiting):
+        return _waiting(job, error)
     if isinstance(error, Blocked):
         return stopped(job, "blocked", error.reason, str(error), now)
     failure = error if isinstance(error, Failure) else Failure(f"{type(error).__name__}: {error}")
@@ -307,6 +366,24 @@ def ended(job: Job, error: BaseException | None, now: float) -> Job:
         backoff = min(0.1 * 4 ** min(job.retries, 9), _LONGEST_BACKOFF)
         return replace(retried(job), due=now + backoff)
     return job
+
+
+def _waiting(job: Job, error: NeedsApproval | Waiting) -> Job:
+    said = one_line(clean(str(error)), 1000)
+    until = None
+    if isinstance(error, Waiting):
+        until = error.until
+    elif error.calls:
+        said = f"it waits for approval of {', '.join(call.name for call in error.calls)}"
+    return replace(
+        job,
+        status="waiting",
+        reason=error.reason,
+        error=said,
+        due=0 if until is None else max(until, 1),
+        waits_in=error.result.session_id if hasattr(error, "result") else "",
+        shortfall=error.shortfall if isinstance(error, WaitsForMoney) else None,
+    )
 
 
 def stopped(job: Job, status: JobStatus, reason: str, error: str, now: float) -> Job:

@@ -93,7 +93,7 @@ class Queue(Jobs):
         self._context = contextvars.copy_context()
         self._stirred = asyncio.Event()
         self._open = True
-        self._tasks = [asyncio.create_task(each()) for each in (self._dispatch, self._hear_answers)]
+        self._tasks = [asyncio.create_task(each()) for each in (self._dispatch, self._waker.run)]
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
@@ -124,6 +124,7 @@ class Queue(Jobs):
         for id, job in changed.items():
             if id in self._running:
                 self._running[id].update(job)
+            self._waker.note(job)
             self._changed(job)
         self._wake([id for id, job in changed.items() if job.status != "running"])
         self._stirred.set()

@@ -1,8 +1,9 @@
 """A queue's rules, on its rows as one transaction has them, in SQLite or in PostgreSQL."""
 
+import math
 import os
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from ..core.limits import Limits
 from ..core.text import clean, one_line
 from ..journal.database import Transaction
 from . import jobs
-from .jobs import Job, JobStatus, MailboxFull, Pause, Who, Work
+from .jobs import Job, JobStatus, MailboxFull, Pause, Wait, Who, Work
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 MAX_QUEUED = 100_000
@@ -34,18 +35,21 @@ _READY = """
 """A delayed job takes its place once it is due. One that has begun keeps its place meanwhile."""
 _ADD = """
     INSERT INTO jobs (id, queue, place, owner, mailbox, origin, status, due, ended, starts, job,
-        version) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)
+        waits_in, wait, version) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)
 """
 _PUT = """
-    UPDATE jobs SET status = ?, due = ?, ended = ?, starts = ?, job = ?, version = version + 1
+    UPDATE jobs SET status = ?, due = ?, ended = ?, starts = ?, job = ?, waits_in = ?, wait = ?,
+        version = version + 1
     WHERE id = ?
 """
+_WAITS = "SELECT wait, CASE WHEN wait IS NULL THEN job END FROM jobs WHERE status = 'waiting'"
 _PAUSE = """
     INSERT INTO pauses VALUES (?, ?, ?)
     ON CONFLICT (queue) DO UPDATE SET who = excluded.who, why = excluded.why
 """
 
 _decoder = msgspec.json.Decoder(Job)
+_waits = msgspec.json.Decoder(Wait)
 
 
 class Rows:
@@ -127,8 +131,6 @@ class Rows:
         if is_full:
             dropped = ahead[0] if work.when_full == "drop_oldest" else job.id
             self._bury(dropped, MailboxFull.reason, why)
-        if not work.depth:
-            self._lift_failure()
         return self.changed[job.id]
 
     def _next_place(self) -> int:
@@ -160,7 +162,7 @@ class Rows:
         self.put(job)
         if job.status != "failed":
             return
-        why = f"job {job.id} failed: {job.error}"
+        why = _failure_of(job.id) + job.error
         if job.work.on_failure == "pause":
             self.pause("failure", why)
         elif job.work.on_failure == "stop":
@@ -168,16 +170,50 @@ class Rows:
                 self._bury(other, "session_stopped", why)
 
     def retry(self, id: str, limits: Limits | None = None) -> Job:
-        """Queue a job that stopped short again, and lift any pause that a failure made."""
+        """Queue a job that stopped short again, and lift the pause if its failure made that."""
         job = self.put(jobs.retried(self.get(id), limits))
-        self._lift_failure()
+        self._lift_pause_of(id)
         return job
 
-    def carry_on(self, waited: Job) -> None:
-        """Queue a job whose calls were answered, unless something else has become of it."""
-        query = "SELECT 1 FROM jobs WHERE queue = ? AND id = ? AND status = ? AND starts = ?"
-        if self._column(query, waited.id, "waiting", waited.starts):
-            self.retry(waited.id)
+    def waits(self) -> list[Wait]:
+        """What each waiting job waits for, in no order."""
+        return self._waits("queue = ?")
+
+    def waits_in(self, sessions: Sequence[str]) -> list[Wait]:
+        """The waits in these sessions. The `||` keeps SQLite to the index of sessions."""
+        marks = ", ".join("?" * len(sessions))
+        return self._waits(f"queue || '' = ? AND waits_in IN ({marks})", *sessions)
+
+    def waits_due(self, most: int) -> list[Wait]:
+        """Up to `most` of the waits whose time has come."""
+        return self._waits(
+            "queue = ? AND due > 0 AND due <= ? AND wait IS NOT NULL ORDER BY due LIMIT ?",
+            time.time(),
+            most,
+        )
+
+    def next_due(self) -> float:
+        """When the next waiting job is due, in seconds since the epoch, or else infinity."""
+        query = """
+            SELECT due FROM jobs WHERE status = 'waiting' AND queue = ? AND due > 0
+            AND wait IS NOT NULL ORDER BY due LIMIT 1
+        """
+        return float(next(iter(self._column(query)), math.inf))
+
+    def _waits(self, where: str, *values: object) -> list[Wait]:
+        """Release 0.1.0 stored no `wait`, and its jobs wait only for approval."""
+        found = self._run(f"{_WAITS} AND {where}", *values).fetchall()
+        return [
+            _waits.decode(wait) if wait else replace(_decoded(job).wait, until=0)
+            for wait, job in found
+        ]
+
+    def wake(self, waits: Sequence[Wait]) -> None:
+        """Queue waiting jobs again, except those of which something else has become."""
+        query = "SELECT job FROM jobs WHERE id = ? AND status = 'waiting' AND starts = ?"
+        for wait in waits:
+            for (stored,) in self._db.execute(query, (wait.job, wait.starts)).fetchall():
+                self.put(jobs.retried(_decoded(stored)))
 
     def move(self, id: str, before: str | None) -> None:
         """Put a job before another, or first. Raises `SetupError` unless both are queued."""
@@ -196,6 +232,7 @@ class Rows:
         if self.get(id).status in jobs.UNFINISHED:
             raise SetupError(f"job {id} was retried meanwhile: delete it again if you mean to")
         self._run("DELETE FROM jobs WHERE queue = ? AND id = ?", id)
+        self._lift_pause_of(id)
 
     def prune(self) -> None:
         """Remove the jobs that were done or cancelled over `KEPT_SECONDS` ago."""
@@ -220,9 +257,9 @@ class Rows:
         self._run("DELETE FROM pauses WHERE queue = ?")
         self.unpaused = pause is not None
 
-    def _lift_failure(self) -> None:
+    def _lift_pause_of(self, id: str) -> None:
         pause = self.paused()
-        if pause and pause.by == "failure":
+        if pause and pause.by == "failure" and pause.why.startswith(_failure_of(id)):
             self.unpause("failure")
 
     def _ready(self, column: str, value: str, most: int) -> list[Job]:
@@ -247,10 +284,18 @@ class Rows:
         return [value for (value,) in self._run(query, *values).fetchall()]
 
     def _jobs(self, query: str, *values: object) -> list[Job]:
-        try:
-            return [_decoder.decode(data) for data in self._column(query, *values)]
-        except msgspec.DecodeError as error:
-            raise JournalError(f"a job cannot be read ({error}): upgrade this program") from None
+        return [_decoded(stored) for stored in self._column(query, *values)]
+
+
+def _decoded(stored: bytes) -> Job:
+    try:
+        return _decoder.decode(stored)
+    except msgspec.DecodeError as error:
+        raise JournalError(f"a job cannot be read ({error}): upgrade this program") from None
+
+
+def _failure_of(id: str) -> str:
+    return f"job {id} failed: "
 
 
 def _is_id(text: str) -> bool:
@@ -265,4 +310,6 @@ def _among(statuses: Collection[JobStatus]) -> str:
 
 
 def _columns(job: Job) -> tuple[object, ...]:
-    return job.status, job.due, job.ended, job.starts, msgspec.json.encode(job)
+    stored = msgspec.json.encode(job)
+    wait = msgspec.json.encode(job.wait) if job.status == "waiting" else None
+    return job.status, job.due, job.ended, job.starts, stored, job.waits_in, wait

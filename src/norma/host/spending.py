@@ -1,7 +1,7 @@
 """What jobs have spent, from the journal.
 
-The queue has only the totals of the runs that have stopped. The journal has the run that is under
-way too, and says which amounts are only a worst case.
+The queue has the totals of the runs that have stopped. Only the journal has a run that is under
+way, or whose worker died.
 """
 
 from collections import defaultdict
@@ -31,7 +31,8 @@ class JobSpending:
 
         `session` is the journal's id of its own. If it is gone or damaged, the queue's cost stays.
         """
-        if not job.starts:
+        is_stored = job.status != "running" and job.progress.spending_up_to is not None
+        if is_stored or not job.starts:
             return job
         runs = dict(await self.runs(session))
         goal = job.work.goal
@@ -40,11 +41,14 @@ class JobSpending:
             for round in range(1, job.progress.steps + 2):
                 runs |= await self.runs(job.judge_session(round) + workspace)
         labels = [job.run_label(n + 1) for n in range(job.progress.runs + 1)]
-        up_to = sum(runs[each].up_to.micros or 0 for each in labels if each in runs)
-        progress = job.progress
+        up_to = sum(runs[each].up_to.micros or 0 for each in labels[:-1] if each in runs)
+        progress = replace(job.progress, spent_up_to=up_to)
         if labels[-1] in runs:
-            progress = replace(progress, spending=runs[labels[-1]].cost.micros)
-        return replace(job, progress=progress, up_to=up_to)
+            last = runs[labels[-1]]
+            progress = replace(
+                progress, spending=last.cost.micros, spending_up_to=last.up_to.micros
+            )
+        return replace(job, progress=progress)
 
     async def runs(self, session: str) -> Mapping[str, Spend]:
         """The spend of a session's runs, by their labels. Runs of no job come together under ""."""

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from ..budgets.budget import Budget
-from ..core.failures import PastDeadline, SessionBusy
+from ..core.failures import OverBudget, PastDeadline, SessionBusy
 from ..core.limits import Limits
 from ..core.money import Money
 from ..core.result import Call
 from ..journal.run_state import RecordedRun as Recorded
 from ..journal.state import State
-from .jobs import Job, Ticket
+from .jobs import Job, Ticket, WaitsForMoney
 from .lifecycle import RunState
+from .money import shortfall
 from .project import HostProject
 
 _RETRY = (
@@ -30,6 +31,7 @@ class RunSummary(NamedTuple):
     cost: Money
     seconds: float
     calls: Sequence[Call]
+    up_to: Money = Money(0)
 
 
 class JobAttempt:
@@ -72,9 +74,15 @@ class JobAttempt:
     async def book(self, run: RunSummary, **changes: Any) -> None:
         """Count a run as over, together with what follows from it."""
         so_far = self.job.progress
-        spent = (Money(so_far.spent) + run.cost).micros
-        seconds = so_far.seconds + run.seconds
-        await self.save(runs=so_far.runs + 1, spent=spent, spending=0, seconds=seconds, **changes)
+        await self.save(
+            runs=so_far.runs + 1,
+            spent=(Money(so_far.spent) + run.cost).micros,
+            spent_up_to=so_far.spent_up_to + (run.up_to.micros or 0),
+            spending=0,
+            spending_up_to=0,
+            seconds=so_far.seconds + run.seconds,
+            **changes,
+        )
 
     def left(self) -> Limits:
         """What the runs that are over have left. A resumed run counts its own part again."""
@@ -109,18 +117,49 @@ class JobAttempt:
         if past is not None:
             await self._take_stock(past)
             if not state.resumed:  # Somebody has gone on in the session since.
-                outcome = RunSummary(past.text, past.spend.cost, past.seconds, past.calls)
+                spend = past.spend
+                outcome = RunSummary(past.text, spend.cost, past.seconds, past.calls, spend.up_to)
                 if past.reason == "completed":
                     return outcome
                 await self.book(outcome)
                 return await self.run(prompt, **options)
         state.budget = Budget()
         state.budget.limits = self.left()
-        await self._steered(state)
+        if state.resumed:
+            await self._note_posts(state)
+        try:
+            await self._steered(state)
+        except OverBudget as failure:
+            await self._wait_for_money(state, failure)
+            raise
         result = state.result
         if result is None:
             return RunSummary(state.reply, Money(0), 0, ())
-        return RunSummary(state.reply, result.cost, result.seconds, result.calls)
+        return RunSummary(
+            state.reply, result.cost, result.seconds, result.calls, result.unconfirmed
+        )
+
+    async def _note_posts(self, state: RunState) -> None:
+        """Should the run end by waiting, only a later post wakes it."""
+        notes = await self.project.journal.inbox(self.project.places.session_id(state.session))
+        if notes:
+            await self.save(seen_post=notes[-1][0])
+
+    async def _wait_for_money(self, state: RunState, failure: OverBudget) -> None:
+        """Raise `WaitsForMoney` if a named budget stopped the run, and the job's own did not."""
+        run, _ = await self._find(state)
+        if run is None:
+            return
+        own = self.left().cost
+        if own is not None and own - run.spend.counted < (failure.needed.micros or 0):
+            return
+        budgets = run.limits.over(run.outer).accounts
+        lacking = await shortfall(self.project.journal, budgets, failure)
+        if lacking is not None:
+            waits = WaitsForMoney(f"it waits for money: {failure}", lacking)
+            if hasattr(failure, "result"):
+                waits.result = failure.result
+            raise waits from failure
 
     async def _steered(self, state: RunState) -> None:
         job = self.job
@@ -152,7 +191,8 @@ class JobAttempt:
         heard = self.job.progress.heard
         while self._steering_key(heard) in run.heard:
             heard += 1
-        await self.save(heard=heard, spending=run.spend.cost.micros)
+        spend = run.spend
+        await self.save(heard=heard, spending=spend.cost.micros, spending_up_to=spend.up_to.micros)
 
     def _steering_key(self, number: int) -> str:
         return f"{self.job.id}/{number}"

@@ -18,6 +18,7 @@ from .store import (
     ExpiredAsk,
     Journal,
     Stored,
+    Tip,
     busy,
     retitle,
     status,
@@ -76,6 +77,7 @@ class MemoryJournal(Journal):
         self._sessions: dict[str, _Session] = {}
         self._subagents: dict[str, set[str]] = {}
         self._expired: dict[str, ExpiredAsk] = {}
+        self._posted_to: set[str] = set()
         self._idle: dict[bool, dict[str, None]] = {True: {}, False: {}}
         self._prefix = os.urandom(4).hex()
         self._ids = itertools.count(1)
@@ -255,7 +257,27 @@ class MemoryJournal(Journal):
         found = self._find(session)
         if session not in self._sessions:
             raise unknown(session)
-        found.notes[next(self._ids)] = note
+        with self._lock:
+            found.notes[next(self._ids)] = note
+            self._posted_to.add(session)
+
+    async def posted(self, after: int) -> dict[str, int]:
+        """Look through the sessions that may have notes."""
+        highest = {}
+        with self._lock:
+            for id in self._posted_to:
+                highest[id] = max(list(self._find(id).notes), default=0)
+            self._posted_to = {id for id, note in highest.items() if note}
+        return {id: note for id, note in highest.items() if note > after}
+
+    async def tips(self, sessions: Collection[str]) -> dict[str, Tip]:
+        """Look up each session's last entry."""
+        tips = {}
+        for id in sessions:
+            found = self._sessions.get(id)
+            if found and found.path:
+                tips[id] = Tip(found.path[-1].id, found.reason)
+        return tips
 
     async def inbox(self, session: str) -> list[tuple[int, InboxNote]]:
         """A copy of the session's notes."""
@@ -298,6 +320,7 @@ class MemoryJournal(Journal):
 
     def _forget(self, session: str) -> None:
         found = self._sessions.pop(session, None)
+        self._posted_to.discard(session)
         if found is not None and found.parent in self._subagents:
             self._subagents[found.parent].discard(session)
         for subagent in self._subagents.pop(session, ()):

@@ -129,7 +129,13 @@ ERASE_EXPIRED = """
     DELETE FROM expired_asks WHERE id IN (SELECT id FROM expired_asks WHERE owner = ? LIMIT ?)
 """
 
-POST = "INSERT INTO inbox (session, note) SELECT key, ? FROM sessions WHERE id = ?"
+POST = "INSERT INTO inbox (session, note) SELECT key, ? FROM sessions WHERE id = ?{}"
+"""It locks the session, so that one session's notes are committed in the order of their ids."""
+POSTED = """
+    SELECT s.id, i.id FROM inbox i CROSS JOIN sessions s
+    WHERE s.key = i.session AND i.id > ? ORDER BY i.id
+"""
+TIPS = "SELECT id, leaf, reason FROM sessions WHERE leaf IS NOT NULL AND id IN ({})"
 INBOX = """
     SELECT id, note FROM inbox WHERE session = (SELECT key FROM sessions WHERE id = ?) ORDER BY id
 """

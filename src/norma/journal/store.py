@@ -65,6 +65,15 @@ class ExpiredAsk(Value, frozen=True):
     labels: dict[str, str]
 
 
+class Tip(NamedTuple):
+    """Where a session ends."""
+
+    leaf: int
+    """The id of its last entry."""
+    reason: str | None
+    """How its last run ended, if it has."""
+
+
 class Journal(Protocol):
     """Storage for sessions, their entries and their inboxes.
 
@@ -76,6 +85,8 @@ class Journal(Protocol):
     """Whether it is a database, and so can keep named budgets too."""
     remote: bool = False
     """Whether other tasks run, and a cancel can arrive, while an entry is being written."""
+    commit_lag: float = 0
+    """Seconds for which a note may stay unseen after one with a higher id has been seen."""
 
     def new_id(self) -> str:
         """A name for a session that was given none."""
@@ -201,6 +212,12 @@ class Journal(Protocol):
 
     async def discard(self, session: str, note: int) -> None:
         """Take the note with this id out of a session's inbox."""
+
+    async def posted(self, after: int) -> dict[str, int]:
+        """The sessions whose inbox has a note with an id above `after`, each with its highest."""
+
+    async def tips(self, sessions: Collection[str]) -> dict[str, Tip]:
+        """Where each of these sessions ends. Those that do not exist are left out."""
 
 
 def retitle(fact: Fact, title: str | None, reason: str | None) -> tuple[str | None, str | None]:

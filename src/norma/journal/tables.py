@@ -26,6 +26,7 @@ from .store import (
     ExpiredAsk,
     Journal,
     Stored,
+    Tip,
     busy,
     retitle,
     status,
@@ -37,6 +38,7 @@ T = TypeVar("T")
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 _SCAN_ROWS = 500
+_TIPS_AT_ONCE = 2000
 
 _encode = msgspec.json.Encoder().encode
 _facts: msgspec.json.Decoder[Fact] = msgspec.json.Decoder(Fact)
@@ -352,8 +354,24 @@ class SqlJournal(Journal, Database):
     async def post(self, session: str, note: InboxNote) -> None:
         """Insert the note into the `inbox` table."""
         values = (_encode(note), session)
-        if not await self.transact(lambda db: db.execute(sql.POST, values).rowcount):
+        query = sql.POST.format(self.for_update)
+        if not await self.transact(lambda db: db.execute(query, values).rowcount):
             raise unknown(session)
+
+    async def posted(self, after: int) -> dict[str, int]:
+        """Read the end of the `inbox` table, and none of the notes themselves."""
+        return dict(await self._rows(sql.POSTED, after))
+
+    async def tips(self, sessions: Collection[str]) -> dict[str, Tip]:
+        """Read the sessions' rows, many in each query."""
+        ids = list(sessions)
+        found = {}
+        for start in range(0, len(ids), _TIPS_AT_ONCE):
+            part = ids[start : start + _TIPS_AT_ONCE]
+            query = sql.TIPS.format(", ".join("?" * len(part)))
+            for id, leaf, reason in await self._rows(query, *part):
+                found[id] = Tip(leaf, reason)
+        return found
 
     async def inbox(self, session: str) -> list[tuple[int, InboxNote]]:
         """Read and decode the session's rows of the `inbox` table."""

@@ -18,11 +18,8 @@ from ...core.text import clean
 from ...gateway.gateway import Gateway
 from ...gateway.hooks import Hooks, as_text, stopped
 from ...journal.facts import Answered, Cancel, InboxNote, Said, Steer
+from ...journal.news import POST_SECONDS, posts_in
 from ...tools.context import Context
-
-POLL_SECONDS = 0.25
-BATCHED_POLL_SECONDS = 60
-"""For runs that wait on a batch API, in their thousands and for hours."""
 
 _POINT = "UserPromptSubmit"
 
@@ -63,7 +60,8 @@ class Mailbox:
         def start() -> None:
             watchers.append(asyncio.create_task(self._watch(gateway)))
 
-        timer = asyncio.get_running_loop().call_later(_poll_seconds(gateway), start)
+        # A short run is over before it would have been looked at.
+        timer = asyncio.get_running_loop().call_later(POST_SECONDS, start)
         try:
             yield
         finally:
@@ -73,13 +71,18 @@ class Mailbox:
                 watcher.cancel()
 
     async def _watch(self, gateway: Gateway) -> None:
-        while True:
-            # The run meets the same fault at its next step, and reports it.
-            with contextlib.suppress(JournalError):
-                notes = await gateway.writer.journal.inbox(gateway.writer.session)
+        journal, session = gateway.writer.journal, gateway.writer.session
+        with posts_in(journal).watching(session) as has_post:
+            while True:
+                has_post.clear()
+                try:
+                    notes = await journal.inbox(session)
+                except JournalError:  # The run meets the same fault at its next step.
+                    await asyncio.sleep(POST_SECONDS)
+                    continue
                 if any(isinstance(posted, Cancel) for _, posted in notes):
                     return self._cancel()
-            await asyncio.sleep(_poll_seconds(gateway))
+                await has_post.wait()
 
     async def deliver(self, last_call: bool = False) -> bool:
         """Add what is waiting to the conversation. `last_call`: the run ends if nothing is."""
@@ -121,10 +124,6 @@ class Mailbox:
         await self._gateway.record(Said(said.message, key=key), posted)
         for text in said.notes:
             await self._gateway.record(Said(note(text)))
-
-
-def _poll_seconds(gateway: Gateway) -> float:
-    return BATCHED_POLL_SECONDS if gateway.batched else POLL_SECONDS
 
 
 async def screened(hooks: Hooks, context: Context[Any], message: Message) -> Steer:

@@ -70,7 +70,7 @@ class ClusterQueue(Jobs):
                         self._client, self._name, self._work, self._slots, self.journal.lease
                     )
                 )
-            chores = (self._signal_leftovers(), self._hear_answers())
+            chores = (self._signal_leftovers(), self._waker.run())
             tasks = [asyncio.create_task(each, context=contextvars.Context()) for each in chores]
             stack.push_async_callback(asyncio.wait, tasks)
             for task in tasks:
@@ -99,6 +99,7 @@ class ClusterQueue(Jobs):
 
         outcome, rows, signals = await self.journal.transact(locked)
         for job in rows.changed.values():
+            self._waker.note(job)
             self._changed(job)
         if rows.unpaused:
             self._unpaused.set()

@@ -72,6 +72,7 @@ class PostgresJournal(SqlJournal):
         super().__init__(address.name)
         self._address = address
         self.lease = address.lease
+        self.commit_lag = address.lease
         self._ready = False
         self._failing_since: float | None = None
         self._start()

@@ -1,0 +1,5 @@
+-- What a waiting job waits for, so that it can be woken without being read.
+ALTER TABLE jobs ADD COLUMN waits_in TEXT NOT NULL DEFAULT '';  -- a session's id
+ALTER TABLE jobs ADD COLUMN wait BLOB;  -- JSON. NULL in a waiting job that version 1 stored
+CREATE INDEX jobs_by_session ON jobs (waits_in) WHERE status = 'waiting';
+CREATE INDEX jobs_by_time ON jobs (queue, due) WHERE status = 'waiting';
