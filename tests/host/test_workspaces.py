@@ -195,5 +195,6 @@ async def test_a_workspace_that_cannot_be_used_says_why(hosting, other, tmp_path
             assert "hunter2" not in str(refused.value) and len(str(refused.value)) < 500
         assert "git clone failed" in (await finish(host, "Go.", workspace=other.as_uri())).error
         await asyncio.to_thread(git, other, "init")
+        await host.jobs.unpause()
         assert "is empty" in (await finish(host, "Go.", workspace=other.as_uri())).error
     assert not clones()

@@ -370,7 +370,9 @@ async def test_three_workers_race_on_one_budget_while_one_is_killed_and_one_paus
         jobs = [await client.submit(f"Job {n}", on_failure="continue") for n in range(18)]
         await asyncio.gather(strike(killed, signal.SIGKILL), strike(paused, signal.SIGSTOP))
         for job in await client.jobs.list(["running"]):
-            while (now := await client.jobs.get(job.id)).starts == job.starts and not now.ended:
+            while (
+                now := await client.jobs.get(job.id)
+            ).starts == job.starts and now.status == "running":
                 await asyncio.sleep(0.1)
         paused.send_signal(signal.SIGCONT)
         jobs = [await client.jobs.wait(job.id) for job in jobs]
@@ -378,7 +380,7 @@ async def test_three_workers_race_on_one_budget_while_one_is_killed_and_one_paus
     endings = Counter((job.status, job.reason) for job in jobs)
     (team,) = json.loads(norma(root, "budget", "show", "team", "--json"))
     print(endings, team, provider.bill, len(payments()), sum(job.crashes for job in jobs))
-    assert endings.keys() == {("done", ""), ("failed", "over_budget")}
+    assert endings.keys() == {("done", ""), ("waiting", "over_budget")}
     assert 1_000_000 < provider.bill <= round(team["spent"] * 1e6) <= 1_500_000
     assert max(Counter(payment for payment, _ in payments()).values()) == 1
     assert sum(job.crashes for job in jobs) >= 2 and paused.poll() is None
