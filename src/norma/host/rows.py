@@ -35,11 +35,11 @@ _READY = """
 """A delayed job takes its place once it is due. One that has begun keeps its place meanwhile."""
 _ADD = """
     INSERT INTO jobs (id, queue, place, owner, mailbox, origin, status, due, ended, starts, job,
-        waits_in, wait, version) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)
+        waits_in, wait, since, version) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)
 """
 _PUT = """
     UPDATE jobs SET status = ?, due = ?, ended = ?, starts = ?, job = ?, waits_in = ?, wait = ?,
-        version = version + 1
+        since = CASE WHEN status = ? THEN since ELSE ? END, version = version + 1
     WHERE id = ?
 """
 _WAITS = "SELECT wait, CASE WHEN wait IS NULL THEN job END FROM jobs WHERE status = 'waiting'"
@@ -103,7 +103,7 @@ class Rows:
 
     def put(self, job: Job) -> Job:
         """Store a job over its earlier form, and note that it has changed."""
-        self._db.execute(_PUT, (*_columns(job), job.id))
+        self._db.execute(_PUT, (*_columns(job), job.status, time.time(), job.id))
         self.changed[job.id] = job
         return job
 
@@ -126,7 +126,7 @@ class Rows:
         if is_full and work.when_full in ("refuse", "wait"):
             raise MailboxFull(f"{why}: wait until some have run")
         names = (job.id, self._queue, place, self._owner, job.mailbox, work.origin)
-        self._db.execute(_ADD, (*names, *_columns(job)))
+        self._db.execute(_ADD, (*names, *_columns(job), now))
         self.changed[job.id] = job
         if is_full:
             dropped = ahead[0] if work.when_full == "drop_oldest" else job.id
