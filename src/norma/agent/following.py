@@ -5,7 +5,6 @@ are passed on as they come, and the journal then supplies only what is left of t
 """
 
 import asyncio
-import time
 import zlib
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
@@ -17,11 +16,10 @@ from ..core.failures import SetupError
 from ..core.messages import Text, Thinking
 from ..journal.facts import Began
 from ..journal.narration import Narrator
+from ..journal.news import crashes_in, entries_in
 from ..journal.store import Journal, Stored
 from .background import Listener, LiveEvent, listening
 
-POLL_SECONDS = 0.1
-_LIVENESS_SECONDS = 1
 _CRASHED = "the process that was running it has died: resume it, or give a new prompt"
 
 
@@ -152,14 +150,17 @@ class Following:
 
     async def _poll(self) -> bool:
         """Wait for new entries. False if none will come, as the run's process is dead."""
-        checked = time.monotonic()
-        while not await self._read():
-            if time.monotonic() > checked + _LIVENESS_SECONDS:
-                checked = time.monotonic()
-                about = await self._journal.about(self._session)
-                if about is not None and about.status == "crashed":
+        journal, session = self._journal, self._session
+        with (
+            entries_in(journal).watching(session) as news,
+            crashes_in(journal).watching(session) as crashed,
+            crashes_in(journal).listening(session, lambda session: news.set()),
+        ):
+            while not await self._read():
+                if crashed.is_set():
                     return await self._read()
-            await asyncio.sleep(POLL_SECONDS)
+                await news.wait()
+                news.clear()
         return True
 
     def _is_ready(self, listener: Listener) -> bool:

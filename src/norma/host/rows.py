@@ -14,6 +14,7 @@ from ..core.failures import JournalError, SetupError
 from ..core.limits import Limits
 from ..core.text import clean, one_line
 from ..journal.database import Transaction
+from ..journal.statements import marks
 from . import jobs
 from .jobs import Job, JobStatus, MailboxFull, Pause, Wait, Who, Work
 
@@ -181,8 +182,7 @@ class Rows:
 
     def waits_in(self, sessions: Sequence[str]) -> list[Wait]:
         """The waits in these sessions. The `||` keeps SQLite to the index of sessions."""
-        marks = ", ".join("?" * len(sessions))
-        return self._waits(f"queue || '' = ? AND waits_in IN ({marks})", *sessions)
+        return self._waits(f"queue || '' = ? AND waits_in IN ({marks(sessions)})", *sessions)
 
     def waits_due(self, most: int) -> list[Wait]:
         """Up to `most` of the waits whose time has come."""
@@ -305,8 +305,7 @@ def _is_id(text: str) -> bool:
 def _among(statuses: Collection[JobStatus]) -> str:
     if not statuses:
         return ""
-    marks = ", ".join("?" * len(statuses))
-    return f" AND status IN ({marks})"
+    return f" AND status IN ({marks(statuses)})"
 
 
 def _columns(job: Job) -> tuple[object, ...]:

@@ -15,12 +15,13 @@ import weakref
 from collections import deque
 from collections.abc import Collection
 
-from ..system.polling import SharedPoll, by_comparing
+from ..system.polling import Changes, SharedPoll, by_comparing
 from .store import Journal
 
 POST_SECONDS = 0.25
 REMOTE_POST_SECONDS = 0.5
 ENTRY_SECONDS = 0.1
+CRASH_SECONDS = 1
 
 _polls = weakref.WeakValueDictionary[tuple[str, Journal, asyncio.AbstractEventLoop], SharedPoll]()
 """Each lasts for as long as something listens to it."""
@@ -28,21 +29,23 @@ _polls = weakref.WeakValueDictionary[tuple[str, Journal, asyncio.AbstractEventLo
 
 def posts_in(journal: Journal) -> SharedPoll:
     """The poll for posts to inboxes, by session. Its cost does not grow with those watched."""
-    key = "posts", journal, asyncio.get_running_loop()
-    poll = _polls.get(key)
-    if poll is None:
-        seconds = REMOTE_POST_SECONDS if journal.remote else POST_SECONDS
-        poll = _polls[key] = SharedPoll(_NewPosts(journal).read, seconds)
-    return poll
+    seconds = REMOTE_POST_SECONDS if journal.remote else POST_SECONDS
+    return _shared("posts", journal, _NewPosts(journal).read, seconds)
 
 
 def entries_in(journal: Journal) -> SharedPoll:
     """The poll for new entries, by session. It reads one row for each that is watched."""
-    key = "entries", journal, asyncio.get_running_loop()
-    poll = _polls.get(key)
-    if poll is None:
-        poll = _polls[key] = SharedPoll(by_comparing(journal.tips), ENTRY_SECONDS)
-    return poll
+    return _shared("entries", journal, by_comparing(journal.tips), ENTRY_SECONDS)
+
+
+def crashes_in(journal: Journal) -> SharedPoll:
+    """The poll for sessions whose process has died in the middle of a run."""
+    return _shared("crashes", journal, journal.crashed, CRASH_SECONDS)
+
+
+def _shared(name: str, journal: Journal, changes: Changes, seconds: float) -> SharedPoll:
+    key = name, journal, asyncio.get_running_loop()
+    return _polls.setdefault(key, SharedPoll(changes, seconds))
 
 
 class _NewPosts:

@@ -136,6 +136,7 @@ POSTED = """
     WHERE s.key = i.session AND i.id > ? ORDER BY i.id
 """
 TIPS = "SELECT id, leaf, reason FROM sessions WHERE leaf IS NOT NULL AND id IN ({})"
+UNENDED = "SELECT id, holder FROM sessions WHERE leaf IS NOT NULL AND reason IS NULL AND id IN ({})"
 INBOX = """
     SELECT id, note FROM inbox WHERE session = (SELECT key FROM sessions WHERE id = ?) ORDER BY id
 """

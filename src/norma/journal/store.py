@@ -219,6 +219,11 @@ class Journal(Protocol):
     async def tips(self, sessions: Collection[str]) -> dict[str, Tip]:
         """Where each of these sessions ends. Those that do not exist are left out."""
 
+    async def crashed(self, sessions: Collection[str]) -> list[str]:
+        """Those of these sessions whose last run has no end, and no living writer."""
+        abouts = [await self.about(id) for id in sessions]
+        return [each.id for each in abouts if each and each.status == "crashed"]
+
 
 def retitle(fact: Fact, title: str | None, reason: str | None) -> tuple[str | None, str | None]:
     """A session's title and ending after one more fact. Only the kinds in `TITLING` matter."""

@@ -38,7 +38,7 @@ T = TypeVar("T")
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 _SCAN_ROWS = 500
-_TIPS_AT_ONCE = 2000
+_IDS_AT_ONCE = 2000
 
 _encode = msgspec.json.Encoder().encode
 _facts: msgspec.json.Decoder[Fact] = msgspec.json.Decoder(Fact)
@@ -364,14 +364,25 @@ class SqlJournal(Journal, Database):
 
     async def tips(self, sessions: Collection[str]) -> dict[str, Tip]:
         """Read the sessions' rows, many in each query."""
+        rows = await self._rows_of(sql.TIPS, sessions)
+        return {id: Tip(leaf, reason) for id, leaf, reason in rows}
+
+    async def crashed(self, sessions: Collection[str]) -> list[str]:
+        """Ask about each writer once, however many of the sessions it has."""
+        rows = await self._rows_of(sql.UNENDED, sessions)
+        holders = {holder for _, holder in rows}
+        alive = await self.look(lambda db: {h for h in holders if self._is_anothers(db, h)})
+        unheld = [id for id, holder in rows if holder not in alive]
+        suspects = [id for id in unheld if (os.getpid(), id) not in self._claimed]
+        return await super().crashed(suspects)  # It may have ended meanwhile.
+
+    async def _rows_of(self, query: str, sessions: Collection[str]) -> list[Any]:
         ids = list(sessions)
-        found = {}
-        for start in range(0, len(ids), _TIPS_AT_ONCE):
-            part = ids[start : start + _TIPS_AT_ONCE]
-            query = sql.TIPS.format(", ".join("?" * len(part)))
-            for id, leaf, reason in await self._rows(query, *part):
-                found[id] = Tip(leaf, reason)
-        return found
+        rows = []
+        for start in range(0, len(ids), _IDS_AT_ONCE):
+            part = ids[start : start + _IDS_AT_ONCE]
+            rows += await self._rows(query.format(sql.marks(part)), *part)
+        return rows
 
     async def inbox(self, session: str) -> list[tuple[int, InboxNote]]:
         """Read and decode the session's rows of the `inbox` table."""
