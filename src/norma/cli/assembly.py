@@ -7,6 +7,7 @@ import io
 import math
 import os
 import shlex
+import shutil
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -37,6 +38,7 @@ from ..models.routes import PRESETS
 from ..models.settings import Guards
 from ..permissions import Permissions, Sandbox
 from ..permissions.anchoring import anchored, with_enclosing_rules
+from ..permissions.repository import find_repository
 from ..protocols.mcp import mcp_toolsets
 from ..system.paths import Paths
 from ..tools import Context, coding_tools, todo_tool
@@ -216,6 +218,20 @@ class Flags:
         )
         return with_enclosing_rules(permissions, self.config)
 
+    @property
+    def usual_mode(self) -> str:
+        """The mode of the coding agent where none is named.
+
+        It is `auto` in a git repository on Linux, if the sandbox works: commands are then held to
+        the project, and a rewind can take back what they do to it.
+        """
+        if sys.platform != "linux" or self.config.permissions.sandbox is False:
+            return "default"
+        repository = find_repository(self.config.root)
+        if repository is None or Path.home().resolve().is_relative_to(self.config.root):
+            return "default"
+        return "default" if Sandbox.problem() or not shutil.which("git") else "auto"
+
     def journal_place(self) -> str:
         """Give the journal's path or URL: the flag's, the config's, or else the usual one."""
         return self.journal or self.config.journal or usual_place()
@@ -294,7 +310,7 @@ class Flags:
         The paths in `also_deny` start from the project's root.
         """
         tools = [*tools, *self._knowledge()]
-        settings = self.settings(approve)
+        settings = self.settings(approve, usual_mode=self.usual_mode)
         permissions = settings["permissions"]
         denied = list(dict.fromkeys([*permissions.deny, *also_deny]))
         settings["permissions"] = permissions.replace(deny=denied)

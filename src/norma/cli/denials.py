@@ -30,7 +30,8 @@ def report(unapproved: Sequence[Approval]) -> None:
         return
     rules = list(dict.fromkeys(rule for each in unapproved for rule in each.rules))
     allowing = "".join(f"--allow {shlex.quote(rule)} " for rule in rules[:5])
-    way = f"{allowing}or --yes" if all(each.rules for each in unapproved) else "--yes"
+    widest = "--network" if all(each.name == "Network" for each in unapproved) else "--yes"
+    way = f"{allowing}or {widest}" if all(each.rules for each in unapproved) else "--yes"
     names = ", ".join(dict.fromkeys(each.name for each in unapproved))
     count = "1 call was" if len(unapproved) == 1 else f"{len(unapproved)} calls were"
     click.echo(printable(f"{count} denied ({names}). To allow that, add {way}."), err=True)
@@ -52,4 +53,4 @@ def _changes(agent: Harness, call: Call) -> bool:
     except Exception:  # The gateway denies a call whose input makes this fail.
         touches = None
     action = Action(tool.name, tool.read_only, None, touches)
-    return Permissions("plan").forbids(action, agent.root) is not None
+    return Permissions("plan", sandbox=False).forbids(action, agent.root) is not None

@@ -29,15 +29,15 @@ def permissions() -> None:
 def explain(call: str, **given: Any) -> None:
     """Say what would happen to CALL, and which rule decides. Nothing is run.
 
-    CALL is, for example, 'Bash(cd app && git push)', 'Read(.env)', 'Move(old, new)' or
-    'WebFetch(https://example.com)'.
+    CALL is, for example, 'Bash(cd app && git push)', 'Read(.env)', 'Move(old, new)',
+    'WebFetch(https://example.com)' or 'Network(example.com)'.
     """
     from ..core.text import printable
     from ..permissions.tool_names import BUILT_IN
     from .assembly import Flags
 
     action, flags = _action(call), Flags.of(**given, settings_only=True)
-    policy = flags.make_permissions()
+    policy = flags.make_permissions(usual_mode=flags.usual_mode)
     policy.check({action.tool: False} | BUILT_IN)
     if action.tool in _RUNNING and (problem := policy.sandbox_problem()):
         click.echo(printable(problem), err=True)
@@ -50,12 +50,13 @@ def explain(call: str, **given: Any) -> None:
 def _action(call: str) -> "Action":
     from ..core.text import choices
     from ..permissions import Action, Touches
+    from ..system.addresses import Endpoint
 
     found = re.fullmatch(r"\s*([\w-]+)\s*(?:\((.*\S.*)\))?\s*", call, re.S)
     if not found:
         raise click.UsageError(f"{call[:200]!r} is not a call: write one as 'Bash(git status)'")
     name, subject = found[1], (found[2] or "").strip()
-    known = (*_READING, *_WRITING, *_CARRYING, *_RUNNING, "WebFetch")
+    known = (*_READING, *_WRITING, *_CARRYING, *_RUNNING, "WebFetch", "Network")
     if name not in known:
         if subject or name.lower() in map(str.lower, known):
             raise click.UsageError(f"what {name} touches is not known: {choices(name, known)}")
@@ -74,6 +75,10 @@ def _action(call: str) -> "Action":
         touches = Touches(reads=(source,) * (not moved), writes=(*[source] * moved, destination))
     elif name in _RUNNING:
         touches = Touches(command=subject)
+    elif name == "Network":
+        if (target := Endpoint.of(subject if "://" in subject else f"//{subject}")) is None:
+            raise click.UsageError("write 'Network(host)' or 'Network(host:port)'")
+        touches = Touches(host=target)
     else:
         address = subject.removeprefix("domain:")
         touches = Touches(url=address if "://" in address else f"https://{address}")

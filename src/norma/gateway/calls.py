@@ -27,6 +27,7 @@ from ..tools.file_digests import FileDigests
 from ..tools.results import displayable, drained_in_turns, render
 from .gateway import Gateway
 from .hooks import HookFailed, as_text, stopped
+from .hosts import SHELL_TOOLS, ask_about_refused, resume_question
 from .screening import Cleared, Rejected, Unapproved, screen
 from .secrecy import mask, run_tool
 
@@ -57,13 +58,17 @@ async def make_call(gateway: Gateway, call: ToolCall) -> Unapproved | None:
     return None
 
 
-async def execute(gateway: Gateway, asked: ToolCall | None, ready: Cleared) -> None:
+async def execute(
+    gateway: Gateway, asked: ToolCall | None, ready: Cleared, *, can_wait: bool = False
+) -> Unapproved | None:
     """Run a call that was cleared, and record its start and its result.
 
     Args:
         gateway: That of the run which makes the call.
         asked: The call as the journal has it. None if its reply is still streaming.
         ready: The call as it will run.
+        can_wait: Whether a question about a host that the call was refused may pause the run. That
+            question is then returned, and `conclude` must be called at the resume.
 
     Raises:
         Failure: The run must end, as at a cancel, a limit or a hook's word. A tool's own error is
@@ -94,14 +99,23 @@ async def execute(gateway: Gateway, asked: ToolCall | None, ready: Cleared) -> N
             # Before 3.13, a task group that fails leaves one behind, which hides a deadline.
             while sys.version_info < (3, 13) and task.cancelling() > cancels:
                 task.uncancel()
-        return await _report(gateway, ready, result)
+        return await _report(gateway, ready, result, can_ask=asked is not None, can_wait=can_wait)
     work = asyncio.create_task(_outcome(gateway, ready))
     try:
         result = await asyncio.shield(work)
     except asyncio.CancelledError:
         await _see_through(gateway, ready, work)
         raise
-    return await _report(gateway, ready, result)
+    return await _report(gateway, ready, result, can_ask=asked is not None, can_wait=can_wait)
+
+
+async def conclude(gateway: Gateway, held: ToolResult) -> Unapproved | None:
+    """Record a result that a question about hosts held back, unless that still has to wait."""
+    outcome = await resume_question(gateway, held)
+    if isinstance(outcome, Unapproved):
+        return outcome
+    await _record(gateway, outcome)
+    return None
 
 
 async def finish(gateway: Gateway, call: ToolCall, text: str, status: Status) -> None:
@@ -201,7 +215,14 @@ def _is_vetted(gateway: Gateway) -> bool:
     return bool(gateway.hooks.at.keys() & {"PostToolUse", "PostToolUseFailure"})
 
 
-async def _report(gateway: Gateway, ready: Cleared, result: ToolResult) -> None:
+async def _report(
+    gateway: Gateway,
+    ready: Cleared,
+    result: ToolResult,
+    *,
+    can_ask: bool = False,
+    can_wait: bool = False,
+) -> Unapproved | None:
     notes = list(ready.notes)
     ending = None
     points = ["PostToolUse"]
@@ -225,9 +246,19 @@ async def _report(gateway: Gateway, ready: Cleared, result: ToolResult) -> None:
             ending = stopped(point, verdict.end)
     if notes:
         result = replace(result, text=clean("\n\n".join([result.text, *notes])))
+    if can_ask and ending is None and ready.tool.name in SHELL_TOOLS:
+        try:
+            outcome = await ask_about_refused(gateway, ready.call, result, can_wait=can_wait)
+        except BaseException:
+            await _record(gateway, result)
+            raise
+        if isinstance(outcome, Unapproved):
+            return outcome
+        result = outcome
     await _record(gateway, result)
     if ending is not None:
         raise ending
+    return None
 
 
 def _with_text(result: ToolResult, text: object) -> ToolResult:

@@ -1,5 +1,6 @@
 """Whether a call may run: validate, hooks, permit."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ from ..core.failures import Failure, SetupError
 from ..core.messages import Json, Status, ToolCall
 from ..core.text import choices
 from ..journal.facts import Paused, Remembered
-from ..permissions import Action, Allow, Decision, Deny, check_rule
+from ..permissions import Action, Allow, Decision, Deny, Permissions, check_rule
 from ..system.threads import in_thread, invoke
 from ..tools.definition import Tool
 from .gateway import Gateway
@@ -18,7 +19,6 @@ from .hooks import HookFailed, stopped
 
 _LONG_LINE = 300
 """Characters of shell, past which judging them could hold up the event loop. So can git."""
-_STRICTEST_FIRST = ("deny", "ask", "allow")
 
 
 @dataclass(slots=True)
@@ -30,6 +30,7 @@ class Cleared:
     tool: Tool
     arguments: Json
     notes: tuple[str, ...] = ()
+    in_plan_mode: bool = False
 
 
 @dataclass(slots=True)
@@ -74,6 +75,8 @@ async def screen(gateway: Gateway, call: ToolCall) -> Cleared | Unapproved:
     if "PreToolUse" in gateway.hooks.at:
         ready = await _hooks(gateway, ready)
     asks = await _asks(gateway, ready)
+    if ready.tool.touches is not None:
+        ready.in_plan_mode = is_planning(gateway)
     if _is_slow_to_judge(ready):
         decision, decider = await in_thread(_judge, gateway, ready, asks)
     else:
@@ -87,9 +90,8 @@ async def screen(gateway: Gateway, call: ToolCall) -> Cleared | Unapproved:
         return await _rewritten(gateway, _lineage(gateway)[0], ready, answer.input)
     if decision.verdict == "allow" or (answer is not None and answer.call == ready.call):
         return ready
-    for approver in reversed(_lineage(decider)):
-        if approver.permissions.approve is not None:
-            return await _approve(gateway, approver, ready, decision)
+    if (approver := approver_of(decider)) is not None:
+        return await _approve(gateway, approver, ready, decision)
     if not gateway.can_pause:
         rules = ", ".join(decision.rules)
         advice = f" The allow rule {rules} would let it through." if rules else ""
@@ -140,6 +142,10 @@ def _validate(gateway: Gateway, call: ToolCall) -> Cleared:
         raise Rejected(f"There is no tool {call.name!r}: {choices(call.name, gateway.tools.tools)}")
     if call.fault is not None:
         raise Rejected(call.fault)
+    if tool.touches is not None:
+        from ..tools.spill import with_scratch
+
+        call = with_scratch(gateway.kit, call)
     try:
         return Cleared(call, tool, tool.read(call.input))
     except Exception as error:  # A type's own checks may raise anything.
@@ -184,7 +190,8 @@ def _action(ready: Cleared, approval: bool | None) -> Action:
         touches = tool.touches(ready.arguments) if tool.touches else None
     except Exception as error:
         raise _denied(f"what it touches is unclear ({error!r}).") from error
-    return Action(tool.name, tool.read_only, approval, touches)
+    built_in = getattr(tool.function, "__module__", "").startswith("norma.")
+    return Action(tool.name, tool.read_only, approval, touches, built_in)
 
 
 def _lineage(gateway: Gateway) -> list[Gateway]:
@@ -192,54 +199,83 @@ def _lineage(gateway: Gateway) -> list[Gateway]:
     return [*gateway.lineage, gateway]
 
 
-def _judge(gateway: Gateway, ready: Cleared, approval: bool | None) -> tuple[Decision, Gateway]:
-    """The strictest verdict of this agent and those above it, and the highest that gave it."""
-    action = _action(ready, approval)
-    rules: list[str] = []
-    verdicts = []
+def deciders(gateway: Gateway) -> Iterator[tuple[Permissions, tuple[str, ...], Gateway]]:
+    """The permissions that have a say in this run's calls, from the top agent down.
+
+    Each comes with the rules that were granted along the way, and with its run's gateway.
+    """
+    rules: tuple[str, ...] = ()
     for each in _lineage(gateway):
-        rules += each.state.rules
+        rules += tuple(each.state.rules)
         if each.parent is None or not each.inherits or each.state.mode == "plan":
             permissions = each.permissions
             if gateway.narrow is not None and each is not gateway:
                 permissions = gateway.narrow(permissions)
-            verdicts.append((permissions.judge(action, each.root, rules), each))
-    return min(verdicts, key=lambda pair: _STRICTEST_FIRST.index(pair[0].verdict))
+            yield permissions, rules, each
+
+
+def is_planning(gateway: Gateway) -> bool:
+    """Whether any of those is in plan mode."""
+    return any(permissions.mode == "plan" for permissions, _, _ in deciders(gateway))
+
+
+def strictest(gateway: Gateway, action: Action) -> tuple[Decision, Gateway]:
+    """The strictest verdict of this agent and those above it, and the highest that gave it."""
+    verdicts = [
+        (own.judge(action, each.root, rules), each) for own, rules, each in deciders(gateway)
+    ]
+    return min(verdicts, key=lambda pair: pair[0].openness)
+
+
+def _judge(gateway: Gateway, ready: Cleared, approval: bool | None) -> tuple[Decision, Gateway]:
+    return strictest(gateway, _action(ready, approval))
 
 
 def _denied(why: str) -> Rejected:
     return Rejected(f"Denied: {why or 'the user said no.'}", "denied")
 
 
-async def _approve(
-    gateway: Gateway, approver: Gateway, ready: Cleared, decision: Decision
-) -> Cleared:
-    call = ready.call
+def approver_of(decider: Gateway) -> Gateway | None:
+    """The nearest run, from this one up, that has an `approve` callback."""
+    nearest_first = reversed(_lineage(decider))
+    return next((each for each in nearest_first if each.permissions.approve is not None), None)
+
+
+async def consult(approver: Gateway, approval: Approval) -> Allow:
+    """Put a question to a run's `approve` callback. Raises `Rejected` unless it says yes."""
     approve = approver.permissions.approve
     assert approve is not None
     try:
-        said = await invoke(
-            approve, Approval(call.id, call.name, call.input, decision.why, decision.rules)
-        )
+        said = await invoke(approve, approval)
     except Failure:
         raise
     except Exception as error:
         raise _denied(f"asking for approval failed ({error!r}).") from error
     match said:
         case True:
-            return ready
+            return Allow()
         case False | None:
             raise _denied("")
         case Deny(why):
             raise _denied(why)
-        case Allow(input, remember):
-            if input is not None:
-                ready = await _rewritten(gateway, approver, ready, input)
+        case Allow(_, remember):
             if remember is not None:
                 check_rule(remember)
-                await approver.record(Remembered(remember))
-            return ready
+            return said
     raise SetupError(f"approve= returned {said!r}: return True, False, Allow(...) or Deny(...)")
+
+
+async def _approve(
+    gateway: Gateway, approver: Gateway, ready: Cleared, decision: Decision
+) -> Cleared:
+    call = ready.call
+    approval = Approval(call.id, call.name, call.input, decision.why, decision.rules)
+    said = await consult(approver, approval)
+    if said.input is not None:
+        ready = await _rewritten(gateway, approver, ready, said.input)
+    if said.remember is not None:
+        await approver.record(Remembered(said.remember))
+    return ready
 
 
 async def _rewritten(gateway: Gateway, approver: Gateway, ready: Cleared, input: Any) -> Cleared:
@@ -248,6 +284,7 @@ async def _rewritten(gateway: Gateway, approver: Gateway, ready: Cleared, input:
     if "PreToolUse" in gateway.hooks.at:
         changed = await _hooks(gateway, changed)
     changed.notes = (*changed.notes, f"The user changed this call's input to {input}")
+    changed.in_plan_mode = ready.in_plan_mode
     for each in _lineage(gateway):
         if rule := each.permissions.forbids(_action(changed, True), each.root):
             raise _denied(f"{rule}.")

@@ -1,5 +1,6 @@
 """Running a tool so that the session knows every secret that its result could hold."""
 
+import dataclasses
 import os
 import weakref
 from collections.abc import Iterator
@@ -14,7 +15,8 @@ from ..system.threads import in_thread
 from ..tools.context import Context
 from ..tools.secrets import LatestGrants, known_secrets
 from .gateway import Gateway
-from .screening import Cleared
+from .hosts import update_access
+from .screening import Cleared, is_planning
 
 
 class _Learnt:
@@ -36,6 +38,8 @@ async def run_tool(gateway: Gateway, ready: Cleared, context: Context[Any]) -> A
     if ready.tool.touches is None:
         return await ready.tool.run(context, ready.arguments)
     await _before_files(gateway, ready, context)
+    if ready.in_plan_mode or is_planning(gateway):
+        context = dataclasses.replace(context, in_plan_mode=True)
     try:
         return await ready.tool.run(context, ready.arguments)
     finally:
@@ -75,6 +79,8 @@ async def _before_files(gateway: Gateway, ready: Cleared, context: Context[Any])
     gateway.kit.get(LatestGrants).grants = top.permissions.grants(remembered)
     assert ready.tool.touches is not None
     touches = ready.tool.touches(ready.arguments)
+    if touches.command is not None:
+        update_access(gateway)
     learnt = gateway.kit.get(_Learnt)
     named = [os.path.expanduser(path) for path in (*touches.reads, *touches.writes)]  # noqa: PTH111
     paths = [real(str(context.root / path)) for path in named]

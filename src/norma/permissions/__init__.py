@@ -12,6 +12,7 @@ from .actions import Action, Allow, Decision, Deny, Touches
 from .policy import MODES, Permissions
 from .rules import check_rule
 from .sandbox import Sandbox
+from .situation import Situation
 
 __all__ = [
     "MODES",
@@ -21,6 +22,7 @@ __all__ = [
     "Deny",
     "Permissions",
     "Sandbox",
+    "Situation",
     "Touches",
     "check_rule",
 ]

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from ..core.messages import Json, Value
+from ..system.addresses import Endpoint
 
 
 class Touches(Value, frozen=True):
@@ -16,6 +17,8 @@ class Touches(Value, frozen=True):
     url: str | None = None
     unsandboxed: bool = False
     """Whether the command asks to run outside the sandbox."""
+    host: Endpoint | None = None
+    """What a sandboxed command connects to."""
 
 
 class Action(Value, frozen=True):
@@ -27,6 +30,8 @@ class Action(Value, frozen=True):
     """The tool's own view: True asks, False allows itself, None leaves it to `read_only`."""
     touches: Touches | None = None
     """None for a tool that does not say, which only a rule without a specifier can match."""
+    built_in: bool = True
+    """False for a user's own tool, which may have the name of ours and yet use no sandbox."""
 
 
 class Decision(Value, frozen=True):
@@ -37,6 +42,11 @@ class Decision(Value, frozen=True):
     """One line for a person or a model, naming the rule or mode that decided."""
     rules: tuple[str, ...] = ()
     """Unless a rule forbids the call, the narrowest allow rules that would let it through."""
+
+    @property
+    def openness(self) -> int:
+        """A key by which the strictest verdict is the least."""
+        return ("deny", "ask", "allow").index(self.verdict)
 
 
 class Grants(Value, frozen=True):

@@ -99,8 +99,8 @@ class ShellFindings(Findings):
                 self._want(f"{quote(line)} ({why})" if why else quote(line), None)
 
     def _guess(self, rule: Rule, because: str) -> None:
-        """A rule may apply to what cannot be known. Only auto mode leaves that to the sandbox."""
-        is_walled = self._mode == "auto" and rule.path and rule in self._rules.deny
+        """A rule may apply to what cannot be known. Two modes leave that to the sandbox."""
+        is_walled = self._mode in ("auto", "plan") and rule.path and rule in self._rules.deny
         if not (is_walled and self._boxed()):
             self._suspect(rule, because)
 

@@ -9,11 +9,11 @@ from itertools import islice
 from typing import NamedTuple
 
 from ..core.text import one_line, printable
-from ..system.addresses import host_of
+from ..system.addresses import Endpoint, host_of, is_literal, is_public
 from .actions import Action, Touches
-from .paths import TooMany, literal
+from .paths import TooMany, is_scratch, literal
 from .project import ProjectPaths
-from .rules import Rule, RuleKind
+from .rules import REGISTRIES, Rule, RuleKind
 from .secret_files import is_secret_file
 
 MAX_PATH = 4096
@@ -53,6 +53,8 @@ class Findings:
         """Why a deny or ask rule may apply."""
         self.change: str | None = None
         """Why the call is not read-only."""
+        self.changes_project = False
+        """Whether it names a path in the project that it writes to."""
         self.lack: str | None = None
         """The first thing that nothing allows."""
         self.secret: str | None = None
@@ -72,6 +74,8 @@ class Findings:
             self._file("write", path)
         if touches.url is not None:
             self._url(touches.url)
+        if touches.host is not None:
+            self._host(touches.host)
 
     @property
     def grounds(self) -> str:
@@ -122,6 +126,7 @@ class Findings:
             if rule.bare and rule.names(name):
                 self._caught(rule, name)
         acts_on = touches.writes or touches.command is not None or touches.url is not None
+        acts_on = acts_on or touches.host is not None
         if not action.read_only and touches.command is None:
             self.change = f"{name} is not read-only"
         if self._granted(r for r in self._rules.allow if r.bare and r.names(name)):
@@ -188,6 +193,7 @@ class Findings:
         if kind == "write":
             shown = quote(self._project.show(paths[0]))
             self.change = self.change or f"this writes to {shown}"
+            self.changes_project = self.changes_project or self._project.holds(paths[-1])
             if any(self._project.protects(path, deep) for path in paths):
                 self.refusal = self.refusal or (
                     f"{shown} is or holds a protected path: .norma, .git/hooks, .git/config "
@@ -224,6 +230,9 @@ class Findings:
     def _permit(self, kind: RuleKind, path: str, vouched: bool) -> None:
         """Look for what allows this use of a real path."""
         project = self._project
+        if is_scratch(path):
+            self._grounds["the scratch folder is the session's own"] = None
+            return
         if inside := project.holds(path):
             if vouched or kind == "read":
                 return
@@ -251,6 +260,28 @@ class Findings:
             return
         domain = f"[{host}]" if host and ":" in host else host
         self._want(f"fetching from {host or quote(url)}", host and f"WebFetch(domain:{domain})")
+
+    def _host(self, target: Endpoint) -> None:
+        registries = self._project.registries
+        is_registry = registries.holds(target)
+        what = f"reaching {target.host}{', a package registry,' if is_registry else ''}"
+        for rule in self._restricting("network"):
+            if rule.connects(target, True, is_registry):
+                self._caught(rule, f"reaching {target.host}")
+        allowing = self._of(self._rules.allow, "network")
+        covering = [rule for rule in allowing if rule.connects(target, False, is_registry)]
+        if self._vouched or self._granted(covering):
+            return
+        is_private = target.is_loopback or (is_literal(target.host) and not is_public(target.host))
+        if is_private and not is_registry:  # It is never put to a user who may not know it.
+            self.refusal = self.refusal or private_refusal(target)
+        name = REGISTRIES if is_registry else str(target).rpartition(":")[0]
+        self._want(what, f"Network({name})")
+
+
+def private_refusal(target: Endpoint) -> str:
+    """Why a command does not reach an address that is not public, and what would let it."""
+    return f"{target.host} is not a public address, so only the rule Network({target}) opens it"
 
 
 def _encodes(path: str) -> bool:

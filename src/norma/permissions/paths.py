@@ -191,3 +191,12 @@ class Globber:
             self._left = 0
             raise TooMany
         return sorted(n for n in names if (n[0] != "." or part[0] == ".") and matches(n))
+
+
+SCRATCH_FOLDERS: set[str] = set()
+"""Those of this process's sessions. Their names are random, and told only to their own model."""
+
+
+def is_scratch(path: str) -> bool:
+    """Whether a real path is in a session's scratch folder."""
+    return any(within(path, folder) for folder in tuple(SCRATCH_FOLDERS))

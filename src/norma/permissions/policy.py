@@ -1,23 +1,30 @@
 """A mode and rules, and the order in which they decide."""
 
+import dataclasses
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..core.failures import SetupError
 from ..core.text import choices
+from ..system.addresses import Endpoint
 from .actions import Action, Decision, Grants, Touches
 from .findings import Findings, RuleSet
 from .masking import Secrets
 from .paths import real, slashed
 from .placeholders import Placeholders
 from .project import ProjectPaths
-from .rules import parse_all
+from .rules import Rule, parse_all
 from .sandbox import Sandbox, SandboxLaunch, SandboxView
 from .secret_files import SecretFiles, is_secret_file
+from .situation import Situation
 from .tool_names import check_against
+
+if TYPE_CHECKING:
+    from .registries import Registries
 
 MODES = ("default", "acceptEdits", "plan", "auto", "dontAsk", "bypassPermissions")
 
@@ -154,7 +161,7 @@ class Permissions:
 
     def forbids(self, action: Action, root: Path) -> str | None:
         """Why not even an approval lets this call run, if that is so."""
-        return self._refusal(self._examine(action, root, ()))
+        return self._refusal(action, self._examine(action, root, ()))
 
     def hidden(self, root: Path) -> Callable[[str], bool] | None:
         """A test of whether deny rules keep an absolute path out of search results.
@@ -181,6 +188,55 @@ class Permissions:
         rules = self._rules.allow + parse_all(also_allow)
         globs = [rule.path for rule in rules if rule.path and rule.kind in ("read", "write")]
         return Grants(tuple(globs), all_secrets=self._mode == "bypassPermissions")
+
+    def situation(self, also_allow: Sequence[str] = ()) -> Situation:
+        """The mode, whether commands are sandboxed, and which hosts they reach.
+
+        `also_allow` holds rules that were granted along the way. The first call tries the sandbox.
+        """
+        mode, sandbox = self._mode, self._working_sandbox()
+        if sandbox is None:
+            return Situation(mode, sandboxed=False, network="all")
+        is_barred = any(rule.bare and rule.names("Network") for rule in self._rules.deny)
+        has_no_way = sys.platform != "linux" and self.needs_proxy()
+        if mode == "plan" or is_barred or has_no_way:
+            return Situation(mode, sandboxed=True, network="none")
+        rules = self._network_rules(also_allow)
+        if sandbox.network or mode == "bypassPermissions" or any(rule.bare for rule in rules):
+            return Situation(mode, sandboxed=True, network="all")
+        hosts = (f"{rule.host}:{rule.port}" if rule.port else f"{rule.host}" for rule in rules)
+        return Situation(mode, sandboxed=True, network="hosts", hosts=tuple(dict.fromkeys(hosts)))
+
+    def needs_proxy(self) -> bool:
+        """Whether commands are sandboxed, and may reach only some hosts."""
+        sandbox = self._working_sandbox()
+        if sandbox is None:
+            return False
+        restricting = self._rules.deny + self._rules.ask
+        return not sandbox.network or any(rule.kind == "network" for rule in restricting)
+
+    def registries(self, root: Path) -> "Registries":
+        """What `Network(registries)` stands for. The user's settings are read once."""
+        return self._project(root).registries
+
+    def opens_private(self, target: Endpoint, root: Path, also_allow: Sequence[str] = ()) -> bool:
+        """Whether a host that is allowed may have an address that is not public."""
+        if self._has_whole_network() or target in self.registries(root).configured:
+            return True
+        return any((rule.host, rule.port) == target for rule in self._network_rules(also_allow))
+
+    def local_services(self, root: Path, also_allow: Sequence[str] = ()) -> list[Endpoint]:
+        """The ports of this machine's loopback address that a rule or a registry names."""
+        rules = self._network_rules(also_allow)
+        named = [Endpoint(rule.host, rule.port) for rule in rules if rule.host and rule.port]
+        return [each for each in (*named, *self.registries(root).configured) if each.is_loopback]
+
+    def _network_rules(self, also_allow: Sequence[str]) -> list[Rule]:
+        rules = self._rules.allow + parse_all(also_allow)
+        return [rule for rule in rules if rule.kind == "network"]
+
+    def _has_whole_network(self) -> bool:
+        return isinstance(self.sandbox, Sandbox) and self.sandbox.network
 
     def secret_files(self, root: Path) -> SecretFiles:
         """The project's files of secrets."""
@@ -229,6 +285,8 @@ class Permissions:
         if (sandbox := self._working_sandbox()) is None:
             return None
         view = view or SandboxView(self.grants(), Secrets())
+        if sandbox.network and (view.read_only or self.needs_proxy()):
+            sandbox = dataclasses.replace(sandbox, network=False)
         launch, project = SandboxLaunch(argv, scratch, env, placeholders, view), self._project(root)
         return sandbox.wrap(launch, project, self._denied("read"), self._denied("write"))
 
@@ -253,23 +311,33 @@ class Permissions:
         rules = self._rules
         if also_allow:
             rules = rules._replace(allow=rules.allow + parse_all(also_allow))
+        if action.touches and action.touches.host and self._has_whole_network():
+            rules = rules._replace(allow=rules.allow + parse_all(["Network"]))
         runs = action.touches is not None and action.touches.command is not None
         kind = _shell_findings() if runs else Findings
         return kind(action, rules, self._project(root), self._mode, lambda: self._boxed(action))
 
     def _boxed(self, action: Action) -> bool:
-        if action.touches is None or action.touches.unsandboxed:
+        if action.touches is None or action.touches.unsandboxed or not action.built_in:
             return False
         return action.tool in _CONFINED_TOOLS and self._working_sandbox() is not None
 
-    def _refusal(self, found: Findings) -> str | None:
-        if found.refusal is None and self._mode == "plan" and found.change:
+    def _boxed_read_only(self, action: Action) -> bool:
+        """A shell that is open already may have been started with leave to write."""
+        return self._mode == "plan" and action.tool != "shell_send" and self._boxed(action)
+
+    def _refusal(self, action: Action, found: Findings) -> str | None:
+        if found.refusal is not None or self._mode != "plan" or not found.change:
+            return found.refusal
+        if not self._boxed_read_only(action):
             return f"plan mode changes nothing, and {found.change}"
-        return found.refusal
+        if found.changes_project:
+            return "plan mode changes nothing, and this writes to the project"
+        return None
 
     def _decide(self, action: Action, root: Path, also_allow: Sequence[str]) -> Decision:
         found, mode = self._examine(action, root, also_allow), self._mode
-        if refusal := self._refusal(found):
+        if refusal := self._refusal(action, found):
             return Decision("deny", refusal)
         if found.question:
             return self._ask(found.question, ())
@@ -284,12 +352,12 @@ class Permissions:
             return Decision("allow", found.grounds)
         if mode == "bypassPermissions":
             return Decision("allow", "bypassPermissions mode allows it", found.rules)
-        if mode == "auto" and self._boxed(action):
-            return Decision("allow", "auto mode allows a command in the sandbox", found.rules)
+        if (mode == "auto" and self._boxed(action)) or self._boxed_read_only(action):
+            return Decision("allow", f"{mode} mode allows a command in the sandbox", found.rules)
         return self._ask(f"{found.lack} needs approval in {mode} mode", found.rules)
 
     def _ask(self, why: str, rules: tuple[str, ...]) -> Decision:
-        if self._mode in ("dontAsk", "auto"):
+        if self._mode == "dontAsk":
             ending = "which" if why.endswith(" mode") else f"and {self._mode} mode"
             return Decision("deny", f"{why}, {ending} never asks", rules)
         return Decision("ask", why, rules)

@@ -9,12 +9,14 @@ from collections.abc import Iterable
 from functools import cached_property
 from itertools import product
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..core.failures import SetupError
 from .paths import (
     JOURNALS,
     PROTECTED,
     alternatives,
+    is_steady,
     literal,
     real,
     slashed,
@@ -26,6 +28,9 @@ from .pattern import PathPattern
 from .repository import find_repository
 from .secret_files import SecretFiles, singles_out
 from .spellings import path_readings
+
+if TYPE_CHECKING:
+    from .registries import Registries
 
 
 class ProjectPaths:
@@ -47,6 +52,13 @@ class ProjectPaths:
         """Those in the project's folders, and in the rest of its repository."""
         repository = find_repository(Path(self.root))
         return SecretFiles([*self.folders, *([slashed(str(repository.top))] if repository else [])])
+
+    @cached_property
+    def registries(self) -> "Registries":
+        """The user's package registries, by the settings that the agent cannot have written."""
+        from .registries import Registries
+
+        return Registries.read(os.environ, lambda path: is_steady(path, self.holds))
 
     def opens_secret(self, globs: Iterable[str], path: str) -> bool:
         """Whether one of the patterns of allow rules names this file of secrets."""

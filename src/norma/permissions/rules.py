@@ -10,12 +10,12 @@ from functools import lru_cache
 from typing import Literal
 
 from ..core.failures import SetupError
-from ..system.addresses import host_of
+from ..system.addresses import Endpoint, host_of
 from .paths import TooMany, alternatives, translate
 from .spellings import command_mistake, path_mistake, path_readings, plain_command
 from .words import UNKNOWN, Word
 
-RuleKind = Literal["read", "write", "command", "url"]
+RuleKind = Literal["read", "write", "command", "url", "network"]
 Match = Literal["yes", "maybe", "no"]
 
 KINDS: dict[str, RuleKind] = {
@@ -24,8 +24,12 @@ KINDS: dict[str, RuleKind] = {
     "Write": "write",
     "Bash": "command",
     "WebFetch": "url",
+    "Network": "network",
 }
 """Rules under these names cover that kind of act, whichever tool does it."""
+
+REGISTRIES = "registries"
+"""As the host of a `Network` rule, it stands for the user's package registries."""
 
 _RUNNING = ("Monitor", "shell_open", "shell_send")
 _ON_FILES = ("MultiEdit", "LS", "Glob", "Grep", "Move", "Copy", "Delete", "Mkdir")
@@ -50,6 +54,7 @@ class Rule:
     line: str | None = None
     """A whole line of shell, to the letter."""
     host: str | None = None
+    port: int | None = None
     bare: bool = False
     program: str = ""
     """The name of the command, unless that has a wildcard. It rules out most commands at once."""
@@ -115,6 +120,12 @@ class Rule:
             return wide or name == self.host
         return host.endswith("." + name) and (wide or name != self.host)
 
+    def connects(self, target: Endpoint, wide: bool, is_registry: bool) -> bool:
+        """Whether it covers a connection, as `covers` does a host."""
+        if self.host == REGISTRIES:
+            return is_registry
+        return self.port in (None, target.port) and self.covers(target.host, wide)
+
 
 def _has_operands(args: Sequence[Word], wanted: list[str]) -> Match:
     """The first must be the subcommand, which only options and their values may precede."""
@@ -171,6 +182,8 @@ def parse(text: str, restricts: bool = False) -> Rule:
         return Rule(text, name, kind, bare=True)
     if not specifier:
         raise _bad(text, f"its brackets are empty; fill them, or write {name} for every call")
+    if kind == "network":
+        return _network_rule(text, specifier)
     if kind == "url" or (kind is None and specifier.startswith("domain:")):
         return Rule(text, name, kind, host=_host(text, specifier))
     if kind in ("command", None) and specifier.startswith("exactly:"):
@@ -206,6 +219,20 @@ def _host(text: str, specifier: str) -> str:
     if not found or not (host := host_of(f"//{found[2]}")):
         raise _bad(text, "name a host alone, as in WebFetch(domain:example.com)")
     return (found[1] or "") + host
+
+
+def _network_rule(text: str, specifier: str) -> Rule:
+    shape = r"(?:domain:\s*)?(\*\.)?([^/:@*,\s]+|\[[0-9a-f:.]+\])(?::(\d{1,5}))?"
+    found = re.fullmatch(shape, specifier.strip("'\""), re.I)
+    host = host_of(f"//{found[2]}") if found else None
+    port = int(found[3]) if found and found[3] else None
+    if not found or not host or host == "registry" or not (port is None or 0 < port < 65536):
+        raise _bad(
+            text,
+            "name one host, as in Network(example.com), Network(*.example.com) or "
+            f"Network(localhost:5432), or write Network({REGISTRIES})",
+        )
+    return Rule(text, "Network", "network", host=(found[1] or "") + host, port=port)
 
 
 def _words(specifier: str) -> tuple[tuple[str, ...] | None, bool]:

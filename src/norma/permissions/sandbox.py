@@ -23,7 +23,7 @@ from .project import ProjectPaths
 from .repository import GitPlaces, find_repository, git_settings, small_file, worktree_pointers
 from .spellings import path_readings
 from .toolchain import SYSTEM, private_settings, secrets_among, toolchain
-from .user_settings import GitSettings, package_settings
+from .user_settings import GitSettings, cargo_settings, package_settings
 from .walls import Walls, mounts, profile, too_many
 
 CREDENTIALS = """
@@ -42,9 +42,28 @@ _CACHES = {
     "UV_CACHE_DIR": "~/.cache/uv",
     "GOCACHE": "~/Library/Caches/go-build" if sys.platform == "darwin" else "~/.cache/go-build",
     "npm_config_cache": "~/.npm",
+    "UV_TOOL_DIR": "~/.local/share/uv/tools",
+    "PIP_CACHE_DIR": "~/.cache/pip",
+    "YARN_GLOBAL_FOLDER": "~/.yarn/berry",
 }
 """Those whose programs fail if they cannot write there. XDG_CACHE_HOME is not moved as a whole:
 virtual environments, browsers and models are installed in it."""
+
+_DOWNLOADS = {"CARGO_HOME": ("~/.cargo", "/registry"), "GOMODCACHE": ("~/go/pkg/mod", "")}
+"""Stores that serve read-only as they are, and move only once more can be fetched. Each has its
+usual place, and the part of that which is written."""
+
+
+class NetworkEntry(NamedTuple):
+    """How a command joins its session's network."""
+
+    prefix: Sequence[str]
+    """What goes before its arguments."""
+    variables: Mapping[str, str]
+    shown: Sequence[str]
+    """Files that the variables name."""
+    fetches: bool
+    """Whether it may reach a package registry."""
 
 
 class SandboxView(NamedTuple):
@@ -56,6 +75,10 @@ class SandboxView(NamedTuple):
     named: Sequence[str] = ()
     """Files of secrets that the command has leave to use."""
     shown: Sequence[str] = ()
+    network: NetworkEntry | None = None
+    """Without one, the command has a loopback address to itself, or else the whole network."""
+    read_only: bool = False
+    """Whether it may write only to the scratch folder."""
 
 
 class SandboxLaunch(NamedTuple):
@@ -73,6 +96,7 @@ class Sandbox:
     """What commands get beyond the project and a scratch folder."""
 
     network: bool = False
+    """Whether they get all of it, and not only the hosts that `Network` rules allow."""
     writable: Sequence[str | os.PathLike[str]] = ()
     """Further folders, such as a package cache."""
     readable: Sequence[str | os.PathLike[str]] = ()
@@ -119,7 +143,9 @@ class Sandbox:
         for each in for_settings(root) + (for_git(repository.store) if repository else []):
             launch.placeholders.hold(each)
         settings = [word for pair in variables.items() for word in ("--setenv", *pair)]
-        return [program, *mounts(walls), *settings, "--", *launch.argv]
+        entry = launch.view.network
+        entering = entry.prefix if entry else ()
+        return [*entering, program, *mounts(walls), *settings, "--", *launch.argv]
 
     def _walls(
         self,
@@ -140,16 +166,19 @@ class Sandbox:
         writable += project.granted(self.writable, writable)
         read_only = [real(f"{project.root}/{name}") for name in PROTECTED] + matches(unwritable)
         read_only += JOURNALS.get(project.root, ())
+        if launch.view.read_only:
+            read_only += [each for each in writable if each != real(str(launch.scratch))]
+        entry = launch.view.network
         if os.path.isfile(pointer := f"{project.root}/.git"):
             read_only.append(real(pointer))
         readable = project.granted(self.readable, writable)
         walls = Walls(
-            shown=[*SYSTEM, *launch.view.shown],
+            shown=[*SYSTEM, *launch.view.shown, *(entry.shown if entry else ())],
             writable=writable,
             read_only=read_only,
             copies=_masked_copies(launch, project, readable),
             hidden=[],
-            network=self.network,
+            network=self.network or entry is not None,
         )
         readable += _allowed(launch.view.grants, project.root, walls.opens)
         programs = toolchain(launch.env, project.root, launch.argv[0], walls.opens)
@@ -201,7 +230,7 @@ def _masked_copies(
     A file that git tracks stays as it is: git's folder has it anyway, and git would take the masks
     for a change to commit.
     """
-    grants, secrets, named, _ = launch.view
+    grants, secrets, named, *_ = launch.view
     files, root = project.secret_files, Path(project.root)
     found = files.everywhere()
     secrets.learn_files(found, root)
@@ -239,14 +268,19 @@ def _add_settings(
     steady = [path for path in git.files if is_steady(path, walls.opens)]
     walls.shown.extend([ignore_file, *steady])
     walls.read_only.append(str(Path(ignore_file).parent))
-    for path, content in package_settings(real(os.path.expanduser("~"))):
+    for path, content in package_settings(launch.env, proxied=launch.view.network is not None):
         if _is_there(path, walls) or not is_steady(path, walls.opens):
             continue
-        if sys.platform == "darwin" and content == small_file(Path(path)):
+        # What the system's folders hold is there already, and may be a link.
+        is_shown = sys.platform == "darwin" or any(within(path, each) for each in SYSTEM)
+        if is_shown and content == small_file(Path(path)):
             walls.shown.append(path)
         else:
             walls.copies[path] = copy(content)
-    changes = {"core.excludesfile": ignore_file}
+        if path == cargo_settings(launch.env) and "CARGO_HOME" in _moved(launch, walls):
+            walls.copies["/.cargo/config.toml"] = copy(content)  # It looks in every folder above.
+    # The key to sign with is not in the sandbox.
+    changes = {"core.excludesfile": ignore_file, "commit.gpgsign": "false", "tag.gpgsign": "false"}
     if repository and any(within(f"{repository.store}/lfs", each) for each in walls.read_only):
         # Git LFS stores each changed file that git looks at, even for a diff.
         changes["lfs.storage"] = str(launch.scratch / "lfs")
@@ -260,10 +294,22 @@ def _is_there(path: str, walls: Walls) -> bool:
 
 
 def _variables(launch: SandboxLaunch, walls: Walls) -> dict[str, str]:
-    """Send temporary files to the scratch folder, and the caches that are not writable."""
+    """Send temporary files to the scratch folder, and connections to the proxy."""
     variables = {"TMPDIR": str(launch.scratch)}
-    for name, usual in _CACHES.items():
-        place = os.path.expanduser(launch.env.get(name) or usual)
-        if Path(place).is_absolute() and not walls.opens(real(place)):
-            variables[name] = str(launch.scratch / name.lower())
+    variables |= {name: str(launch.scratch / name.lower()) for name in _moved(launch, walls)}
+    if launch.view.network:
+        variables |= launch.view.network.variables
     return variables
+
+
+def _moved(launch: SandboxLaunch, walls: Walls) -> list[str]:
+    """The variables of the caches that move to the scratch folder, as they are not writable."""
+    places = {name: (usual, "") for name, usual in _CACHES.items()}
+    if launch.view.network and launch.view.network.fetches:
+        places |= _DOWNLOADS
+    moved = []
+    for name, (usual, part) in places.items():
+        place = os.path.expanduser(launch.env.get(name) or usual) + part
+        if Path(place).is_absolute() and (launch.view.read_only or not walls.opens(real(place))):
+            moved.append(name)
+    return moved

@@ -29,7 +29,8 @@ _OTHER_NAMES = {
     "Bash": "shell sh zsh run exec execute command cmd terminal runcommand runshellcommand",
     "Read": "readfile fileread view open file files path",
     "Edit": "writefile filewrite editfile fileedit update modify create replace patch applypatch",
-    "WebFetch": "fetch web http url curl wget domain network",
+    "WebFetch": "fetch web http url curl wget domain",
+    "Network": "net host hosts connect",
 }
 """What other agents call these tools, in lower case and without underscores."""
 _PROGRAMS = """

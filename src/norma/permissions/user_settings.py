@@ -12,15 +12,31 @@ from typing import NamedTuple
 
 from ..core.secret_names import looks_secret
 from ..system.git import Git, GitTooSlow
-from .paths import is_steady
+from .paths import is_steady, real
 from .repository import small_file
 from .variables import without_logins
 
-_FILES = """
-    .npmrc .yarnrc .yarnrc.yml .condarc .mambarc .conda/.condarc .config/pip/pip.conf .pip/pip.conf
-    .config/uv/uv.toml .cargo/config.toml .cargo/config .config/go/env .config/mise/config.toml
-    .config/pypoetry/config.toml
-""".split()
+_FILES = {
+    "pip": """
+        $PIP_CONFIG_FILE $XDG_CONFIG_HOME/pip/pip.conf ~/.pip/pip.conf /etc/pip.conf
+        /etc/xdg/pip/pip.conf
+    """,
+    "uv": "$UV_CONFIG_FILE $XDG_CONFIG_HOME/uv/uv.toml /etc/uv/uv.toml",
+    "npm": """
+        $NPM_CONFIG_USERCONFIG $npm_config_userconfig $NPM_CONFIG_GLOBALCONFIG ~/.npmrc /etc/npmrc
+        /usr/etc/npmrc /usr/local/etc/npmrc $XDG_CONFIG_HOME/pnpm/rc $XDG_CONFIG_HOME/pnpm/auth.ini
+        $XDG_CONFIG_HOME/pnpm/config.yaml
+    """,
+    "yarn": "~/.yarnrc ~/.yarnrc.yml",
+    "cargo": "$CARGO_HOME/config.toml $CARGO_HOME/config",
+    "go": "$GOENV $XDG_CONFIG_HOME/go/env",
+}
+_OTHER_FILES = """
+    ~/.condarc ~/.mambarc ~/.conda/.condarc $XDG_CONFIG_HOME/mise/config.toml
+    $XDG_CONFIG_HOME/pypoetry/config.toml
+"""
+_USUAL_FOLDERS = {"$XDG_CONFIG_HOME": "~/.config", "$CARGO_HOME": "~/.cargo"}
+_SETS_PROXY = re.compile(r"\s*(https?[-_]?|no[-_]?)?proxy\s*[=: ]", re.IGNORECASE)
 _GIT_SECTIONS = """
     user author committer core init alias safe filter diff merge pull push fetch rebase commit tag
     gpg branch status log format apply blame grep rerere submodule protocol url feature index advice
@@ -77,12 +93,37 @@ def _quoted(text: str) -> str:
     return '"' + re.sub(r'[\\"]', r"\\\g<0>", text).replace("\n", "\\n") + '"'
 
 
-def package_settings(home: str) -> Iterator[tuple[str, bytes]]:
-    """Each file of settings that the user has, and what it says apart from logins."""
-    for name in _FILES:
-        if text := os.fsdecode(small_file(Path(home, name))):
+def settings_files(env: Mapping[str, str]) -> dict[str, list[str]]:
+    """Where each package manager that can name a registry looks for the user's settings."""
+    return {tool: _located(names, env) for tool, names in _FILES.items()}
+
+
+def cargo_settings(env: Mapping[str, str]) -> str | None:
+    """The file of the user's settings for cargo, if there is one."""
+    return next(filter(os.path.isfile, _located(_FILES["cargo"], env)), None)
+
+
+def _located(names: str, env: Mapping[str, str]) -> list[str]:
+    paths = []
+    for name in names.split():
+        start, slash, rest = name.partition("/")
+        if start.startswith("$"):
+            start = env.get(start[1:]) or _USUAL_FOLDERS.get(start, "")
+        start = re.sub("^~", lambda _: real(str(Path.home())), start)
+        paths.append(start + slash + rest)
+    return [path for path in paths if path.startswith("/")]
+
+
+def package_settings(env: Mapping[str, str], *, proxied: bool) -> Iterator[tuple[str, bytes]]:
+    """Each file of settings that the user has, and what it says apart from logins.
+
+    If `proxied`, the user's own proxy is left out too, as a command cannot reach it.
+    """
+    for path in _located(" ".join([*_FILES.values(), _OTHER_FILES]), env):
+        if text := os.fsdecode(small_file(Path(path))):
             lines = [line for line in text.splitlines(True) if not _sets_secret(line)]
-            yield f"{home}/{name}", os.fsencode(without_logins("".join(lines)))
+            lines = [line for line in lines if not (proxied and _SETS_PROXY.match(line))]
+            yield path, os.fsencode(without_logins("".join(lines)))
 
 
 def _sets_secret(line: str) -> bool:

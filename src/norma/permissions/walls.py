@@ -29,6 +29,7 @@ class Walls(NamedTuple):
     """Files in whose place another is shown."""
     hidden: list[str]
     network: bool
+    """Whether it keeps the network that it is started in."""
 
     def opens(self, path: str) -> bool:
         """Whether a real path is in a writable folder, whatever the later lists say of it."""

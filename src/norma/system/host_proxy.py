@@ -17,9 +17,11 @@ from urllib.request import proxy_bypass_environment
 import h11
 
 from .addresses import DIAL_SECONDS, AddressGuard, AddressRefused, Endpoint
+from .logins import Logins
 from .relaying import HttpStream, Streams, join, read_greeting, relay_request
 
 _PUBLIC = AddressGuard()
+_NO_LOGINS = Logins()
 
 
 class _Refused(Exception):
@@ -78,6 +80,7 @@ class HostProxy:
         guard: Judges the addresses of a host that may be reached.
         env: Where the user's own proxy is named, by `https_proxy`, `no_proxy` and their kin.
         on_private: Is told of each target that the guard refuses.
+        logins: What to add to requests. Clients must trust its `bundle`.
     """
 
     def __init__(
@@ -87,7 +90,9 @@ class HostProxy:
         guard: AddressGuard = _PUBLIC,
         env: Mapping[str, str] = os.environ,
         on_private: Callable[[Endpoint], object] = id,
+        logins: Logins = _NO_LOGINS,
     ) -> None:
+        self._logins = logins
         self._refusal = refusal
         self._guard = guard
         self._on_private = on_private
@@ -116,15 +121,50 @@ class HostProxy:
             await self._pass_on(client, request)
 
     async def _forward(self, target: Endpoint, client: HttpStream) -> None:
+        if self._logins.serve(target, secure=True):
+            await self._stand_in(client.streams, target, secure=True)
+        elif self._logins.serve(target, secure=False):
+            await self._stand_in(client.streams, target, secure=False)
+        else:
+            self._judge(target)
+            with closing(await self._open(target, None)) as server:
+                await join(client.streams, server)
+
+    async def _stand_in(self, streams: Streams, target: Endpoint, *, secure: bool) -> None:
+        """Answer as the server, so as to add a login to the request."""
+        if secure:
+            await streams.writer.start_tls(self._logins.to_clients)
+        client = HttpStream(h11.SERVER, streams)
+        await _answering(client, self._pass_on_with_login(client, target, secure))
+
+    async def _pass_on_with_login(self, client: HttpStream, target: Endpoint, secure: bool) -> None:
+        request = await client.receive()
+        if not isinstance(request, h11.Request):
+            return
         self._judge(target)
-        with closing(await self._open(target, None)) as server:
-            await join(client.streams, server)
+        path = request.target.decode()
+        if not path.startswith("/"):
+            raise _Refused(400, "ask for a path")
+        headers = [("Host", str(target).removesuffix(":443" if secure else ":80"))]
+        headers += self._logins.headers(target, request.method, path, secure=secure)
+        with closing(await self._open(target, self._upstream("https", target))) as server:
+            if secure:
+                with self._explained(target):
+                    context = self._logins.to_servers
+                    await server.writer.start_tls(context, server_hostname=target.host)
+            await relay_request(client, request, server, path=path, headers=headers)
 
     async def _tunnel(self, client: HttpStream, request: h11.Request) -> None:
         target = _endpoint(f"https://{request.target.decode()}")
         self._judge(target)
+        opened = h11.Response(status_code=200, reason="OK", headers=[])
+        for secure in (True, False):
+            if self._logins.serve(target, secure=secure):
+                await client.send(opened)
+                await self._stand_in(client.streams, target, secure=secure)
+                return
         with closing(await self._open(target, self._upstream("https", target))) as server:
-            await client.send(h11.Response(status_code=200, reason="OK", headers=[]))
+            await client.send(opened)
             await join(client.streams, server, self._greeting(client, target))
 
     async def _greeting(self, client: HttpStream, target: Endpoint) -> bytes:
@@ -146,6 +186,7 @@ class HostProxy:
         path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
         host = str(target).removesuffix(":80")
         headers = [("Host", host)]
+        headers += self._logins.headers(target, request.method, path, secure=False)
         if upstream := self._upstream("http", target):
             with self._explained(target):
                 await self._check_addresses(target)

@@ -63,3 +63,5 @@ class Context(Generic[T_co]):
     """Record a change to a file before making it, so that a rewind can undo it."""
     reply: str | None = None
     """What `Session.answer` said to this call, after it paused the run."""
+    in_plan_mode: bool = field(default=False, repr=False)
+    """Whether the call was cleared under plan mode, its own agent's or that of one above."""

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import tempfile
 import threading
 import time
@@ -12,16 +13,25 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
+from msgspec.structs import replace
+
+from ..core.messages import ToolCall
 from ..core.text import keep_ends
 from ..permissions.actions import Touches
 from ..permissions.masking import Secrets
+from ..permissions.paths import SCRATCH_FOLDERS
 from ..permissions.placeholders import SESSION_PREFIX
 from ..system.atomic import write_atomic
 from ..system.paths import remove_tree
 from ..system.threads import in_thread
-from .context import Context
+from .context import Context, Kit
 
 _STALE_SECONDS = 24 * 3600
+_TMPDIR = re.compile(r"\$(TMPDIR|\{TMPDIR\})(?=/|$)")
+_PATH_KEYS = {
+    **dict.fromkeys(["Read", "Write", "Edit", "MultiEdit"], "file_path"),
+    **dict.fromkeys(["LS", "Glob", "Grep"], "path"),
+}
 
 _open: set[Path] = set()
 """The folders of this process's sessions. Their names are random, and told only to their model."""
@@ -43,6 +53,7 @@ class Spills:
     def scratch(self) -> Path:
         """Where sandboxed commands may write. Beside it, only Norma does. This blocks."""
         (folder := self._made() / "scratch").mkdir(exist_ok=True)
+        SCRATCH_FOLDERS.add(str(folder))
         return folder
 
     def _made(self) -> Path:
@@ -82,6 +93,16 @@ async def spill(ctx: Context[Any], text: str, limit: int) -> str:
     return f"{keep_ends(text, max(limit - len(note) - 50, 2))}\n{note}"
 
 
+def with_scratch(kit: Kit, call: ToolCall) -> ToolCall:
+    """A call of a file tool, with `$TMPDIR` in its path put as the session's scratch folder."""
+    key = _PATH_KEYS.get(call.name, "")
+    path = call.input.get(key)
+    if not isinstance(path, str) or not (found := _TMPDIR.match(path)):
+        return call
+    actual = f"{kit.get(Spills).scratch()}{path[found.end() :]}"
+    return replace(call, input=call.input | {key: actual})
+
+
 def reading(path: str) -> Touches:
     """What reading a path touches. Saved output is the model's own, so it needs no leave."""
     if SESSION_PREFIX in path and Path(path).is_absolute() and "\0" not in path:
@@ -93,6 +114,7 @@ def reading(path: str) -> Touches:
 
 def _remove(folder: Path, owner: int) -> None:
     _open.discard(folder)
+    SCRATCH_FOLDERS.discard(str(folder / "scratch"))
     if os.getpid() == owner:  # Not in a fork.
         with suppress(OSError):
             remove_tree(folder)

@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from ...core.failures import Cancelled, JournalError, NeedsApproval, Stopped
 from ...core.messages import ToolCall
-from ...gateway.calls import NOT_RUN, UNKNOWN, execute, finish
+from ...gateway.calls import NOT_RUN, UNKNOWN, conclude, execute, finish
 from ...gateway.gateway import Gateway
+from ...gateway.hosts import held_result
 from ...gateway.screening import Cleared, Rejected, Unapproved, screen, screen_at_once
 from ...journal.facts import Paused
 
@@ -79,6 +80,10 @@ class Scheduler:
 
     async def _start(self, call: ToolCall, alone: bool) -> None:
         gateway = self._gateway
+        if (held := held_result(gateway, call)) is not None:
+            if waiting := await conclude(gateway, held):
+                self._waiting.append(waiting)
+            return None
         started = gateway.state.turn.started.get(call.id)
         if started and started.mutating:
             return await finish(gateway, call, UNKNOWN, "unknown")
@@ -109,7 +114,8 @@ class Scheduler:
 
     async def _execute(self, asked: ToolCall | None, ready: Cleared) -> None:
         try:
-            await execute(self._gateway, asked, ready)
+            if waiting := await execute(self._gateway, asked, ready, can_wait=True):
+                self._waiting.append(waiting)
         except NeedsApproval as pause:
             if pause.calls:  # A subagent's, which are answered through this call.
                 id = ready.call.id
@@ -139,7 +145,9 @@ async def close_calls(gateway: Gateway, *, for_good: bool = True) -> None:
     turn = gateway.state.turn
     for call in turn.open:
         answer = turn.answers.get(call.id)
-        if started := turn.started.get(call.id):
+        if (held := held_result(gateway, call)) is not None:
+            await finish(gateway, call, held.text, held.status)
+        elif started := turn.started.get(call.id):
             tool = gateway.tools.tools.get((started.call or call).name)
             if for_good or tool is None or not tool.resumable:
                 await finish(gateway, call, UNKNOWN, "unknown")

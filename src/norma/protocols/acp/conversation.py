@@ -37,7 +37,7 @@ _MODES = {
     "default": ("Ask", "Ask before each change or command"),
     "acceptEdits": ("Accept edits", "Edit the project's files unasked"),
     "plan": ("Plan", "Read only"),
-    "auto": ("Auto", "Edit, and run commands in the sandbox; never ask"),
+    "auto": ("Auto", "Edit, and run commands in the sandbox; ask to leave it"),
     "dontAsk": ("Don't ask", "Deny whatever would need approval"),
     "bypassPermissions": ("Allow all", "Allow all that no deny rule forbids"),
 }

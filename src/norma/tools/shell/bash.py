@@ -112,6 +112,8 @@ async def _follow(ctx: Context[Any], running: RunningCommand, seconds: float) ->
 def _report(done: RunningCommand) -> str:
     if done.status != "completed":
         raise ToolError(_noted(done, done.ending))
+    if note := done.hidden_failure:
+        return _noted(done, note)
     if done.left_processes:
         return _noted(done, "It left processes running, which end with the session.")
     return done.output.ends() or "[No output.]"

@@ -1,14 +1,12 @@
 """The one way in which a tool starts a command, and the session's record of those it started."""
 
 import asyncio
-import logging
 import os
 import re
 import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
-from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -22,8 +20,10 @@ from ...permissions.shell import MAX_LINE
 from ...system.processes import Process
 from ...system.threads import in_thread
 from ..context import Context
+from ..hosts import HostAccess
 from ..secrets import grants_of, known_secrets
 from ..spill import Spills
+from .network import SessionNetwork, warn_once
 from .output import MAX_BYTES, Output, decode
 
 MAX_RUNNING = 64
@@ -60,9 +60,11 @@ _WITHHELD = (
 _WALLS = (
     "The sandbox may be the cause. It shows only the project and its toolchain. Write in the "
     "project or $TMPDIR, not in /tmp or ~; git's config is read-only, and denied files cannot be "
-    "opened. Unless the network was granted, a command reaches only servers that it starts itself. "
-    "If there is no other way, set unsandboxed."
+    "opened. Unless the network was granted, a command reaches the session's own servers, and "
+    "other hosts only through $HTTPS_PROXY. If there is no other way, set unsandboxed."
 )
+_PLANNING = "In plan mode the sandbox has no network, and only $TMPDIR is writable."
+_HIDES_STATUS = re.compile(r"[|;\n]")
 _MASKED = (
     "In the sandbox, a file of secrets such as .env is a read-only copy with masks for its values, "
     "unless the command names the file, which needs approval."
@@ -87,6 +89,9 @@ class RunningCommand:
         self.line, self.output, self.secrets = line, output, secrets
         self._stream, self._adding = MaskedStream(secrets), threading.Lock()
         self.sandboxed = False
+        self.read_only = False
+        self.met_refusal: Callable[[], bool] = bool
+        """Whether the proxy has refused a host that the model has yet to hear of."""
         self.withheld: list[str] = []
         """Variables of this process that it does not get."""
         self.stopped = False
@@ -134,14 +139,31 @@ class RunningCommand:
             return f"Stopped after {MAX_BYTES >> 20} MB of output: send that much to a file."
         latest = self.output.since(self.output.size - 4000)[1]
         text = decode(latest)
+        if self.met_refusal():  # The gateway says what came of that.
+            return f"Exit code {self.code}."
         words = set(re.findall(r"\w{3,}", text) + re.findall(r"\$\{?(\w+)", self.line))
         if self.code and (named := [each for each in self.withheld if each in words]):
             return f"Exit code {self.code}. {_WITHHELD.format(', '.join(named))}"
         if self.code and self.sandboxed and MASK.search(text):
             return f"Exit code {self.code}. {_MASKED}"
         if self.code and self.sandboxed and (_WALLED.search(latest) or _misses_a_file(text)):
-            return f"Exit code {self.code}. {_WALLS}"
+            return f"Exit code {self.code}. {self._walls}"
         return f"Exit code {self.code}."
+
+    @property
+    def hidden_failure(self) -> str | None:
+        """The note on the sandbox, if it seems to have stopped a command whose status was lost."""
+        if not self.sandboxed or self.met_refusal() or not _HIDES_STATUS.search(self.line.strip()):
+            return None
+        latest = self.output.since(self.output.size - 1500)[1]
+        is_searched_for = _WALLED.search(self.line.encode(errors="replace"))
+        if (_WALLED.search(latest) and not is_searched_for) or _misses_a_file(decode(latest)):
+            return self._walls
+        return None
+
+    @property
+    def _walls(self) -> str:
+        return _PLANNING if self.read_only else _WALLS
 
     @property
     def left_processes(self) -> bool:
@@ -193,7 +215,10 @@ async def start(
     if len(line.encode(errors="replace")) >= MAX_LINE:
         raise ToolError(f"a command is under {MAX_LINE:,} bytes: put it in a file, and run that")
     # In this order, so that the processes end before what they rely on goes.
-    spills, _, commands = ctx.kit.get(Spills), ctx.kit.get(Placeholders), ctx.kit.get(Commands)
+    spills = ctx.kit.get(Spills)
+    ctx.kit.get(Placeholders)
+    ctx.kit.get(SessionNetwork)
+    commands = ctx.kit.get(Commands)
     commands[:] = [each for each in commands if not each.process.gone]
     if len(commands) >= MAX_RUNNING:
         raise ToolError(f"{MAX_RUNNING} commands are running: stop some with TaskStop first")
@@ -225,6 +250,8 @@ async def start(
         lambda sink: Process(argv, cwd=ctx.root, env=variables, sink=sink, terminal=terminal),
     )
     command.sandboxed = confined is not None
+    command.read_only = ctx.in_plan_mode
+    command.met_refusal = ctx.kit.get(HostAccess).has_refused
     command.withheld = sorted(os.environ.keys() - variables.keys())
     commands.append(command)
     return command
@@ -234,9 +261,13 @@ def _confine(
     ctx: Context[Any], argv: list[str], env: Mapping[str, str], view: SandboxView
 ) -> list[str] | None:
     held, scratch = ctx.kit.get(Placeholders), ctx.kit.get(Spills).scratch()
+    if ctx.in_plan_mode:  # Not even the session's own servers, which may be able to write.
+        view = view._replace(read_only=True)
+    elif sys.platform == "linux" and ctx.permissions.needs_proxy():
+        view = view._replace(network=ctx.kit.get(SessionNetwork).entry(ctx))
     confined = ctx.permissions.confine(argv, ctx.root, scratch, env, held, view)
     if problem := ctx.permissions.sandbox_problem():
-        _warn_once(problem)
+        warn_once(problem)
     return confined
 
 
@@ -253,8 +284,3 @@ class Commands(list[RunningCommand]):
             for command in self:
                 command.stopped = command.stopped or command.code is None
                 command.process.kill()
-
-
-@cache
-def _warn_once(problem: str) -> None:
-    logging.getLogger("norma").warning("%s", problem)

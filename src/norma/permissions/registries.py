@@ -1,0 +1,220 @@
+"""The package registries that the user's own tools are set to use, and the logins for them.
+
+Only the user's variables and files count. A project's own settings could be written by the agent,
+so a registry that they name is a host like any other.
+"""
+
+import base64
+import configparser
+import netrc
+import re
+import tomllib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from ..system.addresses import Endpoint
+from ..system.logins import Login
+from .repository import small_file
+from .user_settings import settings_files
+
+_PYTHON = ()
+_USUAL = {
+    "pip": _PYTHON,
+    "uv": _PYTHON,
+    "npm": (),
+    "yarn": (),
+    "cargo": (),
+    "go": (),
+}
+"""What each tool uses until it is told otherwise. pnpm goes by npm's settings."""
+
+_NAMING = {
+    "pip": r"(?P<main>index-url)|extra-index-url|find-links",
+    "uv": r"(?P<main>index-url|default-index)|extra-index-url|find-links|index|url",
+    "npm": r"(?P<main>registry)|@.+:registry",
+    "yarn": r"(?P<main>registry|npm-?registry-?server)|@.+:registry",
+    "cargo": r"(?P<main>registry)|(registries-.+-)?index",
+    "go": r"(?P<main>goproxy)|gosumdb",
+}
+"""The settings that name a registry. One that is `main` takes the place of the usual one."""
+
+_VARIABLES = {
+    "pip": "pip_",
+    "uv": "uv_",
+    "npm": "(?:p?npm_config|corepack_npm)_",
+    "yarn": "yarn_",
+    "cargo": "cargo_",
+    "go": "(?=go)",
+}
+_URL = re.compile(r"""(?:([\w-]+)=)?(?:sparse\+)?(https?://[^\s,|"']+)""", re.IGNORECASE)
+_LINE = re.compile(r"""^[ \t]*"?([^\s#;="]+)"?[ \t]*[= ][ \t]*"?(.*?)"?[ \t]*$""", re.MULTILINE)
+
+_Block = dict[str, str]
+"""Settings that belong together: a file's, a section's or a table's."""
+
+
+class Registries(NamedTuple):
+    """What `Network(registries)` allows."""
+
+    usual: frozenset[Endpoint]
+    """The public ones."""
+    configured: frozenset[Endpoint]
+    """Those that the user named, which may be private."""
+    logins: tuple[Login, ...]
+    authorities: tuple[str, ...]
+    """Files of certificates that the tools are told to trust."""
+
+    def holds(self, target: Endpoint) -> bool:
+        """Whether this is one of them."""
+        return target in self.usual or target in self.configured
+
+    @classmethod
+    def read(cls, env: Mapping[str, str], is_safe: Callable[[str], bool]) -> "Registries":
+        """Read them from `env`, and from the files of settings that `is_safe` passes.
+
+        A file that its own tool could not read names no registry.
+        """
+        usual: set[str] = set()
+        urls: list[str] = []
+        logins: list[Login] = []
+        authorities: list[str] = []
+        for tool, files in settings_files(env).items():
+            blocks = [_variables(tool, env)]
+            blocks += [each for path in files if is_safe(path) for each in _blocks(tool, path, env)]
+            named = [each for block in blocks for each in _named(tool, block)]
+            if not any(each.is_main for each in named):
+                usual.update(_USUAL[tool])
+            urls += [each.url for each in named]
+            logins += filter(None, (_login(each, env) for each in named))
+            for block in blocks:
+                logins += _npm_logins(block) if tool == "npm" else []
+                authorities += filter(None, map(block.get, ("cert", "cafile")))
+        netrc_file = env.get("NETRC") or str(Path("~/.netrc").expanduser())
+        if is_safe(netrc_file):
+            logins += _netrc_logins(netrc_file, urls)
+        named_ones = set(filter(None, map(Endpoint.of, urls)))
+        for hosts in _USUAL.values():  # One that is named brings the host of its files along.
+            if Endpoint(hosts[0], 443) in named_ones:
+                usual.update(hosts)
+        public = frozenset(Endpoint(host, 443) for host in usual)
+        used = tuple(each for each in logins if each.target in public | named_ones)
+        return cls(public, frozenset(named_ones - public), used, tuple(authorities))
+
+
+class _Named(NamedTuple):
+    url: str
+    is_main: bool
+    label: str
+    block: _Block
+
+
+def _named(tool: str, block: _Block) -> Iterator[_Named]:
+    for key, value in block.items():
+        if found := re.fullmatch(_NAMING[tool], key):
+            is_main = bool(found["main"]) or block.get("default") == "True"
+            for label, url in _URL.findall(value):
+                yield _Named(url, is_main, label or block.get("name", ""), block)
+
+
+def _key(name: str) -> str:
+    return name if name.startswith("//") else name.lower().replace("_", "-")
+
+
+def _variables(tool: str, env: Mapping[str, str]) -> _Block:
+    found = ((re.match(_VARIABLES[tool], name, re.IGNORECASE), name) for name in env)
+    return {_key(name[start.end() :]): env[name] for start, name in found if start}
+
+
+def _blocks(tool: str, path: str, env: Mapping[str, str]) -> list[_Block]:
+    text = small_file(Path(path)).decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    if not text:
+        return []
+    if tool in ("npm", "yarn"):
+        text = re.sub(r"\$\{(\w+)[^}]*\}", lambda found: env.get(found[1], ""), text)
+    with suppress(ValueError, configparser.Error, RecursionError):
+        return list(_flattened(_parsed(tool, path, text)))
+    return []
+
+
+def _parsed(tool: str, path: str, text: str) -> Any:
+    if tool in ("uv", "cargo"):
+        return tomllib.loads(text)
+    if tool == "pip":
+        parser = configparser.RawConfigParser()
+        parser.read_string(text)
+        return [dict(section) for section in parser.values()]
+    if path.endswith((".yml", ".yaml")):
+        import yaml
+
+        with suppress(yaml.YAMLError):
+            return yaml.safe_load(text)
+        return None
+    return dict(_LINE.findall(text))
+
+
+def _flattened(value: Any) -> Iterator[_Block]:
+    if isinstance(value, dict):
+        plain = {key: each for key, each in value.items() if not _has_tables(each)}
+        yield {_key(str(key)): str(each) for key, each in plain.items()}
+        value = list(value.values())
+    if isinstance(value, list):
+        for each in value:
+            yield from _flattened(each)
+
+
+def _has_tables(value: Any) -> bool:
+    items = value if isinstance(value, list) else [value]
+    return any(isinstance(each, dict) for each in items)
+
+
+def _basic(user: str, password: str) -> str:
+    return f"Basic {base64.b64encode(f'{user}:{password}'.encode(errors='replace')).decode()}"
+
+
+def _for_index(url: str, header: str) -> Login | None:
+    """A Python index keeps its files beside its `simple` folder."""
+    return Login.under(re.sub(r"/\+?simple/?$", "/", url), header)
+
+
+def _login(named: _Named, env: Mapping[str, str]) -> Login | None:
+    """The one in a registry's URL, in uv's variables for it, or beside it in Yarn's settings."""
+    if Endpoint.of(named.url) is None:
+        return None
+    parts = urlsplit(named.url)
+    prefix = f"UV_INDEX_{re.sub('[^A-Z0-9]', '_', named.label.upper())}"
+    user = env.get(f"{prefix}_USERNAME") or unquote(parts.username or "")
+    password = env.get(f"{prefix}_PASSWORD") or unquote(parts.password or "")
+    if user or password:
+        return _for_index(named.url, _basic(user, password))
+    token = named.block.get("npmauthtoken") or named.block.get("npm-auth-token")
+    return Login.under(named.url, f"Bearer {token}") if token else None
+
+
+def _npm_logins(block: _Block) -> Iterator[Login]:
+    """Such a setting names no scheme, so it serves HTTP only where a registry's URL says so."""
+    for key, value in block.items():
+        place, _, name = key.rpartition(":")
+        if not key.startswith("//") or not value:
+            continue
+        header = {"_authToken": f"Bearer {value}", "_auth": f"Basic {value}"}.get(name)
+        if name == "_password":
+            with suppress(ValueError):
+                password = base64.b64decode(value).decode()
+                header = _basic(block.get(f"{place}:username", ""), password)
+        if header:
+            yield from filter(
+                None, (Login.under(f"{s}:{place}", header) for s in ("https", "http"))
+            )
+
+
+def _netrc_logins(path: str, urls: list[str]) -> Iterator[Login]:
+    with suppress(OSError, ValueError, netrc.NetrcParseError):
+        hosts = netrc.netrc(path).hosts
+        for url in urls:
+            target = Endpoint.of(url)
+            if target and target.host in hosts:
+                user, _, password = hosts[target.host]
+                yield from filter(None, [_for_index(url, _basic(user, password or ""))])

@@ -1,0 +1,103 @@
+"""The network that a session's sandboxed commands share."""
+
+import logging
+import threading
+from contextlib import suppress
+from functools import cache
+from typing import TYPE_CHECKING, Any, Self
+
+from ...core.failures import SetupError
+from ...permissions.placeholders import Placeholders
+from ...permissions.sandbox import NetworkEntry
+from ...system.addresses import AddressGuard
+from ...system.logins import Logins
+from ..context import Context
+from ..hosts import Decider, HostAccess
+
+if TYPE_CHECKING:
+    from ...system.private_network import PrivateNetwork
+
+_QUIET = {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "npm_config_update_notifier": "false"}
+"""Or a command that needs no network would bring up a question about it."""
+_NO_RETRIES = ("PIP_RETRIES", "UV_HTTP_RETRIES", "npm_config_fetch_retries", "CARGO_NET_RETRY")
+
+
+class SessionNetwork:
+    """One loopback address, and a proxy under the session's rules. It is made on first use."""
+
+    def __init__(self) -> None:
+        self._network: PrivateNetwork | None = None
+        self._logins = Logins()
+        self._bundle: bytes | None = None
+        self._lock = threading.Lock()
+
+    def entry(self, ctx: Context[Any]) -> NetworkEntry | None:
+        """How a command gets in. None where there can be no such network. This blocks."""
+        access = ctx.kit.get(HostAccess)
+        access.deciders = access.deciders or [Decider(ctx.permissions, (), ctx.root)]
+        with self._lock:
+            self._network = network = self._network or self._make(ctx, access)
+        if network is None:
+            return None
+        permissions, rules, root = access.deciders[0]
+        for target in permissions.local_services(root, rules):
+            with suppress(OSError):  # One of the session's own servers has the port.
+                network.forward(target)
+        registries = permissions.registries(root)
+        targets = registries.usual | registries.configured
+        fetches = any(access.decide(target).verdict == "allow" for target in targets)
+        variables = network.variables | _QUIET
+        if not fetches:
+            variables |= dict.fromkeys(_NO_RETRIES, "0")
+        shown = []
+        if self._bundle is not None:
+            shown.append(ctx.kit.get(Placeholders).copy(self._bundle))
+            variables |= Logins.variables(shown[0])
+        return NetworkEntry(network.command([]), variables, shown=shown, fetches=fetches)
+
+    def publish(self, port: int) -> int:
+        """The port of this machine's 127.0.0.1 that leads to one of the session's.
+
+        Raises:
+            SetupError: It is no port, or no command of the session has a network of its own.
+        """
+        if type(port) is not int or not 0 < port < 65536:
+            raise SetupError(f"{port!r} is not a port: give a number from 1 to 65535")
+        if self._network is None:
+            raise SetupError(
+                "no command of this session has run on a network of its own: start the server "
+                "first. One that runs with the whole network, or unsandboxed, is in reach already"
+            )
+        return self._network.publish(port)
+
+    def _make(self, ctx: Context[Any], access: HostAccess) -> "PrivateNetwork | None":
+        from ...system.host_proxy import HostProxy
+        from ...system.private_network import NoPrivateNetwork, PrivateNetwork
+
+        registries = ctx.permissions.registries(ctx.root)
+        self._logins = Logins(registries.logins, registries.authorities)
+        self._bundle = self._logins.bundle()
+        proxy = HostProxy(
+            access.refusal,
+            guard=AddressGuard(exempt=access.may_be_private),
+            on_private=access.note_private,
+            logins=self._logins,
+        )
+        try:
+            return PrivateNetwork(proxy)
+        except NoPrivateNetwork as problem:
+            warn_once(f"Commands reach no host, whatever the Network rules allow: {problem}")
+            return None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._network is not None:
+            self._network.close()
+
+
+@cache
+def warn_once(problem: str) -> None:
+    """Log a problem of this machine, the first time that it is met."""
+    logging.getLogger("norma").warning("%s", problem)

@@ -1,0 +1,215 @@
+"""Sandboxed commands, real package managers, and servers on loopback that these tests start."""
+
+import asyncio
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from package_index import PackageIndex
+
+from norma import Agent, NeedsApproval
+from norma.permissions import Permissions, Sandbox
+from norma.testing import Scripted, call
+from norma.tools import coding_tools
+
+pytestmark = pytest.mark.real
+
+PASSWORD = "made-up-Password-0123"
+PIP = f"{sys.executable} -m pip install -q --target lib shout"
+GET = """
+import sys, urllib.request
+try: print(urllib.request.urlopen(sys.argv[1]).status)
+except OSError as error: print(error)
+"""
+
+
+@pytest.fixture
+def root(scratch_home, monkeypatch):
+    programs = [str(Path(os.environ[name]).parent) for name in ("REAL_UV", "REAL_NODE")]
+    monkeypatch.setenv("PATH", os.pathsep.join([*programs, os.environ["PATH"]]))
+    monkeypatch.setenv("PIP_DISABLE_PIP_VERSION_CHECK", "1")
+    user = "[user]\nname = Ana\nemail = a@example.com\n[commit]\ngpgsign = true\n"
+    (scratch_home / ".gitconfig").write_text(user)
+    (root := scratch_home / "project").mkdir()
+    (root / "get.py").write_text(GET)
+    (root / "package.json").write_text("{}")
+    (root / ".gitignore").write_text("node_modules\n.venv\nlib\n")
+    subprocess.run(["git", "init", "-q"], cwd=root, check=True)
+    return root
+
+
+@pytest.fixture
+def index(scratch_home, monkeypatch):
+    with PackageIndex() as made:
+        made.configure(scratch_home, monkeypatch)
+        yield made
+
+
+def get(url):
+    return f"{sys.executable} -S get.py '{url}'"
+
+
+def agent_for(root, *steps, mode="auto", journal=None, **settings):
+    calls = [call("Bash", command=each) if isinstance(each, str) else each for each in steps]
+    model, permissions = Scripted(*calls, "Done."), Permissions(mode, **settings)
+    return Agent(model, tools=coding_tools(), root=root, permissions=permissions, journal=journal)
+
+
+async def run(root, *steps, **settings):
+    return [each.text for each in (await agent_for(root, *steps, **settings).run("Go.")).calls]
+
+
+async def test_installing_with_three_tools_and_committing_takes_one_question(root, index):
+    asked = []
+    texts = await run(
+        root,
+        "npm install shout 2>&1 | tail -3",
+        """npm install shout && node -p 'require("shout")("a")'""",
+        f"uvx -q --python {sys.executable} shout",
+        "git add -A && git commit -qm Add && git log --format=%an",
+        approve=lambda question: asked.append(question) or True,
+    )
+    assert [(each.name, each.rules) for each in asked] == [("Network", ("Network(registries)",))]
+    assert "Now Network(registries) is allowed" in texts[0]
+    assert texts[1].endswith("A\n") and texts[2:] == ["SHOUTED\n", "Ana\n"]
+    assert index.url in (root / "package-lock.json").read_text()
+
+
+async def test_a_private_mirror_works_and_no_command_has_its_login(root, scratch_home, monkeypatch):
+    with PackageIndex(PASSWORD, authority=scratch_home / "ca.pem") as index:
+        index.configure(scratch_home, monkeypatch)
+        search = f"grep -rls {PASSWORD[:-1]}[3] ~ $TMPDIR /proc/*/environ"
+        publish = "import os, urllib.request as u; u.urlopen(u.Request(%r, method='PUT'))"
+        texts = await run(
+            root,
+            f"{PIP} 2>&1 | grep -v root; ls lib/shout.py",
+            f"uv venv -q --python {sys.executable} && uv pip install -q shout && .venv/bin/shout",
+            "npm install --silent shout && ls node_modules",
+            f"{search} || true",
+            f'{sys.executable} -S -c "{publish % f"{index.url}/npm/shout"}" 2>&1 | tail -1',
+            allow=["Network(registries)"],
+        )
+    assert texts[:4] == ["lib/shout.py\n", "SHOUTED\n", "shout\n", "[No output.]"]
+    assert "401" in texts[4] and index.requests[-1] == ("PUT", "/npm/shout", None)
+
+
+async def test_without_a_callback_the_run_pauses_and_another_agent_resumes_it(root, index):
+    line = f"echo once >> log; {get(f'{index.url}/npm/shout')}"
+    journal = root.parent / "runs.db"
+    async with agent_for(root, line, journal=journal).session("a") as session:
+        with pytest.raises(NeedsApproval, match=r"Network\(registries\)"):
+            await session.run("Go.")
+    async with agent_for(root, get(f"{index.url}/npm/shout"), journal=journal).session(
+        "a"
+    ) as later:
+        with pytest.raises(NeedsApproval):
+            await later.resume()
+        [question] = await later.pending()
+        assert question.input["hosts"] == [f"127.0.0.1:{index.port}"]
+        await later.approve(question.id)
+        first, second = (await later.resume()).calls
+    assert "403" in first.text and "try again" in first.text and second.text == "200\n"
+    assert (root / "log").read_text() == "once\n"
+
+
+@pytest.fixture
+def names(monkeypatch):
+    """Every name under .test leads to loopback, and no other is looked up."""
+    looked_up, usual = [], socket.getaddrinfo
+
+    def resolve(host, *rest, **options):
+        looked_up.append(host)
+        assert host.endswith(".test") or host == "127.0.0.1"
+        return usual("127.0.0.1", *rest, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", resolve)
+    return looked_up
+
+
+async def test_no_command_reaches_a_host_that_is_not_allowed(root, names):
+    heard, asked = [], []
+
+    async def serve(reader, writer):
+        heard.append(await reader.readuntil(b"\r\n\r\n"))
+        writer.write(f"HTTP/1.1 302 Go\r\nLocation: http://other.test:{port}/\r\n\r\n".encode())
+        writer.close()
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        port = server.sockets[0].getsockname()[1]
+        redirected, again, by_address, by_name, direct, links = await run(
+            root,
+            get(f"http://good.test:{port}"),
+            get(f"http://other.test:{port}"),
+            f"no_proxy= NO_PROXY= {get(f'http://127.0.0.1:{port}')}",
+            get(f"http://inward.test:{port}"),
+            f"echo > /dev/tcp/127.0.0.1/{port} | tail -1",
+            "tail -n +2 /proc/net/route",
+            allow=[f"Network(good.test:{port})", "Network(inward.test)"],
+            approve=lambda question: asked.append(question.rules),
+        )
+    assert len(heard) == 1 and b"good.test" in heard[0]
+    assert asked == [("Network(other.test)",)] and "other.test" not in names
+    assert "403" in redirected and "the user did not allow" in again
+    assert "not a public address" in by_address and f"Network(inward.test:{port})" in by_name
+    assert "Connection refused" in direct and "The sandbox may be the cause" in direct
+    assert links == "[No output.]"  # So there is no way to a resolver either.
+
+
+async def test_a_deny_rule_holds_where_the_whole_network_is_granted(root, index, names):
+    urls = [get(f"http://{name}.test:{index.port}/npm/shout") for name in ("good", "a.bad")]
+    good, bad = await run(root, *urls, sandbox=Sandbox(network=True), deny=["Network(bad.test)"])
+    assert good == "200\n" and "the deny rule Network(bad.test) forbids" in bad
+
+
+async def test_a_server_is_reached_by_the_next_command_and_by_the_user_on_request(root):
+    serve = f"{sys.executable} -S -m http.server 8123 --bind 127.0.0.1"
+    wait = "until (: > /dev/tcp/127.0.0.1/8123) 2>/dev/null; do sleep 0.05; done"
+    steps = (
+        call("Bash", command=serve, run_in_background=True),
+        f"{wait}; {get('http://localhost:8123')}",
+    )
+    async with agent_for(root, *steps).session() as session:
+        assert (await session.run("Go.")).calls[1].text == "200\n"
+        url = await session.publish(8123)
+        reader, writer = await asyncio.open_connection("127.0.0.1", int(url.rpartition(":")[2]))
+        writer.write(b"GET /package.json HTTP/1.0\r\n\r\n")
+        assert (await reader.read()).endswith(b"{}")
+        writer.close()
+
+
+async def test_the_file_tools_work_in_the_scratch_folder_but_not_through_a_link(root):
+    (root.parent / "private").write_text("dummy")
+    _, read, _, shown, linked = await run(
+        root,
+        f'echo one > "$TMPDIR/a"; ln -s {root.parent}/private "$TMPDIR/link"',
+        call("Read", file_path="$TMPDIR/a"),
+        call("Write", file_path="${TMPDIR}/b", content="two"),
+        'cat "$TMPDIR/b"',
+        call("Read", file_path="$TMPDIR/link"),
+        approve=lambda _: False,
+    )
+    assert "one" in read and shown == "two" and linked.startswith("Denied")
+
+
+async def test_plan_mode_runs_any_command_and_none_changes_anything(root, index):
+    (root / "try.sh").write_text("touch new .git/new; echo ok > $TMPDIR/x; cat $TMPDIR/x")
+    settings = {"mode": "plan", "sandbox": Sandbox(network=True)}
+    wrote, fetched = await run(root, "sh try.sh", get(index.url), **settings)
+    assert wrote.count("Read-only file system") == 2 and wrote.endswith("ok\n")
+    assert "refused" in fetched and not index.requests
+
+
+async def test_a_subagent_of_an_agent_that_plans_cannot_write(root):
+    child = agent_for(root, "sh -c 'xargs touch <<END\nnew\nEND'")
+    parent = Agent(
+        Scripted(call("child", prompt="Go."), "Done."),
+        tools=[child.as_tool(name="child", description="Helps.")],
+        root=root,
+        permissions=Permissions("plan"),
+    )
+    await parent.run("Go.")
+    assert "Read-only file system" in child.model.last_request.results[0].text
+    assert not (root / "new").exists()
