@@ -119,7 +119,7 @@ async def test_an_approver_cannot_rewrite_a_call_past_a_deny_rule(tmp_path):
         ("acceptEdits", "ok ok asked"),
         ("plan", "ok denied denied"),
         ("dontAsk", "ok denied denied"),
-        ("auto", "ok ok denied"),
+        ("auto", "ok ok asked"),
         ("bypassPermissions", "ok ok ok"),
     ],
 )

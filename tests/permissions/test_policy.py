@@ -1,7 +1,7 @@
 import pytest
 
 from norma.core.failures import SetupError
-from norma.permissions import MODES, Action, Permissions, Sandbox, Touches, check_rule
+from norma.permissions import MODES, Action, Permissions, Sandbox, Situation, Touches, check_rule
 from norma.permissions.probe import remedy
 from norma.permissions.walls import Walls, profile
 
@@ -34,18 +34,18 @@ def verdict(root):
     ("action", "verdicts"),
     [  # default, acceptEdits, plan, auto, dontAsk, bypassPermissions
         (read("README.md"), "allow allow allow allow allow allow"),
-        (read("../outside/notes.txt"), "ask ask ask deny deny allow"),
+        (read("../outside/notes.txt"), "ask ask ask ask deny allow"),
         (write("app/new.py", "MultiEdit"), "ask allow deny allow deny allow"),
-        (write("out/notes.txt"), "ask ask deny deny deny allow"),
-        (write("app/.git/config"), "ask ask deny deny deny allow"),
+        (write("out/notes.txt"), "ask ask deny ask deny allow"),
+        (write("app/.git/config"), "ask ask deny ask deny allow"),
         (write(".GIT/hooks/post-commit"), "deny deny deny deny deny deny"),
         (write(".norma/config.yaml"), "deny deny deny deny deny deny"),
         (write(".git", "Delete"), "deny deny deny deny deny deny"),
         (run("git status"), "allow allow allow allow allow allow"),
         (run("echo x > new.txt"), "ask allow deny allow deny allow"),
-        (run("make"), "ask ask deny deny deny allow"),
-        (run("ls", "shell_send", approval=True), "ask ask deny deny deny allow"),
-        (Action("WebSearch", read_only=True, approval=True), "ask ask ask deny deny allow"),
+        (run("make"), "ask ask deny ask deny allow"),
+        (run("ls", "shell_send", approval=True), "ask ask deny ask deny allow"),
+        (Action("WebSearch", read_only=True, approval=True), "ask ask ask ask deny allow"),
         (Action("refund", read_only=False, approval=False), "allow allow deny allow allow allow"),
     ],
 )
@@ -225,7 +225,9 @@ def test_without_a_sandbox_the_user_is_told_and_auto_mode_runs_nothing(root, tmp
     permissions = Permissions("auto", sandbox=Sandbox(network=True))
     assert "install bubblewrap" in permissions.sandbox_problem()
     assert permissions.confine(["true"], root, tmp_path) is None
-    assert permissions.judge(run("make"), root).verdict == "deny"
+    assert permissions.judge(run("make"), root).verdict == "ask"
+    assert permissions.replace(mode="plan").judge(run("make"), root).verdict == "deny"
+    assert permissions.situation() == Situation("auto", sandboxed=False, network="all")
     assert Permissions(sandbox=False).sandbox_problem() is None
 
 

@@ -45,7 +45,7 @@ def test_which_files_hold_secrets(tmp_path, name, content, verdict):
 def test_only_a_rule_that_names_the_file_stands_in_for_approval(root, what):
     wide = ["Bash", "Read", "Edit", "Read(**)"]
     verdicts = [decide(root, what, mode, allow=wide).verdict for mode in MODES if mode != "plan"]
-    assert verdicts == ["ask", "ask", "deny", "deny", "allow"]
+    assert verdicts == ["ask", "ask", "ask", "deny", "allow"]
     assert decide(root, what, allow=wide).rules == ("Read(./.env)",)
     assert decide(root, what, allow=[*wide, "Read(.env*)"]).verdict == "allow"
 

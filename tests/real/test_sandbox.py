@@ -145,15 +145,17 @@ def test_pytest_and_git_work_inside(run, root, tmp_path):
     assert "second" in run(f"{GIT} commit --allow-empty -qm second && git log", at=tree).stdout
 
 
-def test_only_auto_mode_takes_the_sandbox_for_an_approval(root):
+def test_only_auto_and_plan_mode_take_the_sandbox_for_an_approval(root):
     def verdict(mode, line="make", tool="Bash", unsandboxed=False, **rules):
         action = Action(tool, False, touches=Touches(command=line, unsandboxed=unsandboxed))
         return Permissions(mode, **rules).judge(action, root).verdict
 
     assert [verdict(mode) for mode in ("auto", "default", "dontAsk")] == ["allow", "ask", "deny"]
     assert verdict("auto", deny=["Bash(make:*)"]) == "deny"
-    assert verdict("auto", tool="remote") == "deny"
-    assert verdict("auto", unsandboxed=True) == "deny"
+    assert verdict("auto", tool="remote") == "ask"
+    assert verdict("auto", unsandboxed=True) == "ask"
+    assert [verdict("plan", line) for line in ("make", "make > out")] == ["allow", "deny"]
+    assert verdict("plan", tool="shell_send") == verdict("plan", unsandboxed=True) == "deny"
     assert verdict("default", unsandboxed=True, allow=["Bash"]) == "ask"
     assert verdict("auto", 'cat "$f"', deny=["Read(.env)"]) == "allow"
     assert verdict("default", 'cat "$f"', deny=["Read(.env)"]) == "ask"

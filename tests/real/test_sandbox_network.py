@@ -173,7 +173,7 @@ async def test_a_server_is_reached_by_the_next_command_and_by_the_user_on_reques
     )
     async with agent_for(root, *steps).session() as session:
         assert (await session.run("Go.")).calls[1].text == "200\n"
-        url = await session.publish(8123)
+        url = await session.expose(8123)
         reader, writer = await asyncio.open_connection("127.0.0.1", int(url.rpartition(":")[2]))
         writer.write(b"GET /package.json HTTP/1.0\r\n\r\n")
         assert (await reader.read()).endswith(b"{}")

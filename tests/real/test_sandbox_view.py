@@ -88,7 +88,7 @@ async def test_a_file_of_secrets_is_a_masked_copy_unless_it_is_named_or_allowed(
     assert shown.startswith("08=TROP") and "DEKSAM" in shown
     assert KEY[::-1] in await run(root, "sh show.sh", allow=["Read(.env)"])
     assert KEY[::-1] in await run(root, "rev .env", "default", approve=lambda asked: True)
-    assert "Denied" in await run(root, "rev .env")
+    assert "Denied" in await run(root, "rev .env", approve=lambda asked: False)
 
 
 async def test_git_commits_as_the_user_and_stages_no_mask_or_denied_file(root):

@@ -169,6 +169,6 @@ async def test_a_program_in_a_private_network_goes_out_only_by_the_proxy(world):
         network.forward(Endpoint("127.0.0.1", port))
         assert "403: no rule allows 127.0.0.1" in await get(f"http://127.0.0.1:{port}")
         assert len(world.requests) == 1
-        outer = network.publish(network.proxy_port)
+        outer = network.expose(network.proxy_port)
         for _ in range(10):  # More than the sockets that are made at once.
             assert await world.fetch(outer, f"http://good.test:{port}") == (200, "got ")

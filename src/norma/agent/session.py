@@ -240,7 +240,7 @@ class Session(Runs[ContextT, OutputT]):
 
         return await rewind(await self._own(), self.id, turn)
 
-    async def publish(self, port: int) -> str:
+    async def expose(self, port: int) -> str:
         """Let this machine reach a server that a sandboxed command started, and give its URL.
 
         It listens on 127.0.0.1 until the session closes, under the same port if that is free.
@@ -250,7 +250,7 @@ class Session(Runs[ContextT, OutputT]):
         """
         from ..tools.shell.network import SessionNetwork
 
-        return f"http://127.0.0.1:{self.kit.get(SessionNetwork).publish(port)}"
+        return f"http://127.0.0.1:{self.kit.get(SessionNetwork).expose(port)}"
 
     async def delete(self) -> None:
         """Erase the conversation and its subagents', except for the turns that a fork shares."""

@@ -79,7 +79,8 @@ def only_tightens(key: Key, node: ConfigNode, under: ConfigSettings) -> bool:
             return bool(new == old or _OPENNESS[new] < _OPENNESS[old])
         case ("permissions", "sandbox"):
             # In auto mode, being sandboxed stands in for approval.
-            widens = under.permissions.mode == "auto" and under.permissions.sandbox is False
+            may_be_auto = under.permissions.mode in (None, "auto")
+            widens = may_be_auto and under.permissions.sandbox is False
             return bool(build(alone, PermissionSettings, key[:1]).sandbox) and not widens
     return False
 

@@ -10,9 +10,9 @@ import os
 import socket
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from ipaddress import ip_address, ip_network
 from typing import NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
-from urllib.request import proxy_bypass_environment
 
 import h11
 
@@ -204,7 +204,7 @@ class HostProxy:
 
     def _upstream(self, scheme: str, target: Endpoint) -> _Upstream | None:
         url = self._proxies[scheme] or self._proxies["all"]
-        if not url or target.is_loopback or proxy_bypass_environment(str(target), self._proxies):
+        if not url or target.is_loopback or _is_excepted(target, self._proxies["no"]):
             return None
         return _Upstream(urlsplit(url if "://" in url else f"http://{url}"))
 
@@ -230,6 +230,18 @@ class HostProxy:
         except (OSError, EOFError, ValueError, asyncio.LimitOverrunError) as error:
             cause = str(error) or type(error).__name__
             raise _Refused(502, f"{target} could not be reached: {cause}") from None
+
+
+def _is_excepted(target: Endpoint, no_proxy: str) -> bool:
+    """Whether `no_proxy` names the host, a domain that it is in, or a range that it is in."""
+    for name in no_proxy.lower().replace(",", " ").split():
+        ending = f".{name.lstrip('*.')}"
+        if name == "*" or f".{target.host}".endswith(ending) or f".{target}".endswith(ending):
+            return True
+        with suppress(ValueError):
+            if ip_address(target.host) in ip_network(name, strict=False):
+                return True
+    return False
 
 
 def _endpoint(url: str) -> Endpoint:

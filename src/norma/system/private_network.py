@@ -68,7 +68,7 @@ class PrivateNetwork:
         self._spare: dict[int, list[socket.socket]] = {family: [] for family in _LOOPBACK}
         self._serving: list[Future[None]] = []
         self._forwarded: set[Endpoint] = set()
-        self._published: dict[int, int] = {}
+        self._exposed: dict[int, int] = {}
         making = [bubblewrap, "--unshare-user", "--unshare-net", "--dev-bind", "/", "/"]
         self._namespaces = self._fetch_sockets(making, socket.AF_INET)
         try:
@@ -106,20 +106,20 @@ class PrivateNetwork:
                 self._listen(self._socket(family), (address, target.port), handler)
                 self._forwarded.add(target)
 
-    def publish(self, port: int) -> int:
+    def expose(self, port: int) -> int:
         """Let this machine reach a port inside, and give the port of 127.0.0.1 that leads there.
 
         It has the same number if that is free.
         """
         handler = partial(self._visit, port)
         with self._lock:
-            if port not in self._published:
+            if port not in self._exposed:
                 try:
                     outer = self._listen(socket.socket(), ("127.0.0.1", port), handler)
                 except OSError:
                     outer = self._listen(socket.socket(), ("127.0.0.1", 0), handler)
-                self._published[port] = outer
-            return self._published[port]
+                self._exposed[port] = outer
+            return self._exposed[port]
 
     def close(self) -> None:
         """End every connection through it. What still runs inside keeps only its loopback."""

@@ -55,7 +55,7 @@ class SessionNetwork:
             variables |= Logins.variables(shown[0])
         return NetworkEntry(network.command([]), variables, shown=shown, fetches=fetches)
 
-    def publish(self, port: int) -> int:
+    def expose(self, port: int) -> int:
         """The port of this machine's 127.0.0.1 that leads to one of the session's.
 
         Raises:
@@ -68,7 +68,7 @@ class SessionNetwork:
                 "no command of this session has run on a network of its own: start the server "
                 "first. One that runs with the whole network, or unsandboxed, is in reach already"
             )
-        return self._network.publish(port)
+        return self._network.expose(port)
 
     def _make(self, ctx: Context[Any], access: HostAccess) -> "PrivateNetwork | None":
         from ...system.host_proxy import HostProxy

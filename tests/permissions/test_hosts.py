@@ -1,0 +1,122 @@
+"""Network rules, and the registries that the user's settings name. Nothing is connected to."""
+
+import os
+
+import pytest
+
+from norma.core.failures import SetupError
+from norma.permissions import Action, Permissions, Touches
+from norma.system.addresses import Endpoint
+from norma.system.logins import Logins
+
+
+@pytest.fixture(autouse=True)
+def no_settings(monkeypatch):
+    for name in list(os.environ):
+        if name.upper().startswith(("PIP_", "UV_", "NPM_", "COREPACK_", "YARN_", "CARGO_", "GO")):
+            monkeypatch.delenv(name)
+
+
+def decide(root, target, mode="auto", **rules):
+    action = Action("Network", False, touches=Touches(host=Endpoint.of(f"//{target}")))
+    return Permissions(mode, **rules).judge(action, root)
+
+
+@pytest.mark.parametrize(
+    ("rule", "target", "verdict"),
+    [
+        ("Network(Example.TEST)", "example.test.:8080", "allow"),
+        ("Network(example.test)", "a.example.test", "ask"),
+        ("Network(*.example.test)", "a.example.test", "allow"),
+        ("Network(*.example.test)", "badexample.test", "ask"),
+        ("Network(example.test:22)", "example.test", "ask"),
+        ("Network(localhost:5432)", "localhost:5432", "allow"),
+        ("Network([::1]:80)", "[::1]:80", "allow"),
+        ("Network(registries)", "example.test", "ask"),
+        ("Network(registries)", "10.0.0.1", "deny"),
+        ("Bash", "example.test", "ask"),
+        ("WebFetch", "example.test", "ask"),
+        ("Network", "example.test", "allow"),
+    ],
+)
+def test_what_an_allow_rule_covers(root, rule, target, verdict):
+    assert decide(root, target, allow=[rule]).verdict == verdict
+
+
+def test_modes_and_deny_rules(root):
+    modes = ("default", "plan", "dontAsk", "bypassPermissions")
+    assert [decide(root, "a.test", m).verdict for m in modes] == ["ask", "deny", "deny", "allow"]
+    assert decide(root, "b.a.test", "bypassPermissions", deny=["Network(a.test)"]).verdict == "deny"
+    assert decide(root, "a.test:81").rules == ("Network(a.test)",)
+
+
+@pytest.mark.parametrize(
+    "text", ["https://a.test/x", "a.test, b.test", "a.test:0", "registry", "a*"]
+)
+def test_a_rule_that_would_not_work_is_refused_with_its_fix(text):
+    with pytest.raises(SetupError, match="name one host"):
+        Permissions(allow=[f"Network({text})"])
+
+
+SETTINGS = {
+    ".config/pip/pip.conf": "[install]\nextra_index_url =\n  https://a.test\n  {url}\n",
+    ".config/uv/uv.toml": '[[index]]\nname = "own"\nurl = "{url}"\n',
+    ".npmrc": "; registry=https://old.test\n@corp:registry = {url}\n",
+    ".config/pnpm/rc": "registry={url}\n",
+    ".yarnrc": 'registry "{url}"\n',
+    ".yarnrc.yml": 'npmScopes:\n  corp:\n    npmRegistryServer: "{url}"\n',
+    ".cargo/config.toml": '[source.mirror]\nregistry = "sparse+{url}"\n',
+    ".config/go/env": "GOPROXY={url},direct\n",
+}
+URL = "http://mirror.test:8081/x/"
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_a_mirror_in_the_users_files_is_a_registry_but_not_in_the_projects(
+    root, scratch_home, name
+):
+    (path := scratch_home / name).parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("\ufeff" + SETTINGS[name].format(url=URL), newline="\r\n")
+    assert decide(root, "mirror.test:8081").rules == ("Network(registries)",)
+    assert decide(root, "old.test").rules == ("Network(old.test)",)
+    assert decide(scratch_home, "mirror.test:8081").rules == ("Network(mirror.test)",)
+    path.write_bytes(b"\xff[[: {")
+    assert decide(root, "mirror.test:8081").rules == ("Network(mirror.test)",)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "PIP_INDEX_URL",
+        "UV_DEFAULT_INDEX",
+        "npm_config_registry",
+        "CARGO_REGISTRIES_A_INDEX",
+        "GOPROXY",
+    ],
+)
+def test_a_mirror_in_a_variable_is_a_registry_and_may_be_private(root, monkeypatch, name):
+    monkeypatch.setenv(name, URL)
+    assert decide(root, "mirror.test:8081", allow=["Network(registries)"]).verdict == "allow"
+    assert Permissions().opens_private(Endpoint("mirror.test", 8081), root)
+    assert not Permissions().opens_private(Endpoint("mirror.test", 22), root)
+
+
+def test_a_mirror_takes_the_place_of_the_public_registry(root, monkeypatch):
+    usual = Permissions().registries(root).usual
+    monkeypatch.setenv("GOPROXY", URL)
+    assert len(usual - Permissions().registries(root).usual) == 2
+
+
+def test_a_login_goes_only_to_downloads_from_its_own_registry(root, scratch_home, monkeypatch):
+    monkeypatch.setenv("NPM_TOKEN", "dummy")
+    npmrc = "registry=https://a.test/npm/\n//a.test/npm/:_authToken=${NPM_TOKEN}\n"
+    (scratch_home / ".npmrc").write_text(npmrc)
+    logins = Logins(Permissions().registries(root).logins)
+
+    def header(path, method=b"GET", target="https://a.test"):
+        return logins.headers(Endpoint.of(target), method, path, secure=target[4] == "s")
+
+    assert header("/npm/@corp%2fshout") == [("Authorization", "Bearer dummy")]
+    for path in "/other", "/npm/../other", "/npm/%2e%2e/other", "/npm/-/npm/v1/tokens":
+        assert not header(path)
+    assert not header("/npm/shout", b"PUT") and not header("/npm/shout", target="http://a.test")
