@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import io
 import math
 import os
 import shlex
@@ -21,6 +20,7 @@ import msgspec
 import norma
 
 from ..agent.agent import Agent
+from ..agent.toolsets.guides import FolderGuides, guide_in, quoted, read_prompt
 from ..agent.toolsets.subagents import EXPLORER, Subagents
 from ..budgets.budget import Budget
 from ..budgets.prices import Price
@@ -28,7 +28,6 @@ from ..catalog.providers import CHOSEN_BY_KEY, default_model
 from ..config import Config, find_project, load_config
 from ..config.files import project_root
 from ..config.load import provider_of
-from ..core.database_files import open_file
 from ..core.failures import SetupError
 from ..core.limits import DEFAULT_TURNS
 from ..core.text import printable
@@ -43,14 +42,13 @@ from ..protocols.mcp import mcp_toolsets
 from ..system.paths import Paths
 from ..tools import Context, coding_tools, todo_tool
 
-MAX_PROMPT_FILE = 1024 * 1024
-
-_SYSTEM = """\
+_CODER = """\
 You are a coding agent at work in the project at {root}, on {platform}.
 Look before you change: find and read the code that matters, and follow its conventions. Make \
 the smallest change that does the job, then run the tests. If a call is denied, do not look \
 for a way around it; say what you needed. End with a short, honest account of what you did and \
 what is left."""
+_READER = "You are at work in the project at {root}, on {platform}."
 _STARTED_IN = """\
 The user is in the folder {folder}, and may name files from there. Your own paths and commands \
 start from the project's root."""
@@ -236,31 +234,33 @@ class Flags:
         """Give the journal's path or URL: the flag's, the config's, or else the usual one."""
         return self.journal or self.config.journal or usual_place()
 
-    def system_prompt(self, root: Path | None = None) -> str:
-        """Write the system prompt, followed by each AGENTS.md that applies.
+    def system_prompt(self, root: Path | None = None, *, writes: bool = True) -> str:
+        """Write the system prompt, followed by the project's instructions that apply.
 
         Args:
             root: The folder that the agent works in, if it is not the project's.
+            writes: Whether the agent is to change the project, and is told how.
 
         Raises:
             SetupError: One of those files, or that of `--system`, is unreadable or too long.
         """
         config, root = self.config, (root or self.config.root).resolve()
-        usual = config.system or _SYSTEM.format(root=root, platform=sys.platform)
-        parts = [_read_prompt(Path(self.system)) if self.system else usual]
-        folders = [root]
-        if root == config.root:
-            below = [each for each in reversed(self.start.parents) if each.is_relative_to(root)]
-            folders = list(dict.fromkeys([*config.enclosing, *below, self.start]))
-        for folder in folders:
-            guide = folder / "AGENTS.md"
-            # A link in a cloned repository could point at a secret of the user's.
-            if guide.is_file() and guide.resolve().is_relative_to(min(folder, root)):
-                name = os.path.relpath(guide, root)
-                parts.append(f"The project's {name} says:\n\n{_read_prompt(guide)}")
+        usual = config.system or (_CODER if writes else _READER).format(
+            root=root, platform=sys.platform
+        )
+        parts = [read_prompt(Path(self.system)) if self.system else usual]
+        folders = self._folders_to_start() if root == config.root else [root]
+        guides = filter(None, (guide_in(folder, root) for folder in folders))
+        parts += [quoted(guide, root) for guide in guides]
         if root == config.root != self.start:
             parts.append(_STARTED_IN.format(folder=self.start.relative_to(root)))
         return "\n\n".join(parts)
+
+    def _folders_to_start(self) -> list[Path]:
+        """From the outermost project down to the folder that the command was run in."""
+        root = self.config.root
+        below = [each for each in reversed(self.start.parents) if each.is_relative_to(root)]
+        return list(dict.fromkeys([*self.config.enclosing, *below, self.start]))
 
     def _system_by_root(self) -> Callable[[Context[Any]], str]:
         """For jobs, each of which has its own workspace."""
@@ -294,7 +294,7 @@ class Flags:
         The further tools are its guest's alone: an editor has its own, and a project's servers
         may list this host.
         """
-        further = [*_further_tools(), *mcp_toolsets(self.config)] if has_guest else []
+        further = [*self._further_tools(), *mcp_toolsets(self.config)] if has_guest else []
         own = {"system": self._system_by_root(), "guest_tools": further, "commands": True}
         return self.settings(usual_mode="acceptEdits") | own
 
@@ -319,15 +319,15 @@ class Flags:
         return Agent(
             self.make_model(),
             system=self.system_prompt(),
-            tools=[*coding_tools(), *_further_tools(), *tools],
+            tools=[*coding_tools(), *self._further_tools(), *tools],
             clearing=self.config.clearing is not False,
             **settings,
             **more,
         )
 
-
-def _further_tools() -> list[Any]:
-    return [todo_tool, Subagents({"explore": EXPLORER})]
+    def _further_tools(self) -> list[Any]:
+        guides = FolderGuides(known=self._folders_to_start())
+        return [todo_tool, Subagents({"explore": EXPLORER}), guides]
 
 
 def _given(settings: msgspec.Struct) -> dict[str, Any]:
@@ -353,16 +353,3 @@ def read_price(text: str) -> Price:
             f"--price {text!r} is not a price: give dollars a million tokens in and out, as in 3,15"
         ) from None
     return Price(input, output)
-
-
-def _read_prompt(path: Path) -> str:
-    try:
-        with io.TextIOWrapper(open_file(path), "utf-8-sig") as file:
-            text = file.read(MAX_PROMPT_FILE + 1)
-    except OSError as error:
-        raise SetupError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise SetupError(f"cannot read {path}: save it as UTF-8 text") from None
-    if len(text) > MAX_PROMPT_FILE:
-        raise SetupError(f"{path} is over 1 MB, which is too long for a prompt: shorten it")
-    return text.strip()

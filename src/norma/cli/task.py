@@ -9,6 +9,7 @@ import click
 
 from ..agent.agent import Agent
 from ..agent.session import Session
+from ..agent.toolsets.background import AwaitBackground
 from ..agent.toolsets.verify import Verify
 from ..core.failures import SetupError
 from ..core.messages import MAX_FILE_BYTES
@@ -50,7 +51,7 @@ def start(
 
     def assemble(terms: RunTerms) -> Agent:
         checks = [Verify(*terms.verify)] if terms.verify else []
-        agent = flags.make_agent(deny, checks, also_deny=terms.deny)
+        agent = flags.make_agent(deny, [AwaitBackground(), *checks], also_deny=terms.deny)
         agent.terms, agent.keeps_mode = terms, bool(flags.mode or flags.yes)
         return agent
 

@@ -11,13 +11,14 @@ tree of `tree.py`, which `typed.py` turns into settings. `trust.py` decides what
 
 from .load import Config, load_config
 from .projects import find_project
-from .records import forget_rules, remember_rule
+from .records import forget_rule, forget_rules, remember_rule
 from .trust import distrust_folder, trust_folder, untrusted_settings
 
 __all__ = [
     "Config",
     "distrust_folder",
     "find_project",
+    "forget_rule",
     "forget_rules",
     "load_config",
     "remember_rule",

@@ -20,6 +20,8 @@ class Seal(msgspec.Struct):
     grants: str
     guards: frozenset[str]
     """One for each deny or ask rule."""
+    parts: dict[str, str] | None = None
+    """One for each setting, by its name, to tell what has changed. Release 0.1.0 kept none."""
 
 
 class TrustRecord(msgspec.Struct):
@@ -36,6 +38,14 @@ def remember_rule(root: str | os.PathLike[str], rule: str) -> None:
     with changing_record(project_root(root)) as record:
         if rule not in record.allow:
             record.allow.append(rule)
+
+
+def forget_rule(root: str | os.PathLike[str], rule: str) -> bool:
+    """Drop one rule that was remembered for this project. Returns whether there was such a one."""
+    with changing_record(project_root(root)) as record:
+        had = rule in record.allow
+        record.allow = [each for each in record.allow if each != rule]
+    return had
 
 
 def forget_rules(root: str | os.PathLike[str]) -> list[str]:

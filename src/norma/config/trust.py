@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from ..core.durations import parse_duration
 from ..core.limits import DEFAULT_TURNS
@@ -30,19 +31,40 @@ _OPENNESS = {
 """Each of the two that rank alike allows something that the other does not."""
 
 
+class _Part(NamedTuple):
+    """One thing that trust covers."""
+
+    kind: str
+    """A "setting", a "guard" (a deny or ask rule) or a "variable" of `.env`."""
+    name: str
+    shown: str
+    """The name, with the value unless that may be a secret."""
+    digest: str
+
+
 def untrusted_settings(root: str | os.PathLike[str]) -> list[str]:
-    """The settings that wait for trust, a line each, to show before asking for it."""
+    """The settings that wait for trust, a line each, to show before asking for it.
+
+    If the folder was trusted before, they are those that are new, changed or removed since.
+    """
     project = ProjectFiles.read(root)
-    return [] if is_trusted(project, read_record(project.root)) else _describe(project)
+    record = read_record(project.root)
+    if is_trusted(project, record):
+        return []
+    return _changes(project, record.trusted) or _describe(project)
 
 
 def trust_folder(root: str | os.PathLike[str]) -> list[str]:
-    """Trust a project's settings as they now stand, and return a line for each."""
+    """Trust a project's settings as they now stand, and return a line for each.
+
+    If its trust had lapsed, the lines say only what is new, changed or removed.
+    """
     project = ProjectFiles.read(root)
     project.env.values()  # A file that cannot be used should fail now, and not on every run.
     with changing_record(project.root) as record:
+        changes = [] if is_trusted(project, record) else _changes(project, record.trusted)
         record.trusted = _seal(project)
-    return _describe(project)
+    return changes or _describe(project)
 
 
 def distrust_folder(root: str | os.PathLike[str]) -> bool:
@@ -119,22 +141,52 @@ def _seal(project: ProjectFiles) -> Seal:
             guards |= {_digest([key, rule.value]) for rule in node.value}
     for path, data in project.mcp.items():
         grants[path.name] = data.hex()
-    return Seal(_digest([grants, project.env.written]), frozenset(guards))
+    parts = {part.name: part.digest for part in _parts(project)}
+    return Seal(_digest([grants, project.env.written]), frozenset(guards), parts)
 
 
 def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
+def _parts(project: ProjectFiles) -> Iterator[_Part]:
+    for key, node, harmless in _settings(project):
+        name = f".norma/{key[0]}: {'.'.join(key[1:])}"
+        if not harmless:
+            value = json.dumps(node.plain(), ensure_ascii=False)
+            yield _Part("setting", name, f"{name} = {value}", _digest(node.plain()))
+        elif isinstance(node.value, list):
+            for rule in node.value:
+                yield _Part("guard", f"{name}: {rule.value}", "", "")
+    for variable, written in project.env.written.items():
+        yield _Part("variable", f".env: {variable}", f".env: {variable}", _digest(written))
+    for path, data in project.mcp.items():
+        name = str(path.relative_to(project.root))
+        text = " ".join(data.decode(json.detect_encoding(data), "replace").split())
+        yield _Part("setting", name, f"{name}: {text}", _digest(data.hex()))
+
+
 def _describe(project: ProjectFiles) -> list[str]:
-    lines = [
-        f".norma/{key[0]}: {'.'.join(key[1:])} = {json.dumps(node.plain(), ensure_ascii=False)}"
-        for key, node, harmless in _settings(project)
-        if not harmless
-    ]
+    lines = [part.shown for part in _parts(project) if part.kind == "setting"]
     if project.env.written:
         lines.append(f".env: {', '.join(project.env.written)}")
-    for path, data in project.mcp.items():
-        text = " ".join(data.decode(json.detect_encoding(data), "replace").split())
-        lines.append(f"{path.relative_to(project.root)}: {text}")
-    return [printable(line).replace("\n", "\\n") for line in lines]
+    return list(map(_on_one_line, lines))
+
+
+def _changes(project: ProjectFiles, trusted: Seal | None) -> list[str]:
+    """What differs from the settings that were trusted. Empty if those are not known."""
+    if trusted is None or trusted.parts is None:
+        return []
+    parts = list(_parts(project))
+    lines = []
+    for part in parts:
+        before = trusted.parts.get(part.name)
+        if part.kind != "guard" and part.digest != before:
+            lines.append(f"{'New' if before is None else 'Changed'}: {part.shown}")
+    names = {part.name for part in parts}
+    lines += [f"Removed: {name}" for name in trusted.parts if name not in names]
+    return list(map(_on_one_line, lines))
+
+
+def _on_one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")

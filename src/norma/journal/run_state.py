@@ -113,6 +113,13 @@ class RecordedRun:
     """The keys of the messages in it that had one."""
     edition: int = EDITION
 
+    @property
+    def was_interrupted(self) -> bool:
+        """Whether it was cancelled, died, or failed before its prompt had any reply."""
+        if not self.prompts or self.reason == "completed":
+            return False
+        return self.turns == 0 or self.reason in ("aborted_streaming", "aborted_tools", "crashed")
+
 
 def done_of(
     run: RecordedRun, session: str, reason: str, error: str | None, output: object = None

@@ -7,7 +7,7 @@ import msgspec
 
 from ..core.failures import SetupError, ToolError
 from ..core.mending import Mender
-from ..core.messages import Json, ToolCall
+from ..core.messages import Json, Message, ToolCall
 from ..system.threads import invoke
 from .context import Context
 from .definition import Tool
@@ -32,6 +32,14 @@ class Toolset:
     async def instructions(self, context: Context[Any]) -> str:
         """Text for the end of the system prompt. Keep it steady, for the cache's sake."""
         return ""
+
+    async def notes(self, context: Context[Any], messages: Sequence[Message]) -> Sequence[str]:
+        """What the model should be told now, given the conversation so far.
+
+        It is asked before a prompt and before each turn. Each note joins the conversation at its
+        end, so that the cache holds. Give only those that `messages` lacks.
+        """
+        return ()
 
     def absent(self) -> Iterable[str]:
         """Names that a permission rule may rightly use, although no tool has them just now."""

@@ -1,5 +1,7 @@
 """An `Agent`'s driver: get ready, and run the loop for each agent that has the conversation."""
 
+from functools import partial
+
 from ...core.events import Emit, Event
 from ...core.failures import SetupError
 from ...core.messages import Text
@@ -12,7 +14,7 @@ from ..context.clearing import Clearer
 from ..handoffs import agent_in_charge
 from ..harness import Harness
 from ..run.active import ActiveRun
-from ..run.preparing import equip, take_prompt
+from ..run.preparing import brief, equip, introduce_prompt, take_prompt
 from .review import Review
 from .settings import LoopSettings
 from .stuck import StuckWatch
@@ -28,11 +30,12 @@ async def converse(run: ActiveRun, settings: LoopSettings) -> object:
     if request.answer is not None and gateway.emit is not ignore:
         gateway.emit = _with_partials(gateway, Partials(request.answer))
     agent = _take_over(run)
+    await introduce_prompt(run, agent)
     await take_prompt(run)
     while True:
         setup = await equip(run, request.answer, agent)
         _apply_choice(gateway, setup, review.call_due)
-        if await _loop(run, getattr(agent, "loop", settings), setup, review).run():
+        if await _loop(run, agent, getattr(agent, "loop", settings), setup, review).run():
             return review.output
         agent = _take_over(run)
 
@@ -45,7 +48,7 @@ def _take_over(run: ActiveRun) -> Harness:
     return agent
 
 
-def _loop(run: ActiveRun, settings: LoopSettings, setup: Setup, review: Review) -> Loop:
+def _loop(run: ActiveRun, agent: Harness, settings: LoopSettings, setup: Setup, review: Review) -> Loop:
     request = run.request
     # Whoever stores a history sends it whole again, which a cleared cache would not match.
     clears = settings.clearing and settings.compaction is True and not request.history
@@ -54,6 +57,7 @@ def _loop(run: ActiveRun, settings: LoopSettings, setup: Setup, review: Review) 
         setup=setup,
         review=review,
         mailbox=run.mailbox,
+        brief=partial(brief, run.gateway, agent),
         make_room=settings.keeper(run.gateway, setup).make_room,
         continuations=MAX_CONTINUATIONS if request.continues_cut_replies else 0,
         clearer=Clearer(run.gateway) if clears else None,

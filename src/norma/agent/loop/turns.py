@@ -1,5 +1,6 @@
 """The loop. Each step is chosen from the journal's state, so a resumed run needs no other code."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from ...core.failures import Invalid
@@ -33,6 +34,7 @@ class Loop:
     setup: Setup
     review: Review
     mailbox: Mailbox
+    brief: Callable[[], Awaitable[None]]
     make_room: MakeRoom
     continuations: int = MAX_CONTINUATIONS
     clearer: Clearer | None = None
@@ -63,6 +65,7 @@ class Loop:
                     return True
                 if state.handoff != handoff:
                     return False
+                await self.brief()
                 await self.mailbox.deliver()
                 if reminder := todo_reminder(self.gateway):
                     await self._say(reminder)

@@ -87,6 +87,8 @@ class ActiveRun:
         self.has_begun = False
         """Whether its beginning is in the journal."""
         self.on_begin: Callable[[], None] = lambda: None
+        self.follows_interruption = False
+        """Whether the session's last run was cancelled, died or never answered its prompt."""
         self._kit = kit or Kit()
         self._emit = emit
         self._last = self._kit.get(_LastRun) if request.is_followed else _LastRun()
@@ -332,6 +334,7 @@ class ActiveRun:
         if request.history and gateway.state.messages:
             raise SetupError("this session has its own history: leave out history=")
         await gateway.writer.note_crash()
+        self.follows_interruption = gateway.state.run.was_interrupted
         await self.mailbox.open(gateway, self._posted_earlier)
         if not request.resumes:
             await close_calls(gateway)

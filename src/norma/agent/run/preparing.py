@@ -13,6 +13,11 @@ from ..harness import Harness
 from .active import ActiveRun
 from .recall import with_recall
 
+_WITHDRAWN = (
+    "The request above was interrupted, and is withdrawn. Go on with it only if what follows "
+    "asks for that."
+)
+
 
 async def take_prompt(run: ActiveRun) -> None:
     """Record the run's prompt, if it has one, as the hooks leave it."""
@@ -27,6 +32,25 @@ async def take_prompt(run: ActiveRun) -> None:
         for text in verdict.notes:
             await gateway.record(Said(note(text)))
     await run.mailbox.submit(prompt)
+
+
+async def brief(gateway: Gateway, agent: Harness) -> None:
+    """Record what an agent's toolsets have to tell the model by now."""
+    for toolset in agent.equipment.toolsets:
+        for text in await toolset.notes(gateway.context(), gateway.state.messages):
+            await gateway.record(Said(note(text)))
+
+
+async def introduce_prompt(run: ActiveRun, agent: Harness) -> None:
+    """Record what the model should know before it reads a new prompt.
+
+    It would take an earlier prompt that was interrupted for a part of the new one.
+    """
+    if run.request.prompt is None:
+        return
+    if run.follows_interruption:
+        await run.gateway.record(Said(note(_WITHDRAWN)))
+    await brief(run.gateway, agent)
 
 
 async def equip(run: ActiveRun, answer: Answer | None, agent: Harness | None = None) -> Setup:

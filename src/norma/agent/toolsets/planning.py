@@ -32,6 +32,10 @@ class PlanMode(Toolset):
         """EnterPlanMode and ExitPlanMode, whatever the mode is now."""
         return self._tools
 
+    def mode_after(self, own: str) -> str:
+        """The mode that an approved plan leads to, for an agent whose mode is `own`."""
+        return self._then if own in ("default", "plan") else own
+
     async def _enter(self) -> str:
         """Start planning a large or unclear task. Until the plan is approved, you can only look."""
         await running().switch("plan")
@@ -44,6 +48,5 @@ class PlanMode(Toolset):
         gateway = running()
         if gateway.permissions.mode != "plan":
             return "You are not in plan mode, so there is nothing to approve. Go ahead."
-        own = gateway.usual_mode
-        await gateway.switch(self._then if own in ("default", "plan") else own)
+        await gateway.switch(self.mode_after(gateway.usual_mode))
         return f"The user approved this plan. Carry it out:\n\n{plan}"

@@ -59,7 +59,7 @@ async def _run(
         if not running.unstarted:
             break
     code = running.code if in_time and not (running.unstarted or running.flooded) else None
-    output = keep_ends(running.output.ends().rstrip(), _SHOWN)
+    output = keep_ends(running.secrets.mask(running.output.ends()).rstrip(), _SHOWN)
     return Checked(command, passed, clean(f"{output}\n[{ending}]".lstrip()), code)
 
 

@@ -53,7 +53,7 @@ def read(
                 return _media(file, path.name, mime, size)
             if is_binary(start):
                 return f"{file_path} is a binary file of {size:,} bytes."
-            return _page(file, start, max(offset, 1), limit)
+            return _page(file, start, size, first=max(offset, 1), limit=limit)
 
 
 def media_type(start: bytes) -> str | None:
@@ -73,7 +73,7 @@ def _media(file: BinaryIO, name: str, mime: str, size: int) -> list[str | Media]
     return [f"{name} ({mime}, {size:,} bytes)", Media(mime, file.read(most), name=name)]
 
 
-def _page(file: BinaryIO, start: bytes, first: int, limit: int) -> str:
+def _page(file: BinaryIO, start: bytes, size: int, *, first: int, limit: int) -> str:
     bom, encoding = encoding_of(start)
     file.seek(len(bom))
     # The last character may be the first half of a CRLF.
@@ -88,7 +88,10 @@ def _page(file: BinaryIO, start: bytes, first: int, limit: int) -> str:
             number = first + len(lines)
             room -= len(line) + 12
             if len(lines) == limit or room < 0:
-                lines.append(f"[The file goes on: read it with offset={number}.]")
+                length = f"{size:,} bytes"
+                if size <= MAX_EDIT_BYTES:
+                    length = f"{number + _count_lines(text):,} lines"
+                lines.append(f"[The file has {length}: read on with offset={number}.]")
                 break
             lines.append(f"{number:6}\t{line}")
     if lines:
@@ -107,6 +110,14 @@ def _pass_lines(file: BinaryIO, count: int) -> int:
             position = file.tell() - len(block) + block.rindex(b"\n") + 1
     file.seek(position)
     return passed
+
+
+def _count_lines(text: TextIO) -> int:
+    """How many are left to read."""
+    count, last = 0, "\n"
+    while block := text.read(1 << 16):
+        count, last = count + block.count("\n"), block[-1]
+    return count + (last != "\n")
 
 
 def _next_line(text: TextIO) -> str | None:

@@ -85,14 +85,29 @@ async def grep(
                     raise ToolError(f"{path} is a binary file, and Grep searches only text")
         search = Search(tree, query)
         if output_mode == "content":
-            lines, total, exact = search.content(end + 1, numbers)
+            rows, total, exact = search.content(end + 1, numbers)
+            lines = _under_names(rows[offset:end])
         else:
-            (lines, total), exact = search.files(end, counted=output_mode == "count"), True
+            names, total = search.files(end, counted=output_mode == "count")
+            lines, exact = names[offset:end], True
         if not total:
             return "No matches."
-        return page(lines[offset:end], offset, total, exact=exact)
+        return page(lines, offset, total, exact=exact)
 
     return await tree.search(work)
+
+
+def _under_names(rows: list[tuple[str, str]]) -> list[str]:
+    """Put each file's name above its first line, as part of it, so that offsets count no names."""
+    lines: list[str] = []
+    last = None
+    for name, line in rows:
+        if name != last and name:
+            gap = "\n" if last else ""
+            line = f"{gap}{name}\n{line}"
+        lines.append(line)
+        last = name
+    return lines
 
 
 def _narrow(tree: Tree, glob: str | None, language: str | None) -> None:
@@ -161,23 +176,23 @@ class Search:
             counts = dict(zip(map(os.fsdecode, parts[::2]), map(int, parts[1::2]), strict=True))
             yield from ((name, counts[name]) for name in self._wanted(list(counts)))
 
-    def content(self, needed: int, numbers: bool) -> tuple[list[str], int, bool]:
-        """The first `needed` lines of output, how many there are, and whether that is exact."""
+    def content(self, needed: int, numbers: bool) -> tuple[list[tuple[str, str]], int, bool]:
+        """The first `needed` lines with their files, how many there are, and if that is exact."""
         try:
             kept, total, exact = self._first(self._ripgrep_blocks(needed), needed)
         except Unsupported:
             kept, total, exact = self._first(self._scanned_blocks(needed), needed)
-        lines: list[str] = []
+        lines: list[tuple[str, str]] = []
         for name, block in kept:
             if lines and self._has_gaps:
-                lines.append("--")
+                lines.append(("", ""))
             shown = self._tree.show(name)
             for line in block.decode(errors="replace").split("\n")[:needed]:
                 if number := _NUMBER.match(line):
                     text = line[number.end() :].rstrip("\r")
                     text = text if len(text) <= _WIDTH else f"{text[:_WIDTH]}[...]"
-                    line = f"{shown}{number[2]}{number[0] if numbers else ''}{text}"
-                lines.append(line.rstrip("\r"))
+                    line = f"{number[0] if numbers else number[2]}{text}"
+                lines.append((shown, line.rstrip("\r")))
         return lines, total, exact
 
     @property

@@ -1,6 +1,7 @@
 """Bash and Monitor."""
 
 import asyncio
+import re
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
@@ -10,6 +11,7 @@ from msgspec import Meta
 
 from ...core.failures import ToolError
 from ...core.text import one_line
+from ...system.threads import in_thread
 from ..context import Context
 from ..definition import Tool
 from ..files.undo import watching
@@ -21,6 +23,11 @@ from .tasks import Tasks
 _MAX_TIMEOUT_MS = 600_000
 _CANCEL_GRACE = 0.025
 _PROGRESS_SECONDS = 0.5
+_SHOWS = re.compile(
+    r"(?:^|[|;&(\n])[ \t]*(?:cat|head|tail|sed|awk|nl|grep|rg|diff|ls|find|tree|jq|curl|man)\b"
+    r"|\bgit\b[^|;&\n]{0,200}\b(?:diff|show|log|blame|grep|status|ls-files)\b|--help\b"
+)
+"""A command that is run for what it prints. Of any other that passes, the ends say enough."""
 
 _DESCRIPTION = (
     "Run a command in a fresh bash, in the project's root, with no input. Output and errors come "
@@ -81,7 +88,7 @@ async def _run(
                 running = await begin()
                 ended = await _follow(ctx, running, seconds)
         if ended:
-            return _report(running)
+            return await _report(running)
         late = f"Not done after {seconds:g} s."
         if may_go_on:
             moved = await ctx.kit.get(Tasks).add(ctx.kit, running, "bash")
@@ -109,14 +116,15 @@ async def _follow(ctx: Context[Any], running: RunningCommand, seconds: float) ->
     return True
 
 
-def _report(done: RunningCommand) -> str:
+async def _report(done: RunningCommand) -> str:
     if done.status != "completed":
         raise ToolError(_noted(done, done.ending))
     if note := done.hidden_failure:
         return _noted(done, note)
     if done.left_processes:
         return _noted(done, "It left processes running, which end with the session.")
-    return done.output.ends() or "[No output.]"
+    printed = done.output.ends() if _SHOWS.search(done.line) else await in_thread(done.output.brief)
+    return printed or "[No output.]"
 
 
 def _noted(command: RunningCommand, note: str) -> str:

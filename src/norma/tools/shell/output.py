@@ -1,6 +1,7 @@
 """What a command printed: both ends in memory, and all of it in a file once it is long."""
 
 import os
+import re
 import threading
 from pathlib import Path
 
@@ -9,13 +10,21 @@ from ..paths import ROOM
 MAX_BYTES = 50 << 20
 SCROLLBACK = 256 << 10
 
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[ -/]*[0-~])")
+"""What a terminal obeys and does not show: colours, moves of the cursor, titles and links."""
+_BRIEF, _BRIEF_START, _BRIEF_END = 6000, 1000, 3000
+
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT
 _CONTINUATION = bytes(range(0x80, 0xC0))
 
 
 def decode(data: bytes, *, cut_start: bool = False) -> str:
-    """Output as text. With `cut_start`, the rest of a character that was cut in two is dropped."""
-    return (data.lstrip(_CONTINUATION) if cut_start else data).decode(errors="replace")
+    """Output as text, without colour codes and the like.
+
+    With `cut_start`, the rest of a character that was cut in two is dropped.
+    """
+    whole = data.lstrip(_CONTINUATION) if cut_start else data
+    return _ESCAPES.sub("", whole.decode(errors="replace"))
 
 
 def whole_characters(data: bytes) -> bytes:
@@ -84,6 +93,22 @@ class Output:
         head = whole_characters(self._head[: ROOM // 2])
         start, tail = self.since(self.size - ROOM // 2)
         return f"{decode(head)}\n{self._gap(start - len(head))}{decode(tail, cut_start=True)}"
+
+    def brief(self) -> str:
+        """All of it if it is short, else its first and last lines and the file that has the rest.
+
+        This blocks.
+        """
+        text = self.ends()
+        if len(text) <= _BRIEF:
+            return text
+        self.save()
+        if self.problem:
+            return text
+        start, end = text[:_BRIEF_START], text[-_BRIEF_END:]
+        start = start.rpartition("\n")[0] or start
+        end = end.partition("\n")[2] or end
+        return f"{start}\n{self._gap(self.size - len((start + end).encode()))}{end}"
 
     def _gap(self, missing: int) -> str:
         where = f"could not be saved: {self.problem}" if self.problem else f"are in {self.path}"

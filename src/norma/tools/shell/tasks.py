@@ -16,6 +16,9 @@ from ..paths import ROOM, page
 from .commands import RunningCommand
 from .output import Output
 
+NOTICE = "<task-notification>"
+"""How the news of a task's end begins."""
+
 _MAX_WAIT_MS = 600_000
 
 
@@ -27,6 +30,8 @@ class BackgroundTask:
     kind: str
     command: RunningCommand
     description: str
+    has_ended: bool = False
+    """Set together with the notice of its end."""
 
     def __str__(self) -> str:
         code = "" if self.command.code is None else f", exit code {self.command.code}"
@@ -49,7 +54,7 @@ class BackgroundTask:
             "summary": summary,
         }
         inner = "".join(f"<{k}>{html.escape(v, quote=False)}</{k}>\n" for k, v in fields.items())
-        return f"<task-notification>\n{inner}</task-notification>"
+        return f"{NOTICE}\n{inner}</task-notification>"
 
 
 class Tasks(dict[str, BackgroundTask]):
@@ -62,6 +67,7 @@ class Tasks(dict[str, BackgroundTask]):
         await in_thread(task.output.save)
 
         def ended(_: object) -> None:
+            task.has_ended = True
             if not command.stopped:
                 kit.notices.append(task.notice())
 
@@ -70,6 +76,22 @@ class Tasks(dict[str, BackgroundTask]):
             f"Running in the background as {task.id}; you will be told when it ends. "
             f"TaskOutput shows its output, which goes to {task.output.path}"
         )
+
+    def running(self) -> list[BackgroundTask]:
+        """Those whose commands have not ended."""
+        return [task for task in self.values() if not task.has_ended]
+
+    async def next_end(self, seconds: float | None = None) -> bool:
+        """Wait until one that is running ends. False if none is, or none ends in time."""
+        waits = [asyncio.create_task(task.command.process.wait()) for task in self.running()]
+        if not waits:
+            return False
+        try:
+            done, _ = await asyncio.wait(waits, timeout=seconds, return_when="FIRST_COMPLETED")
+        finally:
+            for wait in waits:
+                wait.cancel()
+        return bool(done)
 
     def __missing__(self, task_id: str) -> BackgroundTask:
         raise ToolError(f"there is no task {task_id!r}; {choices(task_id, self)}")

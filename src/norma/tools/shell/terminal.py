@@ -23,13 +23,11 @@ _IDLE_SECONDS = 30 * 60
 _EXITED_SECONDS = 5 * 60
 _WINDOW = 4096
 MAX_READ = 24_000
-_ESCAPES = re.compile(
-    r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[ -/]*[0-~])|[\x00-\x08\x0b-\x1f]"
-)
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f]")
 
 
 def _plain(data: bytes) -> str:
-    return _ESCAPES.sub("", decode(data, cut_start=True))
+    return _CONTROLS.sub("", decode(data, cut_start=True))
 
 
 def as_json(**fields: Any) -> str:
