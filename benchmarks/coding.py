@@ -1,4 +1,4 @@
-"""The tokens that a coding agent spends on other things than the work: `python benchmarks/coding.py`.
+"""The tokens that a coding agent spends beside the work: `python benchmarks/coding.py`.
 
 It drives the real command line against the tests' loopback model, which counts four bytes as a
 token. The model is scripted: plan looks at two files, do takes five turns, and check takes one.
@@ -30,7 +30,9 @@ def first_request(folder, provider):
     provider.answer = lambda body: "Hello."
     for name, words, typed in (("norma -p", ["-p", "Hello."], ""), ("the chat", [], "Hello.\n")):
         command = [*NORMA, *words]
-        subprocess.run(command, cwd=yard.root, input=typed.encode(), capture_output=True, check=True)
+        subprocess.run(
+            command, cwd=yard.root, input=typed.encode(), capture_output=True, check=True
+        )
         size = len(json.dumps(provider.requests[-1], separators=",:"))
         print(f"the first request of {name}: {size:,} bytes")
 

@@ -75,9 +75,9 @@ def test_approvals_take_no_with_a_reason_and_always_but_never_a_half_typed_line(
     assert "the user said no: no single files" in sent(provider)
     terminal.enter("a", then="Done.")
     assert terminal.text.count(f"✓ Bash({both})") == 2 and not (project / "no").exists()
-    assert load_config(project).permissions.allow == ("Bash(touch one)", "Bash(touch two)")
+    assert load_config(project).permissions.allow == ("Bash(touch:*)",)
 
-    provider.script(bash("touch no"), Status(401), "Still here.")
+    provider.script(bash("mkdir no"), Status(401), "Still here.")
     terminal.idle()
     terminal.enter("Again.", then="Allow?")
     terminal.press(CTRL_C)

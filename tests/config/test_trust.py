@@ -174,10 +174,27 @@ def test_the_command_shows_what_it_trusts_and_takes_it_all_back(root, project):
     assert "Nothing" in run()
     project(SHARED + 'base_url: "x\\e[2K\\u202e"')
     assert run().splitlines()[1:] == [
-        '  .norma/config.yaml: permissions.allow = ["Bash"]',
-        '  .norma/config.yaml: base_url = "x\\u001b[2K\\u202e"',
+        '  New: .norma/config.yaml: permissions.allow = ["Bash"]',
+        '  New: .norma/config.yaml: base_url = "x\\u001b[2K\\u202e"',
     ]
     remember_rule(root, "Write")
     assert load_config(root).permissions.allow == ("Bash", "Write")
     assert "No longer always allowed: Write" in run("--revoke")
     assert load_config(root).permissions.allow == ()
+
+
+def test_lapsed_trust_shows_only_what_changed_and_no_value_of_a_variable(root, project):
+    project("model: a\nwindow: 9000\npermissions: {allow: [Bash], deny: [Read(a), Read(b)]}")
+    (root / ".env").write_text("KEPT=1\nTOKEN=first-secret\n")
+    trust_folder(root)
+    project("model: b\nbase_url: x\npermissions: {allow: [Bash], deny: [Read(b), Read(c)]}")
+    (root / ".env").write_text("KEPT=1\nTOKEN=second-secret\n")
+    changes = [
+        'Changed: .norma/config.yaml: model = "b"',
+        'New: .norma/config.yaml: base_url = "x"',
+        "Changed: .env: TOKEN",
+        "Removed: .norma/config.yaml: window",
+        "Removed: .norma/config.yaml: permissions.deny: Read(a)",
+    ]
+    assert untrusted_settings(root) == changes == trust_folder(root)
+    assert untrusted_settings(root) == []

@@ -239,7 +239,7 @@ async def test_reading_on_from_each_notice_gives_every_line_once(use):
     while offset:
         text = await use("Read", file_path="f", offset=offset)
         assert len(text) <= 30_000
-        text, _, more = text.partition("\n[The file goes on: read it with offset=")
+        text, _, more = text.partition("\n[The file has 5,000 lines: read on with offset=")
         seen += text.split("\n")
         offset = more and int(more[:-2])
     assert seen == [f"{n:6}\t{line}" for n, line in enumerate(lines, 1)]

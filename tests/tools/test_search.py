@@ -73,11 +73,18 @@ def engine(request, monkeypatch, use, root):
         ({"pattern": "--absent"}, "No matches."),
         ({"pattern": "(?<=needle )two"}, "src/main.py"),
         ({"pattern": r"two\nthree", "multiline": True}, "src/main.py"),
-        ({"pattern": "^needle$", "type": "ts", "output_mode": "content"}, "src/win.ts:2:needle"),
+        ({"pattern": "^needle$", "type": "ts", "output_mode": "content"}, "src/win.ts\n2:needle"),
+        (
+            {"path": "src", "type": "py", "output_mode": "content"},
+            "src/build/b.py\n1:needle\n\nsrc/main.py\n2:needle two\n7:needle needle",
+        ),
+        (
+            {"path": "src", "type": "py", "output_mode": "content", "offset": 2},
+            "src/main.py\n7:needle needle",
+        ),
         (
             {"path": "src/main.py", "output_mode": "content", "-C": 1},
-            "src/main.py-1-one\nsrc/main.py:2:needle two\nsrc/main.py-3-three\n--\n"
-            "src/main.py-6-six\nsrc/main.py:7:needle needle",
+            "src/main.py\n1-one\n2:needle two\n3-three\n--\n6-six\n7:needle needle",
         ),
     ],
 )
@@ -306,4 +313,4 @@ async def test_a_page_is_right_when_files_have_far_more_matches_than_it_shows(us
     use.make({f"m/{name}": f"{'hit' * 40}\r\n{'x' * 99}\r\n" * 2000 for name in "ab"})
     input = {"pattern": "hit", "path": "m", "output_mode": "content", "-A": 1, "head_limit": 2}
     lines = (await use("Grep", **input, offset=4001)).split("\n")
-    assert lines[:2] == [f"m/b:1:{'hit' * 40}", f"m/b-2-{'x' * 99}"]
+    assert lines[:3] == ["m/b", f"1:{'hit' * 40}", f"2-{'x' * 99}"]

@@ -251,3 +251,19 @@ async def test_ctrl_c_in_a_shell_ends_only_its_command(use, shell, sandbox):
     await shell("send", text="sh -c 'echo $((1+1)); exec cat'", submit=True, prompt_regex="2\n")
     assert (await shell("send", keys=["ctrl+c"]))["done_by"] == "prompt"
     assert (await shell("send", text="exit 4", submit=True, prompt_regex="never"))["exit_code"] == 4
+
+
+async def test_colour_codes_are_taken_out_and_the_words_stay(use):
+    line = r"printf '\033[1;31mFAILED\033[0m \033]8;;http://a.test\007login\033]8;;\007\033[K\n'"
+    assert await use("Bash", command=line) == "FAILED login\n"
+
+
+async def test_long_output_is_short_only_if_it_passed_and_was_not_asked_for(use):
+    whole = "".join(f"{n}\n" for n in range(1, 3001))
+    short = await use("Bash", command="seq 3000")
+    assert short.startswith("1\n2\n") and short.endswith("\n3000\n") and len(short) < 4200
+    saved = short.partition("3,000 lines, are in ")[2].partition("]")[0]
+    assert (await use("Read", file_path=saved, offset=1500, limit=1)).startswith("  1500\t1500\n")
+    assert await use("Bash", command="seq 3000 | cat") == whole
+    with pytest.raises(ToolError, match="\n1500\n"):
+        await use("Bash", command="seq 3000; false")

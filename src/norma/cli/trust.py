@@ -7,7 +7,7 @@ import click
 @click.option("--dir", "root", metavar="FOLDER", help="The project, if not the one you are in.")
 @click.option("--revoke", is_flag=True, help="Take trust back, and every saved 'always allow'.")
 def trust(root: str | None, revoke: bool) -> None:
-    """Let a project's config and .env take effect, until they change."""
+    """Let a project's config and .env take effect until they change, and show what is new."""
     from ..config import distrust_folder, find_project, forget_rules, trust_folder
     from ..core.text import printable
 

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from rich.console import Group
 
 from ...agent.documents import leads_out
+from ...agent.toolsets.guides import guide_in
 from ...agent.toolsets.skills import Skill, Skills
 from ...budgets.budget import Budget
 from ...config.load import provider_of
@@ -18,24 +19,37 @@ from ...core.text import choices, keep_ends, one_line
 from ...journal.facts import Asked, Said, Settled
 from ...models.model import Model
 from ...models.routes import PRESETS
-from ...permissions.policy import MODES
 from ...protocols.mcp import Servers
 from ...system.threads import in_thread
+from ...tools.shell.tasks import NOTICE
 from ..printing import describe
 from ..task import find_session
-from . import dialogs
+from . import dialogs, modes, sizes
 from .conversation import Chat
 from .faces import TerminalFace
+from .lines import is_shell
 from .markdown import whole
 from .paint import Indented, columns, text
+from .shell_escape import run_typed
 from .view import said
 
 _COMMAND = re.compile(r"(/[\w:-]+)(?:\s+(.*))?", re.DOTALL)
 _LISTED, _RECAPPED = 15, 6
+_AT_ONCE = ("/help", "/mode", "/permissions", "/cost", "/context")
+_INIT = (
+    "Write {name} in the project's root, for coding agents that are new here. If it exists, "
+    "improve it and keep what still holds. Read the README, the manifests, the CI set-up and a "
+    "little of the code first. Give the exact commands that install, build, lint and run all "
+    "tests or one; the layout, where it is not plain from the names; and the conventions and "
+    "traps that the code does not make obvious. Leave out general advice, and whatever you have "
+    "not seen to be true. Keep it under 60 lines."
+)
 _KEYS = {
     "Enter": "Send. During a run, this steers it.",
     "Alt-Enter, or \\ Enter": "Start a new line.",
     "Esc": "Interrupt the run.",
+    "Shift-Tab": "Go to the next permission mode, during a run too.",
+    "!command": "Run a command yourself. The model sees it with your next prompt.",
     "@name": "Attach a file. Tab completes its name.",
     "Up, Ctrl-R": "Recall or search earlier prompts.",
     "Ctrl-G": "Write the prompt in $EDITOR.",
@@ -43,11 +57,16 @@ _KEYS = {
 
 
 async def obey(chat: Chat, line: str) -> None:
-    """Carry out a line: a slash command, a skill or a prompt, as "/etc/hosts is wrong" is.
+    """Carry out a line: a command, a skill or a prompt, as "/etc/hosts is wrong" is.
+
+    From a pipe, `!command` is a prompt too, since the text may be anyone's.
 
     Raises:
         SetupError: The line has the form of a command, and there is no such command or skill.
     """
+    await chat.record_mode()
+    if is_shell(line) and chat.face.attended:
+        return await run_typed(chat, line[1:])
     if not (found := _COMMAND.fullmatch(line)):
         return await chat.prompt(line)
     name, rest = found[1].lower(), found[2] or ""
@@ -56,6 +75,19 @@ async def obey(chat: Chat, line: str) -> None:
     if skill := next((each for each in _skills(chat) if f"/{each.name.lower()}" == name), None):
         return await chat.work([line, skill.text(rest)])
     raise SetupError(f"{name} is not a command: {choices(name, offered(chat))}")
+
+
+def obey_at_once(chat: Chat, line: str) -> bool:
+    """Start a command that need not wait for the run's end. False if the line is no such one."""
+    found = _COMMAND.fullmatch(line)
+    if found is None:
+        return False
+    name, rest = found[1].lower(), found[2] or ""
+    if name not in _AT_ONCE and (name != "/plan" or rest):
+        return False
+    chat.face.show(said(line))
+    chat.beside(COMMANDS[name][0](chat, rest))
+    return True
 
 
 def offered(chat: Chat) -> dict[str, str]:
@@ -68,7 +100,7 @@ def offered(chat: Chat) -> dict[str, str]:
 def typed(message: Message) -> str | None:
     """What the user wrote, without what was attached to it."""
     first = message.blocks[0] if message.blocks else None
-    is_own = message.role == "user" and not message.synthetic
+    is_own = message.role == "user" and not (message.synthetic or message.text.startswith(NOTICE))
     return first.text if is_own and isinstance(first, Text) else None
 
 
@@ -118,22 +150,6 @@ def _model_named(chat: Chat, name: str, price: str) -> Model:
     if provider_of(name) != provider_of(first.name):
         flags = dataclasses.replace(flags, base_url=None, api_key=None)
     return (dataclasses.replace(flags, price=price) if price else flags).make_model()
-
-
-async def _mode(chat: Chat, rest: str) -> None:
-    if rest:
-        await chat.session.switch({mode.lower(): mode for mode in MODES}.get(rest.lower(), rest))
-        await chat.refresh()
-    others = "" if rest else f" The others: {', '.join(m for m in MODES if m != chat.mode)}."
-    chat.note(f"Mode: {chat.mode}.{others}")
-
-
-async def _plan(chat: Chat, rest: str) -> None:
-    usual = chat.agent.permissions.mode
-    leaving = chat.mode == "plan" and not rest
-    await _mode(chat, "plan" if not leaving else "default" if usual == "plan" else usual)
-    if rest:
-        await chat.prompt(rest)
 
 
 async def _budget(chat: Chat, rest: str) -> None:
@@ -195,6 +211,12 @@ async def _rewind(chat: Chat, rest: str) -> None:
     if done.copies:
         chat.note(f"A command had changed some of those too. Copies as they were: {done.copies}")
     chat.face.hand_back(prompts[index][1])
+
+
+async def _init(chat: Chat, rest: str) -> None:
+    root = chat.agent.root
+    guide = guide_in(root, root) or root / "AGENTS.md"
+    await chat.work([f"/init {rest}".strip(), _INIT.format(name=guide.relative_to(root))])
 
 
 async def _fork(chat: Chat, rest: str) -> None:
@@ -282,15 +304,18 @@ def _skills(chat: Chat) -> list[Skill]:
 COMMANDS: dict[str, tuple[Callable[[Chat, str], Awaitable[None]], str, str]] = {
     "/help": (_help, "", "Show the commands and keys."),
     "/model": (_model, "[NAME [IN,OUT]]", "Show or change the model, and its price."),
-    "/mode": (_mode, "[MODE]", "Show or change the permission mode."),
-    "/plan": (_plan, "[TASK]", "Plan before changing anything, or stop planning."),
+    "/mode": (modes.mode, "[MODE]", "Show or change the permission mode."),
+    "/plan": (modes.plan, "[TASK]", "Plan before changing anything, or stop planning."),
+    "/permissions": (modes.permissions, "[allow|deny|forget RULE]", "Show or change the rules."),
     "/budget": (_budget, "[LIMIT]", "Show or change a limit: $5, 10min or 80 turns."),
     "/cost": (_cost, "", "Show what this chat has spent."),
+    "/context": (sizes.context, "", "Show what fills the model's window."),
     "/compact": (_compact, "", "Sum up the conversation, to make room."),
     "/rewind": (_rewind, "[N]", "Take back prompts, and the edits that they led to."),
     "/fork": (_fork, "[ID]", "Go on in a copy of this session."),
     "/resume": (_resume, "[ID]", "Go to an earlier session."),
     "/continue": (_continue, "", "Carry on a run that was stopped."),
+    "/init": (_init, "", "Have the model write the project's AGENTS.md."),
     "/skills": (_list_skills, "", "List the skills. /NAME uses one."),
     "/mcp": (_mcp, "", "List the MCP servers and their tools."),
     "/reset": (_reset, "", "Start a new conversation."),

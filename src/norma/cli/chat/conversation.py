@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from typing import Any, TypeVar
 
 from ...agent.run.stream import Run
@@ -21,15 +21,17 @@ from ...core.failures import (
 )
 from ...core.messages import Json, Media, Usage
 from ...core.money import MICRO, Money, show_spend
+from ...core.text import one_line
 from ...gateway.gateway import Gateway, current
 from ...gateway.screening import Approval
 from ...journal.facts import Remembered
 from ...journal.state import State
-from ...permissions import Allow, Deny
+from ...permissions import Allow, Deny, Permissions
 from ...protocols.mcp import Elicitation, Servers
 from ...system.threads import in_thread
 from ...tools import Context, Question, Tool, question_tool
 from ...tools.registry import Toolset
+from ...tools.shell.tasks import Tasks
 from ..assembly import Flags
 from ..main import EXIT_CODES
 from . import dialogs, forms
@@ -42,16 +44,30 @@ T = TypeVar("T")
 
 
 class _Tap(Toolset):
-    """Keeps the gateway of the run under way, whose state the status line shows."""
+    """Keeps the gateway of the run under way, whose state is shown and whose mode is switched."""
 
     gateway: Gateway | None = None
     prompts = 0
     """How many of the run's have been shown."""
+    wanted_mode: str | None = None
+    """Chosen by the user, and not in the journal yet."""
 
     async def tools(self, context: Context[Any]) -> Sequence[Tool]:
         self.gateway = current.get()
         self.heard()
+        await self.switch()
         return ()
+
+    async def switch(self) -> None:
+        """Put the wanted mode in force, if a run is under way."""
+        gateway, mode = self.gateway, self.wanted_mode
+        if gateway is not None and mode is not None and gateway.state.run.reason is None:
+            await gateway.switch(mode)
+            self.switched(mode)
+
+    def switched(self, mode: str) -> None:
+        if self.wanted_mode == mode:  # Else the user has chosen again meanwhile.
+            self.wanted_mode = None
 
     def heard(self) -> int:
         now = len(self.gateway.state.run.prompts) if self.gateway else self.prompts
@@ -69,12 +85,16 @@ class Chat:
 
     def __init__(self, face: Face, flags: Flags, tools: Sequence[Any]) -> None:
         self.face, self.flags, self._tap = face, flags, _Tap()
-        own = [PlanMode(), question_tool(self._question), self._tap]
+        self._plan_mode = PlanMode()
+        own = [self._plan_mode, question_tool(self._question), self._tap]
         self.agent = flags.make_agent(self._approve, [*own, *tools])
         self.budget = ChatBudget(flags.make_budget().limits)
         self.agent.budget = self.budget.for_a_prompt()
         self.state, self.usage = State(), Usage()
         self.exit_code = 0
+        self.typed_commands: list[str] = []
+        """What the user ran with `!` since the last prompt, and what came of it."""
+        self._beside: list[asyncio.Task[None]] = []
         self._turn = asyncio.Lock()
         """Subagents may have questions at once, and the user takes one at a time."""
         self._forms: set[asyncio.Task[Json | None]] = set()
@@ -84,10 +104,82 @@ class Chat:
             face.view.heard = self._tap.heard
 
     @property
+    def now(self) -> State:
+        """Where the session stands, during a run too."""
+        return self._tap.gateway.state if self._tap.gateway else self.state
+
+    @property
     def mode(self) -> str:
-        """The permission mode now in force, which a run may have switched."""
-        state = self._tap.gateway.state if self._tap.gateway else self.state
-        return state.mode or self.agent.permissions.mode
+        """The permission mode of the next call, which the user or a run may have switched."""
+        return self._tap.wanted_mode or self.now.mode or self.agent.permissions.mode
+
+    def set_mode(self, mode: str) -> None:
+        """Change this session's mode from its next call on. Raises `SetupError` if unknown."""
+        self._tap.wanted_mode = Permissions(mode).mode
+        if self._tap.gateway is not None:
+            self.beside(self._tap.switch())
+
+    async def record_mode(self) -> None:
+        """Between runs, put a mode that the user has chosen in the journal."""
+        if (mode := self._tap.wanted_mode) is not None:
+            await self.session.switch(mode)
+            await self.refresh()
+            self._tap.switched(mode)
+
+    def change_rules(self, **rules: Sequence[str]) -> None:
+        """Replace the `allow` or `deny` rules of this chat, and of the run under way."""
+        changed = self.agent.permissions.replace(**rules)
+        gateway = self._tap.gateway
+        if gateway is not None:
+            gateway.permissions = gateway.permissions.replace(**rules)
+        self.agent.permissions = changed
+
+    async def always_allow(self, rules: Sequence[str]) -> None:
+        """Allow these from now on, and save them for the project."""
+        self.change_rules(allow=list(dict.fromkeys([*self.agent.permissions.allow, *rules])))
+        try:
+            for rule in rules:
+                await in_thread(remember_rule, self.agent.root, rule)
+        except SetupError as error:
+            self.note(f"Allowed in this chat only: {error}")
+
+    async def attempt(self, work: Awaitable[None]) -> None:
+        """Do something, and report its failure instead of raising it."""
+        try:
+            await work
+        except Failure as failure:
+            self.report(failure)
+
+    def beside(self, work: Awaitable[None]) -> None:
+        """`attempt` something while a run goes on. The run's end waits for it."""
+        self._beside.append(asyncio.create_task(self.attempt(work)))
+
+    async def news(self) -> None:
+        """Wait until the end of a background command is there for the model to be told of.
+
+        After a run that did not complete, it waits for ever: the next word is the user's.
+        """
+        kit = self.session.kit
+        while self.state.run.reason == "completed":
+            if kit.notices:
+                return
+            if not await kit.get(Tasks).next_end():
+                break
+        await asyncio.Event().wait()
+
+    async def wake(self) -> None:
+        """Start a run with the `news`."""
+        notices = self.session.kit.notices
+        news = "\n".join(notices)
+        notices.clear()
+        self.note("A background command has ended.")
+        await self.work([news])
+
+    async def close_session(self) -> None:
+        """End the session's processes, and name the background commands that this stops."""
+        for task in self.session.kit.get(Tasks).running():
+            self.note(f"Stopped in the background: {one_line(task.command.line, 100)}")
+        await self.session.close()
 
     def toolsets(self, kind: type[T]) -> list[T]:
         """List the agent's toolsets of one class, including those inside others."""
@@ -105,7 +197,7 @@ class Chat:
     async def move_to(self, session: Session) -> None:
         """Go on in this session, and close the one that is left."""
         if hasattr(self, "session") and session.id != self.session.id:
-            await self.session.close()
+            await self.close_session()
         self.session = session
         await self.refresh()
 
@@ -120,11 +212,13 @@ class Chat:
         for note, content in await in_thread(lambda: list(attachments(line, self.agent))):
             self.note(note)
             parts += [] if content is None else [content]
-        await self.work(parts)
+        ran, self.typed_commands = self.typed_commands, []
+        await self.work([*parts, *ran])
 
     async def work(self, prompt: Sequence[str | Media] | None) -> None:
         """Run a prompt, or with None carry on, until it ends and the user wants no more."""
         while True:
+            await self.record_mode()
             if prompt is None:
                 run = self.session.stream_resume(budget=self.budget.to_go_on(self.state.run))
             else:
@@ -148,6 +242,8 @@ class Chat:
             with self.budget.open():
                 await self.face.follow(run)
         finally:
+            while self._beside:
+                await self._beside.pop()
             gateway, self._tap.gateway = self._tap.gateway, None
             if open_forms := [each for each in self._forms if each.cancel()]:
                 await asyncio.wait(open_forms)
@@ -196,26 +292,29 @@ class Chat:
         self.agent.budget = self.budget.for_a_prompt()
 
     async def _approve(self, call: Approval) -> Allow | Deny:
+        root = self.agent.root
         async with self._turn:
             await asyncio.sleep(0)  # The text that led to the call is shown first.
-            rules = await dialogs.approval(self.face, call, self.agent.root)
-        if isinstance(rules, Deny):
-            return rules
+            if call.name == "ExitPlanMode":
+                then = self._plan_mode.mode_after(self.agent.permissions.mode)
+                answer = await dialogs.plan_approval(self.face, call, root, then)
+            else:
+                offer = dialogs.offer(call, self.mode)
+                answer = await dialogs.approval(self.face, call, root, offer)
+        if isinstance(answer, Deny):
+            return answer
         if isinstance(self.face, TerminalFace):
             self.face.view.previewed.add(call.id)
-        if not rules:
+        if answer.all_edits:
+            self.set_mode("acceptEdits")
+            await self._tap.switch()
+        if not answer.rules:
             return Allow()
-        usual = self.agent.permissions
-        self.agent.permissions = usual.replace(allow=(*usual.allow, *rules))
+        await self.always_allow(answer.rules)
         if (gateway := self._tap.gateway) is not None:
-            for rule in rules[1:]:
+            for rule in answer.rules[1:]:
                 await gateway.record(Remembered(rule))
-        try:
-            for rule in rules:
-                await in_thread(remember_rule, self.agent.root, rule)
-        except SetupError as error:
-            self.note(f"Allowed in this chat only: {error}")
-        return Allow(remember=rules[0])
+        return Allow(remember=answer.rules[0])
 
     async def _question(self, question: Question) -> str | list[str] | None:
         async with self._turn:
@@ -240,9 +339,9 @@ class Chat:
             self._forms.discard(form)
 
     def status(self, width: int, seconds: float) -> str:
-        """On a narrow terminal the spend, and a mode that is not the usual one, go last."""
+        """On a narrow terminal the spend and the mode go last."""
         gateway = self._tap.gateway
-        state, model = (gateway.state, gateway.model) if gateway else (self.state, self.agent.model)
+        state, model = self.now, gateway.model if gateway else self.agent.model
         used = state.anchor.tokens if state.anchor else 0
         context = (
             f"{used / model.window:.0%} of context" if model.window else f"{short(used)} tokens"
@@ -251,7 +350,7 @@ class Chat:
         cost = _in_four_places(spent, self.budget.up_to) if spent.known else "cost unknown"
         parts = [
             (1, model.name),
-            (4, self.mode if self.mode != "default" else ""),
+            (4, self.mode),
             (2, context if used or not state.messages else ""),
             (3, cost if cap is None else f"{cost} of {cap}"),
             (0, span(seconds)),

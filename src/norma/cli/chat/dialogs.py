@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from rich.console import Group
 from rich.text import Text
@@ -14,30 +15,71 @@ from ...tools import Question
 from .calls import EDITS, Barred, preview
 from .faces import Face
 from .paint import Indented, columns, text
+from .prefixes import widened
 
 _YES, _ALWAYS = ("y", "yes"), ("a", "always")
 _NO = re.compile(r"no?(?:$|[,.:;!]+\s*)|n\s+", re.IGNORECASE)
 """Not the start of "no tests, please", which would say the opposite without it."""
 _NUMBERS = re.compile(r"\d{1,6}(?:[\s,]+\d{1,6})*[\s,.]*", re.ASCII)
 
+MEANINGS = {
+    "default": "Edits and commands ask first.",
+    "acceptEdits": "Edits are made unasked, and commands ask first.",
+    "plan": "Nothing is changed until you approve a plan.",
+    "auto": "Edits and commands go ahead unasked inside the sandbox, and leaving it asks first.",
+    "dontAsk": "Whatever no rule allows is denied.",
+    "bypassPermissions": "Whatever no rule forbids goes ahead unasked.",
+}
+"""Of each permission mode."""
 
-async def approval(face: Face, call: Approval, root: Path) -> tuple[str, ...] | Deny:
-    """Ask whether a call may run. A yes is the rules to keep, of which there may be none."""
-    is_plan = call.name == "ExitPlanMode"
-    rules = () if is_plan else call.rules
-    title = text("The plan" if is_plan else call.name, "bold magenta")
+
+class Always(NamedTuple):
+    """What a yes allows from now on, besides the call itself."""
+
+    rules: tuple[str, ...] = ()
+    all_edits: bool = False
+
+
+def offer(call: Approval, mode: str) -> Always:
+    """What "always" would allow: all edits, commands that begin alike, or the call's own rules."""
+    inside = [rule.startswith("Edit(./") and "/.git/" not in rule.lower() for rule in call.rules]
+    if mode == "default" and call.name != "Bash" and inside and all(inside):
+        return Always(all_edits=True)
+    return Always(tuple(dict.fromkeys(map(widened, call.rules))))
+
+
+async def approval(face: Face, call: Approval, root: Path, always: Always) -> Always | Deny:
+    """Ask whether a call may run. A yes is `always`, or else allows nothing further."""
+    title = text(call.name, "bold magenta")
     if call.name in EDITS:
         title.append(text(f" {call.input.get('file_path')}", "default"))
+    notes = [f"Why: {call.why}"]
+    if always.all_edits:
+        notes.append("Always allows: all edits in the project, for this session")
+    elif always.rules:
+        notes.append(f"Always allows: {', '.join(always.rules)}")
+    await _show(face, title, call, root, notes)
+    return await _decide(face, "Allow", always)
+
+
+async def plan_approval(face: Face, call: Approval, root: Path, then: str) -> Always | Deny:
+    """Ask whether a plan may be carried out, in the mode `then`."""
+    note = f"After a yes, the mode is {then}. {MEANINGS[then]}"
+    await _show(face, text("The plan", "bold magenta"), call, root, [note])
+    return await _decide(face, "Go ahead", Always())
+
+
+async def _show(face: Face, title: Text, call: Approval, root: Path, notes: list[str]) -> None:
     shown = Barred(await in_thread(preview, call.name, call.input, root))
-    notes = [] if is_plan else [f"Why: {call.why}"]
-    notes += [f"Always allows: {', '.join(rules)}"] * bool(rules)
     face.show(Group(title, shown, *(text(note.replace("\n", "\\n"), "dim") for note in notes)))
-    others = f"{'a = always, ' * bool(rules)}or say why not"
-    question = f"{'Go ahead' if is_plan else 'Allow'}? [y/N]  {others}"
+
+
+async def _decide(face: Face, verb: str, always: Always) -> Always | Deny:
+    question = f"{verb}? [y/N]  {'a = always, ' * any(always)}or say why not"
     answer = await face.ask(question, lambda line: line.lower() in _YES + _ALWAYS or _is_no(line))
     word = (answer or "").lower()
     if word in _YES + _ALWAYS:
-        return rules if word in _ALWAYS else ()
+        return always if word in _ALWAYS else Always()
     why = answer[found.end() :] if answer and (found := _NO.match(answer)) else answer
     return Deny(f"the user said no: {why}" if why else "")
 

@@ -14,7 +14,7 @@ from ...core.failures import SetupError
 from ...core.text import printable
 from ...system.threads import in_thread
 from .. import printing
-from .lines import Lines
+from .lines import Lines, is_shell
 from .paint import marked, paint, text
 from .screen import LEAVING, Screen
 from .view import ChatView, said
@@ -72,7 +72,7 @@ class TerminalFace:
     async def line(self) -> str | None:
         """Take the next line from the editor, and echo it above."""
         if (line := await self.screen.line()) is not None:
-            self.show(said(line))
+            self.show(said(self.screen.pastes.fold(line)))
         return line
 
     async def ask(self, question: str, fits: Callable[[str], object] = bool) -> str | None:
@@ -88,14 +88,14 @@ class TerminalFace:
         self.steered = []
 
         def steer(line: str) -> bool:
-            if line.startswith("/") or view.done:
+            if line.startswith("/") or is_shell(line) or view.done:
                 return False
             try:
                 run.steer(line)
             except SetupError:  # It has only just ended.
                 return False
             self.steered.append(line)
-            view.steers.append(line)
+            view.steers.append(screen.pastes.fold(line))
             return True
 
         view.begin()

@@ -9,6 +9,11 @@ MAX_PROMPT = 4_000_000
 TOO_LONG = f"a prompt may be up to {MAX_PROMPT // 10**6} MB: save the text in a file, and name that"
 
 
+def is_shell(line: str) -> bool:
+    """Whether a line is `!command`. An image in Markdown begins much the same."""
+    return line.startswith("!") and not line.startswith("![")
+
+
 class Lines:
     """Reads standard input a line at a time, and refuses one that is too long or is not text."""
 

@@ -22,7 +22,7 @@ from ...system.threads import in_thread
 from ...tools import web_tools
 from ..assembly import Flags
 from ..task import find_session
-from . import commands, dialogs
+from . import commands, dialogs, modes
 from .calls import Barred
 from .conversation import Chat
 from .faces import Face, TerminalFace
@@ -47,26 +47,47 @@ async def converse(
             about = text(f" {version('norma-agent')} in {place}", "not bold dim")
             face.show(text("Norma", "bold").append(about))
             commands.recap(chat)
-        while (line := await face.line()) is not None and line.lower() not in LEAVING:
-            try:
-                if line:
-                    await commands.obey(chat, line)
-            except Failure as failure:
-                chat.report(failure)
+        await _take_lines(chat)
     finally:
         if chores is not None:
             chores.cancel()
-        await asyncio.gather(chat.session.close(), *(s.close() for s in chat.toolsets(Servers)))
+        await asyncio.gather(chat.close_session(), *(s.close() for s in chat.toolsets(Servers)))
     if face.attended and chat.state.messages:
         chat.note(f"Spent {chat.budget.shown}. To go on:\nnorma --resume {chat.session.id}")
     return chat.exit_code
+
+
+async def _take_lines(chat: Chat) -> None:
+    """Carry out one line after another. While none comes, a background command's end is news."""
+    while True:
+        reading = asyncio.create_task(chat.face.line())
+        waits: list[asyncio.Task[Any]] = [reading]
+        if chat.face.attended:
+            waits.append(asyncio.create_task(chat.news()))
+        try:
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()
+        if not reading.done():
+            await chat.attempt(chat.wake())
+        elif (line := reading.result()) is None or line.lower() in LEAVING:
+            break
+        elif line:
+            await chat.attempt(commands.obey(chat, line))
+    if chat.state.messages:
+        await chat.attempt(chat.record_mode())
 
 
 async def _with_trust(face: Face, flags: Flags) -> Flags:
     root = flags.project
     if face.attended and not flags.trust and (settings := untrusted_settings(root)):
         listed = Barred(text("\n".join(settings)))
-        face.show(Group(text("This folder has settings of its own", "bold magenta"), listed))
+        face.show(
+            Group(
+                text("This folder has settings that you have not trusted", "bold magenta"), listed
+            )
+        )
         if await dialogs.confirm(face, "Trust them, until they change?"):
             if untrusted_settings(root) != settings:
                 raise SetupError("the settings changed while you read them: start again")
@@ -101,6 +122,8 @@ def _assemble(face: Face, flags: Flags, verify: tuple[str, ...]) -> Chat:
 async def _furnish(chat: Chat, face: TerminalFace) -> None:
     screen = face.screen
     screen.status = lambda width: chat.status(width, face.view.elapsed)
+    screen.at_once = lambda line: commands.obey_at_once(chat, line)
+    screen.next_mode = lambda: modes.next_mode(chat)
     screen.completer = ThreadedCompleter(Completions(chat.agent, lambda: commands.offered(chat)))
     screen.app.invalidate()
     with contextlib.suppress(Failure):  # The first prompt meets the same fault, and reports it.

@@ -38,7 +38,7 @@ from prompt_toolkit.widgets import SearchToolbar
 
 from ...core.text import clean, printable
 from .lines import MAX_PROMPT, TOO_LONG
-from .pastes import WholePastes
+from .pastes import FoldedPastes, WholePastes
 
 LEAVING = ("/exit", "/quit")
 
@@ -66,6 +66,10 @@ class Screen:
         self.steer: Callable[[str], bool] | None = None
         """While a run is under way: offers it a line."""
         self.interrupt: Callable[[], object] | None = None
+        self.at_once: Callable[[str], bool] = lambda line: False
+        """Offers a line that was entered during a run or a question to be carried out now."""
+        self.next_mode: Callable[[], None] = lambda: None
+        self.pastes = FoldedPastes()
         self.lines: deque[str] = deque()
         """Entered, and waiting for their turn."""
         self.closed = False
@@ -146,7 +150,8 @@ class Screen:
 
     def draft(self, text: str) -> None:
         """Put text in the editor, before whatever is there."""
-        self.buffer.document = Document("\n".join(filter(None, [text, self.buffer.text])))
+        parts = [self.pastes.fold(text), self.buffer.text]
+        self.buffer.document = Document("\n".join(filter(None, parts)))
 
     def recall(self, earlier: list[str]) -> None:
         """Put older prompts in the history."""
@@ -179,13 +184,16 @@ class Screen:
         if buffer.document.text_before_cursor.endswith("\\"):
             buffer.delete_before_cursor()
             return buffer.newline(copy_margin=False)
-        if not self._fits(buffer.text):  # It may come from $EDITOR.
+        whole = self.pastes.unfold(buffer.text)
+        if not self._fits(whole):  # It may come from $EDITOR.
             return None
-        text, answer = clean(buffer.text).strip(), None if self._drafting else self._answer
+        text, answer = clean(whole).strip(), None if self._drafting else self._answer
         self._drafting = False
         buffer.reset(append_to_history=answer is None)
         if text.lower() in LEAVING and (self.steer or self.asking):
             self.close()
+        elif (self.steer or self.asking) and self.at_once(text):
+            pass
         elif answer is not None and not answer.done():
             answer.set_result(text)
         elif text and not (self.steer and self.steer(text)):
@@ -195,8 +203,12 @@ class Screen:
 
     def _paste(self, event: KeyPressEvent) -> None:
         pasted = event.data.replace("\r\n", "\n").replace("\r", "\n")
-        if self._fits(self.buffer.text + pasted):
-            self.buffer.insert_text(pasted)
+        if self._fits(self.pastes.unfold(self.buffer.text) + pasted):
+            self.buffer.insert_text(self.pastes.add(pasted))
+
+    def _open_editor(self, event: KeyPressEvent) -> None:
+        self.buffer.document = Document(self.pastes.unfold(self.buffer.text))
+        self.buffer.open_in_editor()
 
     def _fits(self, text: str) -> bool:
         if len(text) > MAX_PROMPT:
@@ -232,7 +244,8 @@ class Screen:
         keys.add("c-c", filter=editing)(self._control_c)
         keys.add("<sigint>")(self._control_c)
         keys.add("c-d", filter=editing & Condition(lambda: not buffer.text))(self._control_d)
-        keys.add("c-g", filter=editing)(lambda _: buffer.open_in_editor())
+        keys.add("c-g", filter=editing)(self._open_editor)
+        keys.add("s-tab", filter=editing & ~has_completions)(lambda _: self.next_mode())
         keys.add("c-z")(lambda _: self.app.suspend_to_background())
         return keys
 
