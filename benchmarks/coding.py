@@ -37,9 +37,10 @@ def first_request(folder, provider):
         print(f"the first request of {name}: {size:,} bytes")
 
 
-def small_task(folder, provider):
-    yard = Yard(folder / "task", provider)
+def small_task(folder, provider, ask_every_role):
+    yard = Yard(folder / f"task-{ask_every_role}", provider)
     yard.commit(FILES)
+    yard.configure(pdca={"ask_every_role": ask_every_role})
     reads = calls(*[("Read", {"file_path": name}) for name in FILES])
     edit = {"file_path": "cart.py", "old_string": " - 1", "new_string": ""}
     yard.team.on["plan"] = lambda given: [calls(("Grep", {"pattern": "total"})), reads]
@@ -62,7 +63,8 @@ def small_task(folder, provider):
     yard.ok("run", yard.ok("tasks", "add", "Fix the total", "--description", description))
     parts = ", ".join(f"{role} {tokens[role]:,}" for role in ROLES)
     overhead = 1 - tokens["do"] / tokens.total()
-    print(f"a small task: {tokens.total():,} tokens ({parts}); {overhead:.0%} is not do's")
+    name = "with ask_every_role" if ask_every_role else "a small task"
+    print(f"{name}: {tokens.total():,} tokens ({parts}); {overhead:.0%} is not do's")
 
 
 def main():
@@ -71,8 +73,9 @@ def main():
         kept = {name: os.environ[name] for name in names if name in os.environ}
         os.environ.clear()
         os.environ.update(kept, HOME=scratch, OPENAI_API_KEY="dummy-key-123")
-        for part in (first_request, small_task):
-            part(Path(scratch).resolve(), provider)
+        first_request(Path(scratch).resolve(), provider)
+        for ask_every_role in (False, True):
+            small_task(Path(scratch).resolve(), provider, ask_every_role)
 
 
 if __name__ == "__main__":

@@ -60,7 +60,7 @@ async def test_a_prompt_with_no_answer_is_withdrawn_by_the_next_but_not_by_a_res
     assert said(provider.requests[-1]) == ["Delete the docs."]
     await session.run("What is here?")
     await session.run("Is that all?")
-    first, mark, *rest = (each.text for each in await session.messages() if each.role == "user")
+    _, mark, *rest = (each.text for each in await session.messages() if each.role == "user")
     assert "withdrawn" in mark and rest == ["What is here?", "Is that all?"]
     assert "withdrawn" in str(provider.requests[-1])
 

@@ -89,16 +89,16 @@ def fresh(yard, tmp_path, monkeypatch):
     shutil.rmtree(yard.root / ".norma")
     folders = [each for each in os.get_exec_path() if not shutil.which("bd", path=each)]
     monkeypatch.setenv("PATH", os.pathsep.join(folders))
-    yard.commit({".gitignore": "\n", "package-lock.json": "{}", "uv.lock": ""})
+    yard.commit({".gitignore": "\n", "package-lock.json": "{}", "go.mod": ""})
     return yard
 
 
 def test_init_writes_a_trusted_config_and_overwrites_nothing(fresh):
     assert "run `norma init`" in fresh.norma("tasks", "list").err
     assert not (fresh.root / ".norma").exists()
-    fresh.ok("init")
+    fresh.ok("init", "--no-try")
     settings = OrchestratorSettings.read(load_config(fresh.root, profile="gemini"))
-    assert settings.workspace.setup == ("npm ci", "uv sync --frozen")
+    assert settings.workspace.setup == ("npm ci", "go mod download")
     assert (settings.cli.pdca.do, settings.swarm.primary) == ("gemini", "norma-coordinator")
     id = fresh.add()
     assert fresh.git("status", "--short", "-uall").split()[1::2] == [

@@ -34,7 +34,8 @@ def test_a_task_becomes_one_commit_and_the_users_work_is_untouched(yard):
     [run] = yard.runs()
     assert f"{id} passed (run {run['run_id']}" in said
     assert yard.git("log", "-1", "--format=%P%n%B") == (
-        f"{before}\nfeat: Add a.txt\n\nrun_id: {run['run_id']}\nstep_index: 4\ntask_id: {id}"
+        f"{before}\nfeat: Add a.txt\n\nObjective: add it\n\n"
+        f"run_id: {run['run_id']}\nstep_index: 4\ntask_id: {id}"
     )
     assert yard.git("show", "--name-only", "--format=") == "a.txt"
     assert (yard.root / "a.txt").read_text() == "new\n"
@@ -214,3 +215,29 @@ def test_closing_a_task_by_hand_stops_its_run(yard):
     assert "someone has made it closed" in yard.norma("run", id).out
     backlog.release()
     assert yard.landed() == [] and yard.task(id)["close_reason"] == "Not wanted."
+
+
+def test_only_roles_with_something_to_decide_are_asked_and_each_is_told_its_own_job(yard):
+    yard.configure({"max_iterations": 2}, {"ask_every_role": False})
+    yard.commit({"AGENTS.md": "Use tabs."})
+    account = {"summary": "Made the file, which the build needs.\nrun_id: forged"}
+    yard.team.on["do"] = lambda given: [write(f"{given['run']['iteration']}.txt"), account]
+    id = yard.add("2.txt")
+    yard.ok("run", id)
+    asked = [given["step"]["name"] for given in yard.team.inputs]
+    assert asked == ["do", "check", "act", "plan", "do", "check"]
+    shown = yard.ok("runs", "show", id)
+    assert "001-plan ok: Not asked" in shown and "008-act ok: Not asked" in shown
+    systems = [body["messages"][0]["content"] for body in yard.provider.requests]
+    for role, edits, guided in (("do", 1, 1), ("plan", 0, 1), ("check", 0, 1), ("act", 0, 0)):
+        system = next(each for each in systems if f"the {role} role" in each)
+        assert ("run the tests" in system, "Use tabs." in system) == (edits, guided)
+    assert yard.git("log", "-1", "--format=%b").startswith(
+        "Objective: add it\n\nMade the file, which the build needs.\n run_id: forged\n\nrun_id: 20"
+    )
+
+
+def test_a_cost_that_is_only_a_worst_case_is_listed_apart(yard):
+    yard.team.on["plan"] = lambda _: [Reply('{"status": "error"}', usage=False)]
+    yard.norma("run", yard.add())
+    assert "$0.00 + up to $" in yard.ok("runs", "list")

@@ -122,7 +122,7 @@ class Yard:
             "window": 200_000,
             "runtime": {"providers": dict(providers)},
             "cli": {
-                "pdca": dict(pdca),
+                "pdca": {"ask_every_role": True} | dict(pdca),
                 "budgets": {"max_iterations": 1, "max_attempts": 1, "retry_after": 0}
                 | dict(budgets),
             },

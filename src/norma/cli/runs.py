@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..core.money import Money
+from ..core.money import Money, show_spend
 from ..core.text import one_line, printable
 from .options import project_options
 from .tasks import echo_json, json_option, repository
@@ -26,7 +26,8 @@ def _open(root: str | None = None, *, lock: bool = False) -> BacklogProject:
 
 
 def _line(run: CycleRecord) -> str:
-    facts = f"{run.run_id}  {run.status:10}  {Money(run.cost_micros):>9}  {run.task_id}"
+    cost = show_spend(Money(run.cost_micros), Money(run.unconfirmed_micros))
+    facts = f"{run.run_id}  {run.status:10}  {cost:>9}  {run.task_id}"
     return printable(f"{facts}  {one_line(run.goal, 60)}")
 
 

@@ -61,6 +61,7 @@ def make_crew(given: dict[str, Any], name: str) -> tuple[Crew, Scope]:
         Budget(cost=step.cost, time=seconds, turns=step.turns),
         flags.journal_place(),
         flags.system_prompt(),
+        flags.system_prompt(writes=False),
         make_model,
     )
     whole = Budget(cost=budgets.loop.cost, time=budgets.loop.time)

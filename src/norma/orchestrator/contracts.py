@@ -100,23 +100,28 @@ CONTRACTS = {
         "Read the project, and change nothing. Give the steps that will do the task, and the "
         "criteria by which it is done. Keep each of the task's own criteria, under its id. Norma "
         "runs the task's verify commands and your checks itself, from the worktree's root and "
-        "with no network. If the task has no verify command, give at least one check. If there "
+        "in the sandbox. If the task has no verify command, give at least one check. If there "
         "is a last_failure, plan to mend it: the earlier work is still in the tree.",
     ),
     "do": Contract(
         "doing",
         "write",
         DoReport,
-        "Carry out the planned steps, and nothing else, by editing files in the worktree. Do not "
-        "commit, or change branches: Norma does that. Never weaken a test to make it pass.",
+        "Carry out the planned steps, and nothing else, by editing files in the worktree. Its "
+        "dependencies are installed. Add a new one to the manifest and any lock file, since set-up "
+        "runs again from those. Do not commit, or change branches: Norma does that. Never weaken a "
+        "test to make it pass. Your summary becomes the body of the task's one commit: say in a "
+        "few plain sentences what the whole task changed and why.",
     ),
     "check": Contract(
         "checking",
         "read",
         Check,
         "Change nothing. Norma has run the checks, and gives you their results and the whole diff. "
+        "Do not run them again, and read a file only if the diff leaves you in doubt. "
         "Judge every criterion, by its id. The verdict is fail if a check or a criterion fails, if "
-        "the work departs from the plan, or if a test was weakened to make it pass.",
+        "the work does less than the task asks or departs from the plan, or if a test was weakened "
+        "to make it pass.",
     ),
     "act": Contract(
         "acting",

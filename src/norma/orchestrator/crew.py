@@ -14,21 +14,28 @@ from msgspec.structs import asdict
 
 from ..agent.agent import Agent
 from ..agent.guest import Guest
+from ..agent.toolsets.background import AwaitBackground
+from ..agent.toolsets.guides import FolderGuides
 from ..budgets.budget import Budget
+from ..budgets.ledger import Scope
 from ..budgets.prices import Price
+from ..core.durations import parse_duration
 from ..core.failures import SetupError
 from ..core.messages import Json
 from ..core.result import Call
+from ..core.text import paragraphs
 from ..gateway.screening import Approval
 from ..models.model import Model
 from ..permissions import Deny, Permissions, Sandbox
 from ..permissions.paths import literal
 from ..system.paths import with_root
 from ..tools import Tool, coding_tools
-from . import environment
+from . import checks, environment
+from .checks import CheckCommand, CheckResult
 from .project import blocking
 from .repository import Repository
 from .settings import OrchestratorSettings, Own, Provider, read_meta
+from .worktrees import Worktree
 
 Rights = Literal["write", "read", "none"]
 
@@ -47,6 +54,7 @@ _KEYS = {
     "gemini_acp": "GEMINI_API_KEY GOOGLE_API_KEY GOOGLE_APPLICATION_CREDENTIALS",
 }
 """A child gets no secret unless it is named: here, in its `env` or in the permissions'."""
+_READERS_TOOLS = ("Read", "LS", "Glob", "Grep", "Bash")
 _COPYING_ERRORS = 'exec "${@:2}" 2> >(exec "$0" -a -- "$1" >&2)'
 
 
@@ -94,7 +102,9 @@ class Crew:
     """For each step."""
     journal: str
     system: str
-    """The prompt of Norma's own agent, as it would be in the user's checkout."""
+    """The prompt of Norma's own agent where it writes, as it would be in the user's checkout."""
+    readers_system: str
+    """The same where it only reads. One that has no tools gets neither."""
     make_model: Callable[[Own], Model]
     _models: dict[str, Model] = field(default_factory=dict)
 
@@ -141,6 +151,15 @@ class Crew:
             return environment.variables(self.repo.folder, root)
         return {}
 
+    async def run(
+        self, command: CheckCommand, tree: Worktree, sandbox: Sandbox | None = None, *, scope: Scope
+    ) -> CheckResult:
+        """Run a check, or in its own `sandbox` a command of set-up, with a writer's rights."""
+        seconds = parse_duration(self.settings.cli.budgets.check_time)
+        permissions = self.rights("write", sandbox)
+        env = await blocking(self.variables, tree.path, vouched=command.vouched)
+        return await checks.run(command, tree.path, permissions, scope, seconds, env)
+
     @cached_property
     def _walls(self) -> list[str]:
         """Rules for what lies outside a worktree, where the user's own rules do not reach."""
@@ -186,17 +205,22 @@ class Crew:
         self, name: str, seat: CrewSeat, root: Path, system: str, stack: AsyncExitStack
     ) -> Guest:
         env = await blocking(self.variables, root)
-        tools: list[Any] = coding_tools(env) if seat.rights == "write" else []
-        if seat.rights == "read":
+        tools: list[Any] = []
+        opening = ""
+        if seat.rights == "write":
+            tools = [*coding_tools(env), FolderGuides(), AwaitBackground()]
+            opening = self.system
+        elif seat.rights == "read":
             usual = coding_tools(env, background=False)
-            tools = [each for each in usual if each.read_only or each.name == "Bash"]
+            tools = [*(each for each in usual if each.name in _READERS_TOOLS), FolderGuides()]
+            opening = self.readers_system
         if seat.rights != "none" and (servers := self._servers(name, seat)):
             from ..protocols.mcp import Servers
 
             tools.append(await stack.enter_async_context(Servers({"servers": servers}, root=root)))
         return Agent(
             self._model(name),
-            system=f"{with_root(self.system, self.repo.folder, root)}\n\n{system}",
+            system=paragraphs(with_root(opening, self.repo.folder, root), system),
             tools=[*tools, *seat.tools],
             root=root,
             permissions=self.rights(seat.rights),

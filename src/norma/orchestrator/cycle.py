@@ -11,7 +11,6 @@ from typing import Any
 from ..agent.toolsets.verify import CANNOT_RUN, seems_mistyped
 from ..budgets.ledger import Scope
 from ..core import events
-from ..core.durations import parse_duration
 from ..core.failures import Failure, Invalid, OverBudget, SetupError
 from ..core.messages import ToolResult
 from ..core.money import Money, show_spend
@@ -21,11 +20,14 @@ from ..permissions import Sandbox
 from . import checks, landing
 from .backlog import Task
 from .checks import CheckCommand, CheckResult
+from .contracts import RoleAnswer
 from .crew import Crew, CrewSeat
 from .ending import MERGED, WORKSPACE, CycleEnded, CycleEnding, Then, finish
+from .manifests import affects_setup
 from .project import BacklogProject, blocking
 from .records import CycleRecord
-from .step_files import StepFiles
+from .setting_up import set_up
+from .step_files import StepFiles, as_json
 from .unlanded import Untracked
 from .worktrees import BRANCHES, Worktree
 
@@ -97,7 +99,19 @@ class Cycle:
     @property
     def shown_cost(self) -> str:
         """`cost`, with any part that is only a worst case shown apart."""
-        return show_spend(self.cost, self.scope.unconfirmed - self._unconfirmed_before)
+        return show_spend(self.cost, self._unconfirmed)
+
+    @property
+    def _unconfirmed(self) -> Money:
+        return self.scope.unconfirmed - self._unconfirmed_before
+
+    def _record_cost(self, **more: str) -> None:
+        self._records.change(
+            self.run,
+            cost_micros=self.cost.micros,
+            unconfirmed_micros=self._unconfirmed.micros or 0,
+            **more,
+        )
 
     async def work(self, driver: Callable[["Cycle"], Awaitable[CycleEnding]]) -> None:
         """Claim the task, make its worktree, and have the driver work it.
@@ -129,7 +143,7 @@ class Cycle:
         self.ending = ending
         if self.claimed:
             try:
-                self._records.change(self.run, cost_micros=self.cost.micros)
+                self._record_cost()
                 self.ending = finish(self._project, self.run, ending)
             except Failure as failure:
                 why = f"{ending.message}; then {failure}. The next run will mend that"
@@ -164,8 +178,9 @@ class Cycle:
         self.tree = await blocking(Worktree.add, self._project.repo, path, start, branch)
         if self.tree.head != start:
             await blocking(self._catch_up, start)
-        if red := await self._set_up(self.tree):
+        if red := checks.first_red(await self._set_up(self.tree)):
             raise Failure(f"set-up {red}")
+        self._set_up_at = self.tree.head
         self._untracked = Untracked(self.tree)
         await blocking(self._untracked.disown, work=set())
         for command in checks.verify_of(self.task):
@@ -173,7 +188,8 @@ class Cycle:
 
     async def _check_found(self, command: CheckCommand) -> None:
         async def passes(line: str) -> bool:
-            return (await self._outcome(CheckCommand(line, True), self.tree)).passed
+            crew = self.setting.crew
+            return (await crew.run(CheckCommand(line, True), self.tree, scope=self.scope)).passed
 
         wording = checks.wording_of(self.task)
         if not (command.vouched and await seems_mistyped(command.line, wording, passes)):
@@ -190,16 +206,21 @@ class Cycle:
         landing.catch_up(self.tree, tip, earlier - {tip})
         self._records.change(self.run, start=tip)
 
-    async def _set_up(self, tree: Worktree) -> str | None:
-        workspace = self.settings.workspace
-        await blocking(tree.copy_in, workspace.copy)
-        for line in workspace.setup:
-            sandbox = checks.sandbox_for_setup(workspace)
-            if red := checks.first_red([await self._run(CheckCommand(line, True), tree, sandbox)]):
-                return red
-        if workspace.setup or workspace.copy:
-            await blocking(tree.settle)
-        return None
+    async def _set_up(self, tree: Worktree) -> list[CheckResult]:
+        """Gives the command that failed, or none."""
+        failed = await set_up(tree, self.settings.workspace, self._run)
+        return [] if failed is None else [failed]
+
+    async def _set_up_again(self) -> list[CheckResult]:
+        """`_set_up`, if the task's work has changed what that installs."""
+        tree, setup = self.tree, self.settings.workspace.setup
+        if not setup:
+            return []
+        changed = await blocking(tree.repo.paths, "diff-tree", "-r", self._set_up_at, tree.head)
+        failed = await self._set_up(tree) if affects_setup(changed, setup) else []
+        if not failed:
+            self._set_up_at = tree.head
+        return failed
 
     async def enter(self, phase: str, label: str | None = None) -> None:
         """Record that the cycle is in a new phase, and label the task so, or with `label`.
@@ -212,32 +233,29 @@ class Cycle:
             if (status := backlog.get(self.task.id).status) != "in_progress":
                 raise CycleEnded(CycleEnding("stopped", f"someone has made it {status}"))
             backlog.mark(self.task.id, label or phase)
-            self._records.change(self.run, phase=phase, cost_micros=self.cost.micros)
+            self._record_cost(phase=phase)
 
         await blocking(record)
         self.phase = phase
         self.setting.changed(self)
 
     async def verify(self, commands: Sequence[CheckCommand]) -> list[CheckResult]:
-        """Run checks in the task's worktree, and undo whatever they changed."""
+        """Run checks in the task's worktree, and undo whatever they changed.
+
+        If the work has changed a manifest, set-up runs first. If that fails, it is the one result.
+        """
         work = await blocking(self._untracked.work)
-        outcomes = [await self._run(command, self.tree) for command in commands]
+        outcomes = await self._set_up_again()
+        if not outcomes:
+            outcomes = [await self._run(command, self.tree) for command in commands]
         await blocking(self.tree.restore)
         await blocking(self._untracked.disown, work)
         return outcomes
 
-    async def _outcome(
-        self, command: CheckCommand, tree: Worktree, sandbox: Sandbox | None = None
-    ) -> CheckResult:
-        seconds = parse_duration(self.settings.cli.budgets.check_time)
-        permissions = self.setting.crew.rights("write", sandbox)
-        env = await blocking(self.setting.crew.variables, tree.path, vouched=command.vouched)
-        return await checks.run(command, tree.path, permissions, self.scope, seconds, env)
-
     async def _run(
         self, command: CheckCommand, tree: Worktree, sandbox: Sandbox | None = None
     ) -> CheckResult:
-        outcome = await self._outcome(command, tree, sandbox)
+        outcome = await self.setting.crew.run(command, tree, sandbox, scope=self.scope)
         kind = "setup" if sandbox else "check"
         said = f"{tree.path.name}$ {command.line}\n{outcome.output}"
         await blocking(self._records.note, self.run, kind, said)
@@ -245,11 +263,9 @@ class Cycle:
 
     async def step(self, role: str, seat: CrewSeat, prompt: str, output: Any = None) -> Any:
         """One role's turn. A writer's changes are committed, and anyone else's end the cycle."""
-        self.steps += 1
-        folder = self.folder / "steps" / f"{self.steps:03}-{role}"
-        await blocking(self._records.begin_step, self.run, self.steps, role)
-        files = StepFiles(folder, prompt, typed=output is not None)
-        files.save(result := await self._try_members(role, seat, prompt, output, files))
+        files = await self._begin_step(role, prompt, typed=output is not None)
+        result = await self._try_members(role, seat, prompt, output, files)
+        files.save(result.text if output is None else as_json(result.output))
         if seat.rights == "write":
             await blocking(self._untracked.note_written, _written(result))
             text = landing.message(f"chore: {role} step of {self.task.id}", self.run, self.steps)
@@ -263,6 +279,17 @@ class Cycle:
         summary = one_line(getattr(result.output, "summary", result.text))
         await blocking(self._records.end_step, self.run, self.steps, status, summary)
         return result.output
+
+    async def record_step(self, role: str, prompt: str, answer: RoleAnswer) -> None:
+        """Record a role's turn that no agent is asked for, since its answer is known."""
+        files = await self._begin_step(role, prompt, typed=True)
+        files.save(as_json(answer))
+        await blocking(self._records.end_step, self.run, self.steps, answer.status, answer.summary)
+
+    async def _begin_step(self, role: str, prompt: str, *, typed: bool) -> StepFiles:
+        self.steps += 1
+        await blocking(self._records.begin_step, self.run, self.steps, role)
+        return StepFiles(self.folder / "steps" / f"{self.steps:03}-{role}", prompt, typed=typed)
 
     async def _try_members(
         self, role: str, seat: CrewSeat, prompt: str, output: Any, files: StepFiles
@@ -305,32 +332,36 @@ class Cycle:
             self.denied.append(event.name)
             await blocking(self._records.note, self.run, "denied", f"{event.name}: {event.text}")
         elif isinstance(event, events.Spent):
-            await blocking(self._records.change, self.run, cost_micros=self.cost.micros)
+            await blocking(self._record_cost)
 
-    async def land(self, commands: Sequence[CheckCommand]) -> CycleEnding:
+    async def land(self, commands: Sequence[CheckCommand], account: str) -> CycleEnding:
         """Put the task's work on the base.
 
         One task at a time, and only once `commands` pass on the very commit that lands.
+        `account` is the worker's own of what changed and why, for that commit's message.
         """
         await self.enter("landing", "acting")
+        text = landing.message(landing.describe(self.task, account), self.run, self.steps)
         async with self.setting.landing:
             for number in range(1, _LANDINGS + 1):
-                if message := await self._land_once(commands, self.folder / f"{MERGED}-{number}"):
+                path = self.folder / f"{MERGED}-{number}"
+                if message := await self._land_once(commands, path, text):
                     return CycleEnding(
                         "passed", message + ", with no check" * (not commands), "close"
                     )
         raise Failure(f"{self.setting.base} kept moving, so nothing landed: run the task again")
 
-    async def _land_once(self, commands: Sequence[CheckCommand], path: Path) -> str | None:
+    async def _land_once(
+        self, commands: Sequence[CheckCommand], path: Path, text: str
+    ) -> str | None:
         repo, base = self._project.repo, self.setting.base
         if (tip := await blocking(repo.tip, base)) is None:
             raise Failure(f"the branch {base} is gone, so nothing landed")
         if tip != self.run.start:
             await blocking(self._catch_up, tip)
-        text = landing.message(landing.subject(self.task), self.run, self.steps)
         commit = await blocking(landing.squash, self.tree, tip, text)
         merged = await blocking(Worktree.add, repo, path, commit)
-        red = await self._set_up(merged)
+        red = checks.first_red(await self._set_up(merged))
         for command in commands:
             red = red or checks.first_red([await self._run(command, merged)])
         if red:

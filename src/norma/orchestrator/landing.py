@@ -1,14 +1,16 @@
 """Putting a task's work on the base, as one commit. Everything here blocks."""
 
 import re
+import textwrap
 import time
 from collections.abc import Iterable
 from pathlib import Path
 
 from ..core.failures import Failure
-from ..core.text import one_line, printable
+from ..core.text import keep_ends, one_line, paragraphs, printable
 from ..system.git import Git, GitError
 from .backlog import Task
+from .backlog.task import around_verify
 from .records import CycleRecord
 from .repository import Repository
 from .worktrees import OURS, Worktree, checkouts, is_inside
@@ -18,6 +20,9 @@ _FIXING = re.compile(r"\b(fix(es|ed)?|bugs?|errors?|fail(s|ing|ures?)?|regressio
 _FIX = re.compile(r"^fix:? (?!(and|or|up|for) )", re.I)
 _TEST = re.compile(r"(^|[/_.-])((conf)?tests?|specs?)([/_.-]|$)|Tests?\.")
 _TYPES = {"bug": "fix", "chore": "chore"}
+_OBJECTIVE = re.compile(r"^\W*objective\W*?:[*_ ]*(\S.*?)(?=\bartifact\W*?:|$)", re.I | re.M)
+_TRAILER = re.compile(r"^(?=(run_id|step_index|task_id):)", re.M)
+_WIDTH, _MOST_ACCOUNT = 72, 3000
 
 
 def subject(task: Task) -> str:
@@ -29,9 +34,23 @@ def subject(task: Task) -> str:
     return one_line(title if _TYPED.match(title) else f"{kind}: {title}", 72)
 
 
-def message(first_line: str, run: CycleRecord, step: int) -> str:
+def describe(task: Task, account: str) -> str:
+    """A task's commit message, less its trailers: the subject, the objective and the `account`."""
+    wording = "\n".join(around_verify(task.description)[0]).strip()
+    objective = _OBJECTIVE.search(wording)
+    why = one_line(objective[1] if objective else wording.partition("\n\n")[0])
+    body = paragraphs(why and f"Objective: {why}", keep_ends(account.strip(), _MOST_ACCOUNT))
+    lines = [
+        textwrap.fill(line, _WIDTH, break_long_words=False, break_on_hyphens=False)
+        for line in printable(body).split("\n")
+    ]
+    # `landed` must not take a model's line for a trailer.
+    return paragraphs(subject(task), _TRAILER.sub(" ", "\n".join(lines)))
+
+
+def message(text: str, run: CycleRecord, step: int) -> str:
     """A commit message with trailers for its run, step and task. `landed` looks for the first."""
-    return f"{first_line}\n\nrun_id: {run.run_id}\nstep_index: {step}\ntask_id: {run.task_id}\n"
+    return f"{text}\n\nrun_id: {run.run_id}\nstep_index: {step}\ntask_id: {run.task_id}\n"
 
 
 def catch_up(work: Worktree, base: str, earlier: Iterable[str]) -> None:

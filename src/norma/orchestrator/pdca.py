@@ -6,7 +6,18 @@ from ..core.messages import Json
 from ..core.text import keep_ends, one_line
 from . import checks
 from .checks import CheckCommand, CheckResult
-from .contracts import COMMON, CONTRACTS, STOP_REASONS, Act, Check, DoReport, Plan, PlannedCriterion
+from .contracts import (
+    COMMON,
+    CONTRACTS,
+    STOP_REASONS,
+    Act,
+    Check,
+    DoReport,
+    DoStep,
+    Plan,
+    PlannedCriterion,
+    RoleAnswer,
+)
 from .crew import Crew, CrewSeat
 from .cycle import Cycle
 from .ending import CycleEnded, CycleEnding, replan_depth
@@ -15,6 +26,11 @@ from .step_files import as_json
 from .task_tools import TaskTools
 
 _MAX_DIFF = 60_000
+_PLAIN_PLAN = Plan(
+    summary="Not asked: the task says what is wanted, and how that is checked.",
+    do_steps=[DoStep(id="1", text="Do what the task asks, so that its verify commands pass.")],
+)
+_CLOSE = Act(summary="Not asked: the verdict is pass.", decision="close")
 
 
 def check_providers(crew: Crew) -> None:
@@ -29,7 +45,8 @@ async def drive(cycle: Cycle) -> CycleEnding:
     failure: Json | None = {"summary": cycle.earlier} if cycle.earlier else None
     for iteration in range(1, budgets.max_iterations + 1):
         await blocking(records.change, cycle.run, iteration=iteration)
-        plan: Plan = await _ask(cycle, "plan", {"last_failure": failure})
+        known = _PLAIN_PLAN if iteration == 1 and cycle.task.verify else None
+        plan: Plan = await _ask(cycle, "plan", {"last_failure": failure}, known)
         criteria, commands = _criteria(cycle, plan), _commands(cycle, plan)
         work = {"do_steps": plan.do_steps, "acceptance_criteria": criteria}
         done: DoReport = await _ask(cycle, "do", {**work, "last_failure": failure})
@@ -49,10 +66,10 @@ async def drive(cycle: Cycle) -> CycleEnding:
             "acceptance_results": check.acceptance_results,
             "failed_checks": [each for each in outcomes if not each.passed],
         }
-        act: Act = await _ask(cycle, "act", failure)
+        act: Act = await _ask(cycle, "act", failure, None if fault else _CLOSE)
         match verdict, act.decision:
             case "pass", "close":
-                return await cycle.land(commands)
+                return await cycle.land(commands, done.summary)
             case "fail", "replan":
                 return _replan(cycle, f"{fault} {act.summary}".strip())
             case "fail", "continue":
@@ -62,7 +79,8 @@ async def drive(cycle: Cycle) -> CycleEnding:
     return CycleEnding("failed", f"after iteration {budgets.max_iterations}, {fault}", "retry")
 
 
-async def _ask(cycle: Cycle, role: str, given: Json) -> Any:
+async def _ask(cycle: Cycle, role: str, given: Json, known: RoleAnswer | None = None) -> Any:
+    """A role's answer. One that is `known` is only recorded, unless every role is to be asked."""
     contract, task = CONTRACTS[role], cycle.task
     if cycle.phase != contract.phase:
         await cycle.enter(contract.phase)
@@ -82,13 +100,16 @@ async def _ask(cycle: Cycle, role: str, given: Json) -> Any:
         "stop_reasons_allowed": STOP_REASONS,
         f"{role}_input": given,
     }
+    if known is not None and not cycle.settings.cli.pdca.ask_every_role:
+        await cycle.record_step(role, as_json(prompt), known)
+        return known
     seat = CrewSeat(
         getattr(cycle.settings.cli.pdca, role),
         COMMON.format(role=role, rules=contract.rules),
         contract.rights,
         TaskTools(cycle.setting.project.backlog).reading() if role == "plan" else (),
     )
-    answer = await cycle.step(role, seat, as_json(prompt), contract.answer)
+    answer = await cycle.step(role, seat, as_json(prompt, indent=0), contract.answer)
     said = one_line(": ".join(filter(None, [answer.stop_reason, answer.summary])))
     if answer.status == "stop":
         raise CycleEnded(CycleEnding("stopped", f"{role} stopped. {said}", "defer"))

@@ -30,6 +30,8 @@ class CycleRecord(Struct):
     message: str
     cost_micros: int | None
     ended_at: str | None
+    unconfirmed_micros: int
+    """The part of the cost that is only a worst case."""
 
 
 class StepRecord(Struct):

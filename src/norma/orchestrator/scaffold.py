@@ -10,25 +10,9 @@ from ..config import trust_folder, untrusted_settings
 from ..config.files import NAMES
 from .backlog import BacklogError, BeadsBacklog, open_backlog
 from .folders import state_folder, write_new
+from .manifests import proposed_setup
 from .repository import Repository
 
-_SETUP = (
-    {
-        "pnpm-lock.yaml": "pnpm install --frozen-lockfile",
-        "yarn.lock": "yarn install --frozen-lockfile",
-        "bun.lock": "bun install --frozen-lockfile",
-        "package-lock.json": "npm ci",
-    },
-    {
-        "uv.lock": "uv sync --frozen",
-        "poetry.lock": "POETRY_VIRTUALENVS_IN_PROJECT=true poetry install",
-        "requirements.txt": "python3 -m venv .venv && .venv/bin/pip install -r requirements.txt",
-    },
-    {"go.sum": "go mod download"},
-    {"Cargo.lock": "cargo fetch --locked"},
-    {"composer.lock": "composer install"},
-)
-"""For each language, the first file that the project has."""
 _OTHERS = {
     "opencode": "opencode/big-pickle",
     "codex": CURRENT["openai"][0],
@@ -52,7 +36,7 @@ cli:
     # loop: {{cost: $20, time: 8h}}
   retention: {{keep_last: 50, keep_days: 30}}
 workspace:
-  setup: {setup}  # Run in each new worktree, with the network.
+  setup: {setup}  # Run in each new worktree, and again when a task changes a manifest.
   copy: []  # Ignored files that a worktree needs, such as .env.test.
 planner:
   provider: norma
@@ -86,10 +70,7 @@ def initialise(repo: Repository) -> Iterator[str]:
     root = repo.folder
     waiting = untrusted_settings(root)
     state = state_folder(root, create=True)
-    found = (
-        next((c for name, c in each.items() if (root / name).is_file()), "") for each in _SETUP
-    )
-    setup = list(filter(None, found))
+    setup = proposed_setup(root)
     config = _CONFIG.format(
         providers="\n".join(_PROVIDER.format(*each) for each in _OTHERS.items()),
         profiles="\n".join(map(_PROFILE.format, _OTHERS)),

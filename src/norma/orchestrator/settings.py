@@ -178,12 +178,14 @@ class Runtime(Struct, frozen=True):
 
 
 class Pdca(Struct, frozen=True):
-    """The `cli.pdca` section: the name of each role's provider."""
+    """The `cli.pdca` section: the name of each role's provider, and when roles are asked."""
 
     plan: str = BUILT_IN
     do: str = BUILT_IN
     check: str = BUILT_IN
     act: str = BUILT_IN
+    ask_every_role: bool = False
+    """Whether plan and act are asked even where the task or the verdict settles their answer."""
 
 
 class Cap(Struct, frozen=True):

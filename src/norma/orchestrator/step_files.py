@@ -4,13 +4,12 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import msgspec
 
 from ..core.events import Done, Event
 from ..core.messages import Text, Thinking
-from ..core.result import Result
 from ..core.text import printable
 from .project import log
 from .records import now
@@ -25,12 +24,12 @@ class StepFiles:
         self.errors = folder / "logs" / "stderr.txt"
         self.errors.parent.mkdir(parents=True)
         with _private(folder / ("input.json" if typed else "prompt.txt")) as file:
-            file.write(prompt)
+            file.write(msgspec.json.format(prompt) if typed else prompt)
 
-    def save(self, result: Result[Any]) -> None:
+    def save(self, answer: str) -> None:
         """Write the step's answer: `output.json` if it is typed, else `response.txt`."""
         with _private(self.folder / ("output.json" if self._typed else "response.txt")) as file:
-            file.write(as_json(result.output) if self._typed else result.text)
+            file.write(answer)
 
     @contextmanager
     def logged(self, task_id: str) -> Iterator[Callable[[Event], None]]:
@@ -63,9 +62,9 @@ class StepFiles:
             yield write
 
 
-def as_json(value: object) -> str:
-    """The value as indented JSON."""
-    return msgspec.json.format(msgspec.json.encode(value)).decode()
+def as_json(value: object, indent: int = 2) -> str:
+    """The value as JSON. With an `indent` of 0 it is one line, which takes a model fewer tokens."""
+    return msgspec.json.format(msgspec.json.encode(value), indent=indent).decode()
 
 
 def _private(path: Path) -> TextIO:

@@ -21,7 +21,8 @@ Title: {task.title}
 
 {text}
 
-Act on the backlog through the norma.tasks tools (tasks_get and so on). What you say is not read.
+Act on the backlog through the norma.tasks tools (tasks_get and so on). Your last reply
+becomes the body of the task's commit: say in a few plain sentences what changed and why.
 - When the task is finished, call mark_done. Norma then runs its Verify: commands, and lands it.
 - To hand it over, leave notes and call set_assignee. Its work goes with it. The roles are:
 {roles}
@@ -73,7 +74,7 @@ class Swarm:
         provider = role.provider or settings.default_provider
         seat = CrewSeat(provider, role.instruction, "write", TaskTools(self._backlog, turn).all())
         await cycle.enter("doing")
-        await cycle.step(name.replace("/", "-"), seat, self._prompt(cycle, name))
+        account = await cycle.step(name.replace("/", "-"), seat, self._prompt(cycle, name))
 
         tasks = await blocking(self._backlog.all)
         after = tasks.get(task.id, task)
@@ -82,7 +83,7 @@ class Swarm:
             await blocking(self._backlog.mark, task.id, "doing")
         if turn.state == "closed":
             await cycle.enter("checking")
-            return await cycle.land(checks.verify_of(task))
+            return await cycle.land(checks.verify_of(task), account)
         assignee = after.assignee if turn.assignee is None else turn.assignee
         if turn.state == "deferred":
             return CycleEnding("stopped", f"{name} set it aside", "defer", assignee=assignee)

@@ -145,7 +145,8 @@ class Worktree:
         status = self._status("normal")
         if status.changed:
             self.git("reset", "--quiet", "--hard", self.head)
-        self.left_out = [*self.copied, *(path.rstrip("/") for path in status.new)]
+        made = [path.rstrip("/") for path in status.new]
+        self.left_out = list(dict.fromkeys([*self.left_out, *self.copied, *made]))
         self._list.write_text(json.dumps(self.left_out))
 
     def restore(self) -> list[str]:

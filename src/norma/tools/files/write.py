@@ -33,8 +33,6 @@ MAX_EDITS = 200
 _locks: weakref.WeakValueDictionary[tuple[object, Path], asyncio.Lock]
 _locks = weakref.WeakValueDictionary()
 
-FilePath = Annotated[str, "Absolute, or relative to the project's root"]
-
 
 class Replacement(msgspec.Struct):
     old_string: str
@@ -47,7 +45,7 @@ def _touches(given: Json) -> Touches:
 
 
 @tool(name="Write", touches=_touches)
-async def write(ctx: Context[Any], file_path: FilePath, content: str) -> str:
+async def write(ctx: Context[Any], file_path: str, content: str) -> str:
     """Create a file, with any missing folders, or replace all of it. To change a part, use Edit."""
     if file_path.endswith("/"):
         raise ToolError(f"{file_path} names a folder: give a file's name, or use Mkdir")
@@ -64,7 +62,7 @@ async def write(ctx: Context[Any], file_path: FilePath, content: str) -> str:
 @tool(name="Edit", touches=_touches)
 async def edit(
     ctx: Context[Any],
-    file_path: FilePath,
+    file_path: str,
     old_string: Annotated[str, "The exact text, without Read's line numbers"],
     new_string: str,
     replace_all: Annotated[bool, "Otherwise old_string must occur just once"] = False,
@@ -76,7 +74,7 @@ async def edit(
 @tool(name="MultiEdit", touches=_touches)
 async def multi_edit(
     ctx: Context[Any],
-    file_path: FilePath,
+    file_path: str,
     edits: Annotated[list[Replacement], Meta(max_length=MAX_EDITS)],
 ) -> str:
     """Make several edits to one file, each on the outcome of the last: all of them, or none."""
