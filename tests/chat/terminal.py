@@ -14,6 +14,7 @@ import pyte
 
 NORMA = [sys.executable, "-m", "norma"]
 ESC, CTRL_C, CTRL_D, TAB, UP = "\x1b", "\x03", "\x04", "\t", "\x1b[A"
+SHIFT_TAB = "\x1b[Z"
 
 
 def flags_for(provider):
