@@ -316,7 +316,9 @@ async def test_a_cancel_keeps_what_was_said_and_the_session_goes_on():
             async for _ in run:
                 run.cancel()
     assert (stop.value.reason, stop.value.result.text) == ("aborted_streaming", "So far")
-    assert [m.text for m in (await session.run("And?")).messages] == [
+    messages = (await session.run("And?")).messages
+    assert "withdrawn" in messages.pop(2).text
+    assert [m.text for m in messages] == [
         "Go.",
         "So far",
         "And?",

@@ -44,8 +44,7 @@ async def test_a_folders_instructions_come_once_when_work_reaches_it(provider, t
     await Agent(provider.model(), tools=tools, root=tmp_path, permissions=ANYTHING).run("Go.")
     assert said(provider.requests[-1]) == [
         "Go.",
-        "The project's a/AGENTS.md says:\n\nCents.",
-        "The project's a/b/CLAUDE.md says:\n\nTabs.",
+        "The project's a/AGENTS.md says:\n\nCents.\n\nThe project's a/b/CLAUDE.md says:\n\nTabs.",
         "The project's c/AGENTS.md says:\n\nBe brief.",
     ]
 

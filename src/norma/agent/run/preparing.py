@@ -14,8 +14,8 @@ from .active import ActiveRun
 from .recall import with_recall
 
 _WITHDRAWN = (
-    "The request above was interrupted, and is withdrawn. Go on with it only if what follows "
-    "asks for that."
+    "[The request above was interrupted, and is withdrawn. Go on with it only if what follows "
+    "asks for that.]"
 )
 
 
