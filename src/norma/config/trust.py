@@ -49,9 +49,10 @@ def untrusted_settings(root: str | os.PathLike[str]) -> list[str]:
     """
     project = ProjectFiles.read(root)
     record = read_record(project.root)
-    if is_trusted(project, record):
+    waiting = _describe(project)
+    if not waiting or is_trusted(project, record):
         return []
-    return _changes(project, record.trusted) or _describe(project)
+    return _changes(project, record.trusted) or waiting
 
 
 def trust_folder(root: str | os.PathLike[str]) -> list[str]:
@@ -64,7 +65,8 @@ def trust_folder(root: str | os.PathLike[str]) -> list[str]:
     with changing_record(project.root) as record:
         changes = [] if is_trusted(project, record) else _changes(project, record.trusted)
         record.trusted = _seal(project)
-    return changes or _describe(project)
+    settings = _describe(project)
+    return changes if changes and settings else settings
 
 
 def distrust_folder(root: str | os.PathLike[str]) -> bool:
