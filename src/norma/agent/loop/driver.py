@@ -48,7 +48,9 @@ def _take_over(run: ActiveRun) -> Harness:
     return agent
 
 
-def _loop(run: ActiveRun, agent: Harness, settings: LoopSettings, setup: Setup, review: Review) -> Loop:
+def _loop(
+    run: ActiveRun, agent: Harness, settings: LoopSettings, setup: Setup, review: Review
+) -> Loop:
     request = run.request
     # Whoever stores a history sends it whole again, which a cleared cache would not match.
     clears = settings.clearing and settings.compaction is True and not request.history
