@@ -6,7 +6,7 @@ import pytest
 from provider import Reply, Status
 from web import samples
 
-from norma import Agent, Budget, NeedsApproval, SessionBusy, Subagent, Subagents, tool
+from norma import Agent, Budget, NeedsApproval, SessionBusy, Subagent, Subagents, events, tool
 from norma.host import Host
 from norma.journal.approvals import change_answer
 from norma.journal.branches import claimed
@@ -364,3 +364,23 @@ async def test_a_cycle_shows_its_steps_and_leads_to_their_sessions(visitor, file
     assert "pytest -q passed" in page.text()
     [link] = page.css("a.more")
     assert "a cent short" in (await visitor.open(link.attributes["href"])).text()
+
+
+async def test_a_providers_searches_and_citations_are_shown_as_text(visitor, file, root):
+    cited = (
+        events.Citation("https://example.org/a", "<b>Fjords</b>", "Deep.", "It is deep."),
+        events.Citation("javascript:alert(1)", "Odd"),
+    )
+    reply = [
+        events.SearchCall("a", "<i>fjords</i>"),
+        events.SearchResult("a", ("https://example.org/a",)),
+        events.SearchCall("b", "more"),
+        events.SearchResult("b", error="max_uses_exceeded"),
+        events.Text("Deep.", citations=cited),
+    ]
+    await Agent(Scripted(reply), journal=file, root=root).session("deep").run("How deep?")
+    page = await visitor.open("session", id="deep")
+    assert texts(page, ".search summary") == ["Searched the web for: <i>fjords</i>"]
+    assert "max_uses_exceeded" in page.css_first(".search.bad").text()
+    assert texts(page, ".sources li") == ["<b>Fjords</b>Deep.It is deep.", "Odd"]
+    assert [link.attributes["href"] for link in page.css(".sources a")] == [cited[0].url]

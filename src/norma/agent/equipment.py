@@ -15,6 +15,7 @@ from ..core.text import clean
 from ..core.typevars import ContextT
 from ..gateway.gateway import Gateway
 from ..gateway.hooks import Hooks
+from ..gateway.searching import as_permitted
 from ..models.request import Setup
 from ..permissions import Permissions
 from ..system.threads import invoke
@@ -112,6 +113,7 @@ class Equipment:
         if (self.toolsets or self._elsewhere) and gateway.parent is None:
             absent = [name for toolset in self.toolsets for name in toolset.absent()]
             _check_rules(gateway.permissions, registry, [*absent, *self._elsewhere])
+        registry = as_permitted(gateway, registry)
         parts += [await toolset.instructions(context) for toolset in self.toolsets]
         parts.append(registry.instructions)
         if answer is not None:

@@ -40,7 +40,7 @@ from ..permissions.anchoring import anchored, with_enclosing_rules
 from ..permissions.repository import find_repository
 from ..protocols.mcp import mcp_toolsets
 from ..system.paths import Paths
-from ..tools import Context, Tool, coding_tools, todo_tool
+from ..tools import Context, Tool, coding_tools, todo_tool, web_search
 
 _RARE = ("Copy", "Mkdir", "Monitor", "Move", "TaskList", "sleep")
 """Bash does most of what these do, so a request names them without their schemas."""
@@ -79,6 +79,7 @@ class Flags:
     deny: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
     network: bool = False
+    provider_search: bool = False
     cost: str | None = None
     budget: str | None = None
     time: str | None = None
@@ -313,6 +314,9 @@ class Flags:
         The paths in `also_deny` start from the project's root.
         """
         tools = [*tools, *self._knowledge()]
+        if self.provider_search:
+            search = web_search()
+            tools = [search, *(each for each in tools if getattr(each, "name", "") != search.name)]
         settings = self.settings(approve, usual_mode=self.usual_mode)
         permissions = settings["permissions"]
         denied = list(dict.fromkeys([*permissions.deny, *also_deny]))

@@ -12,7 +12,16 @@ import click
 
 from ..agent.run.stream import Run
 from ..core import events
-from ..core.messages import Text, ToolCall, ToolResult
+from ..core.messages import (
+    WEB_SEARCH,
+    Citation,
+    SearchCall,
+    SearchResult,
+    Text,
+    ToolCall,
+    ToolResult,
+    source_lines,
+)
 from ..core.money import show_spend
 from ..core.result import Result
 from ..core.text import one_line, printable
@@ -51,6 +60,11 @@ def describe(call: ToolCall) -> str:
     return printable(f"{one_line(call.name)}({gist(call.input)})")
 
 
+def as_call(search: SearchCall) -> ToolCall:
+    """A search that the provider runs, to be shown as a call is."""
+    return ToolCall(search.id, WEB_SEARCH, {"query": search.query})
+
+
 def closing_line(done: events.Done) -> str:
     """Sum a run up in one line: its turns, tokens, cost, time and session."""
     usage = done.usage
@@ -72,6 +86,7 @@ class Printer:
         self._live = log is not None or sys.stdout.isatty()
         self._pending: list[str] = []
         self._calls: dict[str, ToolCall] = {}
+        self._cited: list[Citation] = []
 
     def __call__(self, event: events.Event, indent: str = "") -> None:
         match event:
@@ -84,11 +99,18 @@ class Printer:
                 self._line(f"{indent}> {describe(event)}")
             case ToolResult():
                 self._result(event, indent)
+            case SearchCall():
+                self._line(f"{indent}> {describe(as_call(event))}")
+            case SearchResult(error=str()):
+                self._line(f"{indent}  {printable(one_line(event.text))}", "red")
+            case Citation() if not indent:
+                self._cited.append(event)
             case events.Progress("", text):
                 self._line(printable(text))
             case events.Retry(gives_up=False, why=why, wait=wait):
                 void = " The text above is void." if self._live and self._pending else ""
                 self._end_text(keep=False)
+                self._cited.clear()
                 self._line(
                     f"{indent}Trying again in {wait:.1f} s: {printable(why)}.{void}", "yellow"
                 )
@@ -98,6 +120,8 @@ class Printer:
                 self._end_text(keep=event.reason != "completed")
                 if event.reason == "completed" and not self._live:
                     click.echo(printable(event.text))
+                for line in source_lines(self._cited):
+                    self._line(printable(line))
                 self._line(closing_line(event))
 
     def _result(self, result: ToolResult, indent: str) -> None:

@@ -207,6 +207,7 @@ def _timeline(line: timeline.Timeline, full: bool) -> Iterator[str]:
 
 
 def _step(step: timeline.TimelineStep, full: bool) -> Iterator[str]:
+    from ..core.messages import SearchCall, source_lines
     from ..core.money import Money
     from ..journal.timeline import AskStep, CallStep, ReplyStep, SaidStep
 
@@ -218,7 +219,10 @@ def _step(step: timeline.TimelineStep, full: bool) -> Iterator[str]:
         bound = "up to " * (not step.confirmed and step.cost is not None)
         yield f"{what}, {step.model}, cost {bound}{Money(step.cost)}:"
         thinking = f"(thinking) {step.thinking}" * bool(full and step.thinking)
-        yield from _indented([thinking, step.text * (full or not step.purpose), step.error or ""])
+        searches = [each.text for each in step.searches if full or isinstance(each, SearchCall)]
+        text = step.text * (full or not step.purpose)
+        sources = source_lines(step.citations)
+        yield from _indented([thinking, *searches, text, *sources, step.error or ""])
     elif isinstance(step, ReplyStep):
         yield f"turn {step.turn}, {step.by}:"
         yield from _indented(

@@ -5,7 +5,17 @@ from typing import Any
 
 from msgspec import field
 
-from .messages import Text, Thinking, ToolCall, ToolResult, Usage, Value
+from .messages import (
+    Citation,
+    SearchCall,
+    SearchResult,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    Usage,
+    Value,
+)
 from .money import Money
 
 
@@ -66,6 +76,18 @@ class Subagent(Value, frozen=True, tag="subagent"):
 
 
 Event = (
-    Text | Thinking | ToolCall | ToolResult | Progress | Partial | Retry | Spent | Subagent | Done
+    Text
+    | Thinking
+    | ToolCall
+    | ToolResult
+    | SearchCall
+    | SearchResult
+    | Citation
+    | Progress
+    | Partial
+    | Retry
+    | Spent
+    | Subagent
+    | Done
 )
 Emit = Callable[[Event], Any]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import mimetypes
 import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,7 +14,7 @@ import msgspec
 from .database_files import open_file
 from .failures import CannotAttach, SetupError
 from .money import Money
-from .text import clean
+from .text import clean, one_line
 
 Json = dict[str, Any]
 
@@ -22,6 +22,9 @@ MAX_FILE_BYTES = 32 * 1024 * 1024
 """The largest request that providers take."""
 
 MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
+
+WEB_SEARCH = "WebSearch"
+"""The name by which rules and `tool_choice` know a provider's own web search."""
 
 
 class Value(msgspec.Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
@@ -58,6 +61,17 @@ def json_form(other: Any) -> Any:
     raise TypeError(f"{type(other).__name__} has no JSON form")
 
 
+class Citation(Value, frozen=True, tag="citation"):
+    """A web page on which, by the provider's word, a part of a reply rests."""
+
+    url: str
+    title: str = ""
+    text: str = ""
+    """That part of the reply. With OpenAI, it is the link that the reply has to the page."""
+    quote: str = ""
+    """The page's own words, where the provider gives them."""
+
+
 class Text(Value, frozen=True, tag="text"):
     """What the user or the model said: a block of a message, or a piece of one as it streams."""
 
@@ -66,6 +80,8 @@ class Text(Value, frozen=True, tag="text"):
     """What the provider wants back with this block, such as a signature. Opaque to the rest."""
     for_one_run: bool = False
     """Whether it is context for its own run, which later runs do not see."""
+    citations: tuple[Citation, ...] = ()
+    """Those of a whole block. In a stream, each is an event of its own."""
 
 
 class Thinking(Value, frozen=True, tag="thinking"):
@@ -120,7 +136,52 @@ class ToolResult(Value, frozen=True, tag="tool_result"):
         return self.status != "ok"
 
 
-ContentBlock = Text | Thinking | Media | ToolCall | ToolResult
+class SearchCall(Value, frozen=True, tag="search_call"):
+    """A web search that the provider runs itself, as a part of its reply."""
+
+    id: str
+    query: str
+    """What it looks for, or the address of a page that it opens."""
+    replay: Json | None = None
+
+    @property
+    def text(self) -> str:
+        """The search, in words."""
+        return f"Searched the web for: {self.query}"
+
+    @property
+    def size(self) -> int:
+        """About how many bytes it adds to a request."""
+        return len(self.query)
+
+
+class SearchResult(Value, frozen=True, tag="search_result"):
+    """What came of the `SearchCall` with the same id."""
+
+    id: str
+    urls: tuple[str, ...] = ()
+    """The pages that were found, where the provider names them."""
+    error: str | None = None
+    """The provider's word for why the search failed, such as "max_uses_exceeded"."""
+    suggestions: str = ""
+    """Google's HTML for related searches, which its terms have you show beside the answer."""
+    replay: Json | None = None
+
+    @property
+    def text(self) -> str:
+        """The outcome, in words."""
+        if self.error is not None:
+            return f"The search failed: {self.error}"
+        return "\n".join(self.urls)
+
+    @property
+    def size(self) -> int:
+        """About how many bytes it adds to a request."""
+        return len(msgspec.json.encode(self.replay))
+
+
+SearchBlock = SearchCall | SearchResult
+ContentBlock = Text | Thinking | Media | ToolCall | ToolResult | SearchBlock
 
 
 class Message(Value, frozen=True):
@@ -162,6 +223,16 @@ class Message(Value, frozen=True):
         """The tool results among its blocks, in order."""
         return [block for block in self.blocks if type(block) is ToolResult]
 
+    @property
+    def searches(self) -> list[SearchBlock]:
+        """The calls and results of the provider's own web searches among its blocks, in order."""
+        return [block for block in self.blocks if isinstance(block, SearchBlock)]
+
+    @property
+    def citations(self) -> list[Citation]:
+        """Those of all its text, in order."""
+        return [each for block in self.blocks if type(block) is Text for each in block.citations]
+
 
 class Usage(Value, frozen=True):
     """Tokens. `input` includes the cache figures, and `output` includes `reasoning`."""
@@ -188,6 +259,31 @@ class Usage(Value, frozen=True):
 
 Part = str | os.PathLike[str] | Media
 Prompt = Part | Sequence[Part]
+
+
+def since_the_prompt(messages: Sequence[Message]) -> Sequence[Message]:
+    """The messages after the latest that the user wrote."""
+    for index in range(len(messages) - 1, -1, -1):
+        message = messages[index]
+        if message.role == "user" and not (message.synthetic or message.results):
+            return messages[index + 1 :]
+    return messages
+
+
+def by_page(citations: Iterable[Citation]) -> dict[str, list[Citation]]:
+    """Citations by their URL, in the order in which the pages are first cited."""
+    pages: dict[str, list[Citation]] = {}
+    for citation in citations:
+        pages.setdefault(citation.url, []).append(citation)
+    return pages
+
+
+def source_lines(citations: Iterable[Citation]) -> list[str]:
+    """A numbered line for each page that is cited, with its title and its address."""
+    return [
+        one_line(f"[{number}] {one_line(cited[0].title, 100)} {url}", 2000)
+        for number, (url, cited) in enumerate(by_page(citations).items(), 1)
+    ]
 
 
 def note(text: str) -> Message:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, Generic, TypeVar
 
-from .messages import Json, Message, Status, Usage, Value, plain
+from .messages import Citation, Json, Message, Status, Usage, Value, plain, since_the_prompt
 from .money import Money
 
 T_co = TypeVar("T_co", covariant=True)
@@ -47,6 +47,15 @@ class Result(Generic[T_co]):
     messages: list[Message] = field(repr=False)
     """The whole conversation, earlier runs included."""
 
+    @property
+    def citations(self) -> list[Citation]:
+        """The web pages that the replies since the latest prompt cite, in order."""
+        return [each for message in since_the_prompt(self.messages) for each in message.citations]
+
     def to_dict(self) -> Json:
-        """As plain data, without `calls` and `messages`."""
-        return {each.name: plain(getattr(self, each.name)) for each in fields(self) if each.repr}
+        """As plain data, without `calls` and `messages`, and with `citations` if there are any."""
+        made = {each.name: plain(getattr(self, each.name)) for each in fields(self) if each.repr}
+        citations = self.citations
+        if citations:
+            made["citations"] = plain(citations)
+        return made

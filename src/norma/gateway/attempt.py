@@ -9,7 +9,7 @@ import msgspec
 
 from ..budgets.bounds import Bound, likely_unspent
 from ..core.failures import ModelError, OverBudget, Overflow
-from ..core.messages import ContentBlock, Message, Text, Thinking, ToolCall, Usage
+from ..core.messages import ContentBlock, Message, SearchBlock, Text, Thinking, ToolCall, Usage
 from ..core.money import Money
 from ..core.text import clean, one_line
 from ..journal.facts import ReplyEnding
@@ -26,6 +26,7 @@ from .caching import Caching, cache_rates
 from .expense import Expense
 from .gateway import Gateway, ignore
 from .hooks import as_text, stopped
+from .searching import SearchCost
 from .sizing import Size
 
 _UNMETERED_OUTPUT = 8192
@@ -71,11 +72,13 @@ class Attempt:
     max_tokens = 0
     """The output limit that was sent."""
     size = Size(0, 0, 0)
+    _search_cost: SearchCost | None = field(default=None, init=False)
 
     async def run(self) -> tuple[Message, ReplyEnding]:
         """The reply, and why it stops. Raises `TooShort`, or a `Failure`."""
         model, request = self.model, self.request
         request.capped = self.gateway.scope.capped
+        model.require_search(request)
         if request.capped:
             model.require_bound()
         caching = Caching(self.gateway, model, request, is_aside=self.aside is not None)
@@ -149,6 +152,10 @@ class Attempt:
         model, limits = self.model, self.limits
         for_an_hour = self.request.cache.for_an_hour
         worst = sizing.worst_case(size, model, capped=self.request.capped, for_an_hour=for_an_hour)
+        search = self.request.setup.search
+        if search is not None and self.request.may_call and model.has_server:
+            self._search_cost = SearchCost(model, self.request, search, size)
+            worst = self._search_cost.to_hold(worst)
         if model.settings.max_tokens is not None:
             known = model.rules.output or sizing.room_for_output(model, size.likely)
             fixed = limits.room or min(model.settings.max_tokens, known)
@@ -182,6 +189,8 @@ class Attempt:
         except OverBudget as over:
             if self.limits.cut is not None:
                 raise over.explained(_for_lack_of_money(self.limits.cut)) from None
+            if self._search_cost is not None:
+                raise over.explained(self._search_cost.why_so_much) from None
             if not model.rules.limit_bounds_bill:
                 raise over.explained(f"only its window bounds what {model.name} writes") from None
             raise
@@ -231,6 +240,8 @@ class Attempt:
             raise scope.late()
         if reply.stop != "length":
             return
+        if draft.searches:
+            usage = None  # It sums several passes, so it shows the size of none.
         if usage is not None and model.window and usage.total >= model.window - SLACK:
             raise Overflow("the reply ran into the end of the context window", window=model.window)
         ours = usage is None or usage.output >= self.max_tokens // 2
@@ -258,6 +269,10 @@ class Attempt:
         for block in blocks:
             if isinstance(block, Text | Thinking):
                 gateway.emit(type(block)(block.text))
+                for citation in block.citations if isinstance(block, Text) else ():
+                    gateway.emit(citation)
+            elif isinstance(block, SearchBlock):
+                gateway.emit(msgspec.structs.replace(block, replay=None))
             elif isinstance(block, ToolCall):
                 gateway.emit(block)
         return blocks
@@ -288,7 +303,10 @@ class Attempt:
         await expense.settle(charge, usage=draft.usage, reply=reply, ending=ending, error=error)
 
     def _bill(self, draft: Draft) -> Bill:
-        return bill(self.model, draft, self._bound.worst, time.monotonic() - self._sent_at)
+        worst = self._bound.worst
+        if self._search_cost is not None and draft.usage is None:
+            worst = self._search_cost.so_far(worst, draft)
+        return bill(self.model, draft, worst, time.monotonic() - self._sent_at)
 
 
 def _for_lack_of_money(cut: TooShort) -> str:

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..core.messages import ContentBlock, Media, Message, Text, ToolCall
+from ..core.messages import ContentBlock, Media, Message, SearchBlock, Text, ToolCall
 from ..models.model import Model
 from ..models.request import CachePlan, Request
 from ..system.threads import wake_from_anywhere
@@ -218,4 +218,6 @@ def _size(block: ContentBlock) -> int:
         return _LEAST_BYTES
     if isinstance(block, ToolCall):
         return len(str(block.input))
+    if isinstance(block, SearchBlock):
+        return block.size
     return len(block.text) if block.text.isascii() else 2 * len(block.text)

@@ -7,7 +7,7 @@ from typing import Literal
 
 from ..budgets.bounds import FLOOR
 from ..core.failures import ModelError, Overflow
-from ..core.messages import Media, Message, Thinking, ToolResult
+from ..core.messages import Media, Message, SearchBlock, Thinking, ToolResult
 from ..journal.facts import Dropped
 from ..models.lessons import ABOUT_LIMIT, ABOUT_OLD_THINKING, Lessons, affordable, complaint_of
 from ..models.model import Model
@@ -121,7 +121,8 @@ class RefusalMender:
         return True
 
     async def _drop_thinking(self, messages: Sequence[Message]) -> bool:
-        thought = any(isinstance(block, Thinking) for each in messages for block in each.blocks)
+        blocks = (block for each in messages for block in each.blocks)
+        thought = any(isinstance(block, Thinking | SearchBlock) for block in blocks)
         return thought and await self._drop("thinking")
 
     async def _drop(self, what: Literal["thinking", "media"]) -> bool:

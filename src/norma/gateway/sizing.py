@@ -119,9 +119,17 @@ def worst_case(size: Size, model: Model, *, capped: bool, for_an_hour: bool = Fa
 
 
 def worst_case_searching(
-    size: Size, model: Model, uses: int, *, for_an_hour: bool = False
+    size: Size,
+    model: Model,
+    uses: int,
+    *,
+    for_an_hour: bool = False,
+    passes: int | None = None,
+    results: int | None = None,
 ) -> Worst:
     """As `worst_case`, for a request that lets the provider search the web `uses` times.
+
+    `passes` and `results` are as for `worst_with_searches`.
 
     Raises:
         SetupError: Nothing bounds what the searches can cost.
@@ -136,7 +144,14 @@ def worst_case_searching(
         why = f"search results could fill the window of {model.name}, which is unknown (window=)"
     else:
         return worst_with_searches(
-            price, rules, uses=uses, prompt=size.most, window=window, for_an_hour=for_an_hour
+            price,
+            rules,
+            uses=uses,
+            prompt=size.most,
+            window=window,
+            passes=passes,
+            results=results,
+            for_an_hour=for_an_hour,
         )
     raise SetupError(f"{why}, so a cost limit cannot hold: leave out the search or the limit")
 

@@ -152,7 +152,10 @@ class Noted(Value, frozen=True, tag="noted"):
 
 
 class Dropped(Value, frozen=True, tag="dropped"):
-    """The provider refused some of the thinking or media so far, so none of it is sent again."""
+    """The provider refused some of the thinking or media so far, so none of it is sent again.
+
+    Its own searches, which it encrypts as it does thinking, go with the thinking.
+    """
 
     what: Literal["thinking", "media"]
 

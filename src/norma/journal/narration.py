@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from ..core.answers import Answer
 from ..core.events import Done, Event, Retry, Spent
 from ..core.messages import Message, Text, Thinking, ToolResult
@@ -16,7 +18,8 @@ from .state import State
 class Narrator:
     """Turns entries into events, from a run's `Began` on.
 
-    Each reply gives one `Thinking` and one `Text`, which may be empty, and then its calls.
+    Each reply gives one `Thinking` and one `Text`, which may be empty, and then its searches,
+    citations and calls.
     """
 
     def __init__(self, session: str) -> None:
@@ -89,4 +92,6 @@ class Narrator:
         answer = self._answer()
         if answer is not None and (partial := Partials(answer).add(self.state.run.text)):
             yield partial
+        yield from (replace(each, replay=None) for each in reply.searches)
+        yield from reply.citations
         yield from reply.calls

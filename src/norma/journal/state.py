@@ -11,7 +11,16 @@ from typing import NamedTuple, assert_never
 
 from msgspec.structs import replace
 
-from ..core.messages import ContentBlock, Media, Message, Text, Thinking, ToolCall, ToolResult
+from ..core.messages import (
+    ContentBlock,
+    Media,
+    Message,
+    SearchBlock,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+)
 from ..core.result import Call
 from . import release_0_1
 from .facts import (
@@ -388,8 +397,11 @@ class State:
             self.run.turn_due, self.run.last_ending = True, None
 
     def _settled(self, asked: Asked, fact: Settled) -> None:
-        if fact.confirmed and fact.usage is not None and fact.usage.input:
-            self.anchor = Anchor(asked.model, self.setup, len(self.messages), fact.usage.input)
+        usage = fact.usage
+        # The usage of a reply that searched sums several passes, so it shows the size of none.
+        searched = (usage and usage.searches) or (fact.reply and fact.reply.searches)
+        if fact.confirmed and usage is not None and usage.input and not searched:
+            self.anchor = Anchor(asked.model, self.setup, len(self.messages), usage.input)
         if fact.reply is not None:
             self._replied(fact.reply, fact.ending)
 
@@ -424,7 +436,9 @@ def unsigned(message: Message) -> Message:
 def _without(what: str, message: Message) -> Message:
     def strip(block: ContentBlock) -> ContentBlock | None:
         if what == "thinking":
-            return None if isinstance(block, Thinking) else block
+            if isinstance(block, Text) and block.citations:
+                return replace(block, replay=None)
+            return None if isinstance(block, Thinking | SearchBlock) else block
         if isinstance(block, ToolResult) and block.media:
             return replace(block, text=f"{block.text}\n{_NO_MEDIA}", media=())
         return Text(_NO_MEDIA) if isinstance(block, Media) else block

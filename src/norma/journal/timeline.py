@@ -9,8 +9,20 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from ..core.messages import ContentBlock, Json, Media, Message, Thinking, ToolCall, Usage, text_of
+from ..core.messages import (
+    Citation,
+    ContentBlock,
+    Json,
+    Media,
+    Message,
+    SearchBlock,
+    Thinking,
+    ToolCall,
+    Usage,
+    text_of,
+)
 from ..core.money import Money
 from . import facts
 from .records import SessionRecord
@@ -44,6 +56,9 @@ class AskStep(Struct, tag="ask"):
     thinking: str = ""
     text: str = ""
     error: str | None = None
+    searches: list[SearchBlock] = []
+    """The provider's own, and their results."""
+    citations: list[Citation] = []
 
 
 class ReplyStep(Struct, tag="reply"):
@@ -226,6 +241,8 @@ class _Builder:
             return
         ask.text = reply.text
         ask.thinking = _thinking(reply)
+        ask.searches = [replace(each, replay=None) for each in reply.searches]
+        ask.citations = reply.citations
         if ask.purpose is None:
             self._turns += 1
             ask.turn = self._turns

@@ -56,7 +56,7 @@ def bill(model: Model, draft: Draft, worst: Worst, seconds: float | None) -> Bil
         return Bill(worst.cost(limit), confirmed=False)
     output = min(output, limit)
     cost = worst.cost(output)
-    if draft.prompt_usage is not None:
+    if draft.prompt_usage is not None and not (draft.searches_begun or draft.searches):
         cost = min(cost, price.cost(replace(draft.prompt_usage, output=output)))
     return Bill(cost, confirmed=False)
 

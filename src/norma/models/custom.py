@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import astuple
 
 from ..core.failures import SetupError
-from ..core.messages import Text, Thinking, ToolCall, Usage
+from ..core.messages import SearchCall, SearchResult, Text, Thinking, ToolCall, Usage
 from ..core.text import clean_json
 from .draft import Draft
 from .model import Model
@@ -36,7 +36,7 @@ class Ending:
             raise SetupError(f"usage={self.usage!r} is not a Usage of whole numbers of tokens")
 
 
-Piece = str | Text | Thinking | ToolCall | Ending
+Piece = str | Text | Thinking | ToolCall | SearchCall | SearchResult | Ending
 ReplyFunction = Callable[[Request, int], AsyncGenerator[Piece, None]]
 
 
@@ -84,6 +84,14 @@ class CustomModel(Model):
 def add(draft: Draft, piece: object) -> None:
     """Write text, thinking or a whole call into a draft. Raises `SetupError` for anything else."""
     match piece:
+        case Text(text, citations=citations) if citations:
+            part = draft.open("text")
+            draft.text(text)
+            for citation in citations:
+                draft.cite(part, citation)
+            draft.end_block()
+        case SearchCall() | SearchResult():
+            draft.add_search(piece)
         case str(text) | Text(text):
             draft.text(text)
         case Thinking(text, replay):

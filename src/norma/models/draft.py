@@ -2,15 +2,30 @@
 
 import json
 from collections.abc import Callable, Container, Mapping
+from typing import TypeVar
+
+import msgspec
 
 from ..core.arguments import make_call
 from ..core.events import Emit
 from ..core.failures import Failure, ModelError
-from ..core.messages import ContentBlock, Json, Text, Thinking, ToolCall, Usage
+from ..core.messages import (
+    Citation,
+    ContentBlock,
+    Json,
+    SearchBlock,
+    SearchCall,
+    Text,
+    Thinking,
+    ToolCall,
+    Usage,
+)
 from ..core.text import clean, clean_json
 from . import leaks, repetition
 from .request import Reply, Request, Stop
 from .settings import Guards
+
+T = TypeVar("T", bound=msgspec.Struct)
 
 MAX_CHARACTERS = 16 * 1024 * 1024
 MAX_BLOCKS = 2000
@@ -27,7 +42,20 @@ _OPEN_THOUGHT = (
 class DraftPart:
     """One block of the reply, in pieces."""
 
-    __slots__ = ("call", "checked", "id", "key", "kind", "name", "pieces", "replay", "seen", "tail")
+    __slots__ = (
+        "call",
+        "checked",
+        "citations",
+        "id",
+        "key",
+        "kind",
+        "name",
+        "pieces",
+        "replay",
+        "search",
+        "seen",
+        "tail",
+    )
 
     def __init__(self, kind: str, id: str = "", name: str = "") -> None:
         self.kind, self.id, self.name = kind, id, name
@@ -40,6 +68,9 @@ class DraftPart:
         self.seen = 0
         """How many of the pieces `call` was made from."""
         self.checked, self.tail = 0, ""
+        self.citations: dict[Citation, None] = {}
+        self.search: SearchBlock | None = None
+        """The provider's own search, or its result, once that is whole."""
 
     @property
     def text(self) -> str:
@@ -60,7 +91,7 @@ class Draft:
         on_call: Callable[[ToolCall], object] | None = None,
     ) -> None:
         """`taken` holds the session's call ids, and `number` counts its asks."""
-        self._number = number
+        self.number = number
         self.sent = False
         """Whether the provider may be working on the request, and so may bill it."""
         self.on_begin: Callable[[], object] | None = None
@@ -85,6 +116,8 @@ class Draft:
         self.region: str | None = None
         """Where the provider says that the reply was written."""
         self.parts: list[DraftPart] = []
+        self.searches: list[SearchBlock] = []
+        """The calls and results of the provider's own searches that have come whole."""
         self._tags: leaks.ThinkTags | None = None
         self._request, self._guards, self._emit = request, guards, emit
         self._taken, self._ids, self._on_call = taken, set[str](), on_call
@@ -119,7 +152,7 @@ class Draft:
         last = self.parts[-1]
         if last.name:
             return in_calls and last.call is None
-        return last.kind == "thinking" or not last.pieces
+        return last.kind in ("thinking", "search") or not last.pieces
 
     @property
     def is_in_thought(self) -> bool:
@@ -165,7 +198,7 @@ class Draft:
         return part
 
     def open(self, kind: str, id: str = "", name: str = "") -> DraftPart:
-        """Start a block: "text", "thinking" or "call"."""
+        """Start a block: "text", "thinking", "call", or the provider's "search" or its "result"."""
         if len(self.parts) >= MAX_BLOCKS:
             raise ModelError(f"the reply has over {MAX_BLOCKS:,} blocks", "too_large")
         part = DraftPart(kind, clean(id), clean(name))
@@ -214,6 +247,28 @@ class Draft:
         return call.fault is None
 
     @property
+    def searches_begun(self) -> int:
+        """How many searches of its own the provider has begun."""
+        return sum(part.kind == "search" for part in self.parts)
+
+    def add_search(self, block: SearchBlock, part: DraftPart | None = None) -> None:
+        """Keep and show a whole search or its result, in a new block unless one is open for it."""
+        block = _checked(block)
+        part = part or self.open("search" if isinstance(block, SearchCall) else "result")
+        part.search = block
+        self.searches.append(block)
+        self.count(block.size)
+        self._emit(msgspec.structs.replace(block, replay=None))
+
+    def cite(self, part: DraftPart, citation: Citation) -> None:
+        """Keep and show a citation for a block of text, unless it has that one."""
+        citation = _checked(citation)
+        if citation not in part.citations:
+            part.citations[citation] = None
+            self.count(len(citation.url) + len(citation.text) + len(citation.quote))
+            self._emit(citation)
+
+    @property
     def said(self) -> str:
         """The text so far."""
         return "".join([part.text for part in self.parts if part.kind == "text"])
@@ -239,6 +294,10 @@ class Draft:
 
     def _block(self, part: DraftPart, stop: Stop) -> ContentBlock | None:
         part.replay = part.replay and clean_json(part.replay)
+        if part.kind in ("search", "result"):
+            return part.search
+        if part.citations:
+            return Text(part.text, part.replay, citations=tuple(part.citations))
         if part.kind != "call":
             text, kind = part.text, Text if part.kind == "text" else Thinking
             return kind(text, part.replay) if text or part.replay else None
@@ -279,7 +338,7 @@ class Draft:
         id, number = clean(given), len(self._ids)
         while not id or id in self._ids or id in self._taken:
             number += 1
-            id = f"call_{self._number:05}_{number}"
+            id = f"call_{self.number:05}_{number}"
         return id
 
     def _show_carefully(self, piece: str) -> None:
@@ -333,6 +392,13 @@ class Draft:
             part.checked = len(part.pieces)
             if repetition.is_looping(part.tail, part.kind):
                 raise ModelError("the reply repeats one passage without end", "repetition")
+
+
+def _checked(value: T) -> T:
+    """Made of a provider's JSON, and now fit to store. Raises `ValueError` for a wrong type."""
+    fields = msgspec.structs.asdict(value)
+    lists = {name: list(each) for name, each in fields.items() if isinstance(each, tuple)}
+    return msgspec.convert(clean_json(fields | lists), type(value))
 
 
 def _said_once(pieces: list[str], text: str) -> str | None:

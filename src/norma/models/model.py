@@ -232,6 +232,15 @@ class Model:
             extras.require_bound(self.id, self.rules, self.settings, self.terms.tiers)
             self._is_bound = True
 
+    def require_search(self, request: Request) -> None:
+        """Raise `SetupError` if a request offers a web search that the provider cannot run."""
+        search = request.setup.search
+        if search is None or not self.has_server:
+            return
+        objection = (request.route or self.route).codec.search_objection(search)
+        if objection is not None:
+            raise SetupError(f"{self.name} {objection}")
+
     def body(self, request: Request, items: list[msgspec.Raw], max_tokens: int) -> Json:
         """The request as it is sent."""
         codec = (request.route or self.route).codec

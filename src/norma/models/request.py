@@ -7,11 +7,22 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from ..core.messages import ContentBlock, Json, Media, Message, ToolResult
+from ..core.messages import ContentBlock, Json, Media, Message, ToolResult, Value
 from .attachments import is_image, media_in
 
 ANY_TOOL = "required"
 """The `tool_choice` that a call of any tool meets."""
+
+
+class SearchSettings(Value, frozen=True):
+    """How a provider may search the web itself. `web_search` describes each."""
+
+    max_uses: int
+    allowed_domains: tuple[str, ...] = ()
+    blocked_domains: tuple[str, ...] = ()
+    location: dict[str, str] = msgspec.field(default_factory=dict)
+    at_most: int | None = None
+    """In micro-dollars."""
 
 
 class Setup(NamedTuple):
@@ -19,7 +30,7 @@ class Setup(NamedTuple):
 
     system: str
     tools: tuple[Json, ...]
-    """Each has a `name`, a `description` and a `schema`."""
+    """Each has a `name`, a `description` and a `schema`. The provider's own has `by_provider`."""
     digest: str
     size: int = 0
     """About how many bytes it comes to."""
@@ -29,6 +40,19 @@ class Setup(NamedTuple):
         """A setup with its digest, which changes whenever the system prompt or a tool does."""
         encoded = msgspec.json.encode([system, tools])
         return cls(system, tuple(tools), hashlib.sha256(encoded).hexdigest()[:16], len(encoded))
+
+    @property
+    def functions(self) -> list[Json]:
+        """The tools that are ours to run."""
+        return [tool for tool in self.tools if "by_provider" not in tool]
+
+    @property
+    def search(self) -> SearchSettings | None:
+        """The settings of the provider's own web search, if that is among the tools."""
+        for tool in self.tools:
+            if "by_provider" in tool:
+                return msgspec.convert(tool["by_provider"], SearchSettings)
+        return None
 
 
 class CachePlan(NamedTuple):
@@ -74,6 +98,11 @@ class Request:
     def tools(self) -> list[str]:
         """The names of the tools that are declared."""
         return [tool["name"] for tool in self.setup.tools]
+
+    @property
+    def must_search(self) -> bool:
+        """Whether the tool that the reply has to call is the provider's own web search."""
+        return any(t["name"] == self.must_call for t in self.setup.tools if "by_provider" in t)
 
     @property
     def pdfs(self) -> list[Media]:

@@ -12,12 +12,23 @@ import msgspec
 from msgspec.structs import replace
 
 from ..core.failures import ModelError
-from ..core.messages import ContentBlock, Json, Media, Message, Text, Thinking, ToolCall, ToolResult
+from ..core.messages import (
+    ContentBlock,
+    Json,
+    Media,
+    Message,
+    SearchBlock,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+)
 from ..system.threads import in_thread
 from .attachments import is_image, media_in, with_true_type
 from .codecs.base import Codec
 from .media import UNBOUNDED
 from .request import CachePlan
+from .search_history import sendable_searches
 
 _EMPTY = "(empty)"
 _NO_RESULT = "No result was recorded, so this call may or may not have run."
@@ -138,7 +149,8 @@ class Transcript:
             repaired.insert(0, Message("user", (Text(_EMPTY),)))
         items = [item for message in repaired for item in codec.items(message)]
         marked = last and self._mark(items, is_first=start == 0)
-        self._is_provisional = marked or repaired[-1].role == "assistant"
+        ends_in_reply = repaired[-1].role == "assistant"
+        self._is_provisional = marked or ends_in_reply or bool(messages[0].searches)
         piece = _encode(items)[1:-1]
         media = media_in(repaired[-1])
         tokens, has_links = len(piece), self.has_links
@@ -165,7 +177,10 @@ class Transcript:
             repaired.append(self._reply(messages[0], start))
             calls = list(zip(messages[0].calls, repaired[0].calls, strict=True))
             messages = messages[1:]
-            if last and not calls and not messages:
+            # A reply that paused in its searches is carried on by the next, with nothing between.
+            goes_on = self.codec.pauses and bool(repaired[0].searches)
+            is_open = goes_on if self._seen[start].searches else last
+            if is_open and not calls and not messages:
                 return repaired
         results: dict[str, list[ToolResult]] = {}
         rest: list[ContentBlock] = []
@@ -201,6 +216,9 @@ class Transcript:
         """What a provider signed goes back only to the same model, under the same setup."""
         own = message.model in (self._model, None)
         blocks: list[ContentBlock] = []
+        searches: set[str] = set()
+        if message.searches:
+            searches = sendable_searches(self._seen, start, self._model, self.setup)
         for index, block in enumerate(message.blocks):
             if isinstance(block, ToolCall):
                 first = self._ids.setdefault(block.id, (start, index)) == (start, index)
@@ -213,6 +231,9 @@ class Transcript:
             elif isinstance(block, Thinking):
                 unsigned = block.replay is not None and "field" in block.replay
                 if own and (unsigned or message.setup == self.setup):
+                    blocks.append(block)
+            elif isinstance(block, SearchBlock):
+                if block.id in searches:
                     blocks.append(block)
             elif isinstance(block, Text) and block.text.strip():
                 blocks.append(block if own else Text(block.text))

@@ -55,6 +55,8 @@ async def check(model: Model, request: Request, size: int, draft: Draft) -> None
 
     `size` is the request's bytes, which its tokens cannot exceed.
     """
+    if draft.searches:
+        return  # Its usage sums several passes, so it shows the size of none.
     preset, codec, _ = model.route
     is_local, usage = preset.listed_as is None, draft.usage
     if is_local or codec.hides_cuts:

@@ -121,6 +121,12 @@ class Permissions:
         return tuple(rule.text for rule in self._rules.ask)
 
     @property
+    def restricted_hosts(self) -> list[str]:
+        """The hosts, each with its subdomains, that deny and ask rules name. "*" stands for all."""
+        rules = [rule for rule in self._rules.deny + self._rules.ask if rule.kind == "url"]
+        return [(rule.host or "*").removeprefix("*.") for rule in rules]
+
+    @property
     def roots(self) -> tuple[str | os.PathLike[str], ...]:
         """The folders besides the project's root that the agent may work in."""
         return self._roots

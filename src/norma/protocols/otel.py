@@ -14,7 +14,18 @@ from typing import Any, Self
 import msgspec
 
 from ..core.failures import ModelError, SetupError
-from ..core.messages import ContentBlock, Json, Message, Text, Thinking, ToolCall, ToolResult, Usage
+from ..core.messages import (
+    ContentBlock,
+    Json,
+    Message,
+    SearchCall,
+    SearchResult,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
 from ..core.money import MICRO
 from ..journal.facts import Asked, Began, Ended, Fact, Finished, Prepared, Settled, Started
 from ..journal.writer import OneCallWriter, Writer, watchers
@@ -305,4 +316,19 @@ def _part(block: ContentBlock) -> Json:
             return {"type": "tool_call", "id": id, "name": name, "arguments": input}
         case ToolResult(call_id, _, text):
             return {"type": "tool_call_response", "id": call_id, "response": text}
+        case SearchCall(id, query):
+            call = {"type": "web_search", "query": query}
+            return {
+                "type": "server_tool_call",
+                "id": id,
+                "name": "web_search",
+                "server_tool_call": call,
+            }
+        case SearchResult(id, urls):
+            found = {"type": "web_search", "urls": urls}
+            return {
+                "type": "server_tool_call_response",
+                "id": id,
+                "server_tool_call_response": found,
+            }
     return {"type": "media", "mime_type": block.mime}

@@ -18,7 +18,17 @@ from ..budgets.prices import FREE, Price
 from ..core import failures
 from ..core.answers import Answer
 from ..core.failures import Failure
-from ..core.messages import Json, Message, Text, Thinking, ToolCall, ToolResult, Usage, note
+from ..core.messages import (
+    Json,
+    Message,
+    SearchBlock,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    Usage,
+    note,
+)
 from ..core.money import MICRO
 from ..core.text import keep_ends, one_line
 from ..gateway.gateway import Gateway, running
@@ -235,6 +245,8 @@ class _Offline(Swapped):
 
 
 class _Replies(Model):
+    has_server = False
+
     def __init__(self, playback: Playback, has_toolsets: bool) -> None:
         guards = Guards(repetition=False, leaked_calls=False, truncation=False)
         super().__init__("llamacpp:replay", guards=guards, max_tokens=1, retries=0)
@@ -247,7 +259,7 @@ class _Replies(Model):
         step = self._playback.place.step
         if step is None or step.cost is None:
             return None if step else FREE
-        return Price(0, 0, request=Decimal(step.cost) / MICRO)  # type: ignore[arg-type]
+        return Price(0, 0, search=0, request=Decimal(step.cost) / MICRO)  # type: ignore[arg-type]
 
     async def send(
         self, request: Request, items: list[msgspec.Raw], max_tokens: int, draft: Draft
@@ -276,8 +288,13 @@ class _Replies(Model):
 def _write(reply: Message, draft: Draft) -> None:
     for block in reply.blocks:
         if isinstance(block, Text):
-            draft.open("text").replay = block.replay
+            part = draft.open("text")
+            part.replay = block.replay
             draft.text(block.text)
+            for citation in block.citations:
+                draft.cite(part, citation)
+        elif isinstance(block, SearchBlock):
+            draft.add_search(block)
         elif isinstance(block, Thinking):
             draft.open("thinking").replay = block.replay
             draft.thinking(block.text)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from .context import Context
 from .definition import Tool
 from .functions import tool
+from .provider_search import web_search
 from .sets import coding_tools, terminal_tools, web_tools
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ __all__ = [
     "todo_tool",
     "todos_of",
     "tool",
+    "web_search",
     "web_tools",
 ]
 

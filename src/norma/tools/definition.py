@@ -11,6 +11,7 @@ from typing_extensions import TypeVar
 from ..core.failures import SetupError
 from ..core.mending import Mender
 from ..core.messages import Json
+from ..models.request import SearchSettings
 from ..permissions.actions import Touches
 from .context import Context
 
@@ -65,6 +66,8 @@ class Tool(Generic[NeedsT]):
     """If it is a handoff, what gives the agent that takes over."""
     raw_input: bool = False
     """Whether `read` does its own mending, and so gets the input as the model wrote it."""
+    by_provider: SearchSettings | None = None
+    """Set if it stands for the provider's own web search, which the provider runs."""
 
     def runs_alone(self, input: Json) -> bool:
         """Whether a call with this input must wait for those before it, and hold back the rest."""

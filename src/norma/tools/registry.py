@@ -65,6 +65,7 @@ class Registry:
             if self.tools.setdefault(each.name, each) is not each:
                 raise SetupError(f"two tools are named {each.name}: give one another name=")
         self.given = list(self.tools)
+        self.has_provider_tool = any(each.by_provider for each in self.tools.values())
         self._deferred = sorted(name for name, each in self.tools.items() if each.deferred)
         shown = [each for each in self.tools.values() if not each.deferred]
         if self._deferred:
@@ -129,4 +130,7 @@ def _execute(tool_name: str, params: dict[str, Any] | None = None) -> None:
 
 
 def _definition(tool: Tool) -> Json:
-    return {"name": tool.name, "description": tool.description, "schema": tool.schema}
+    shown = {"name": tool.name, "description": tool.description, "schema": tool.schema}
+    if tool.by_provider is not None:
+        shown["by_provider"] = tool.by_provider.to_dict()
+    return shown

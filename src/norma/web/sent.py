@@ -2,7 +2,17 @@
 
 from collections.abc import Iterator
 
-from ..core.messages import Media, Message, Text, Thinking, ToolCall, ToolResult, note
+from ..core.messages import (
+    Media,
+    Message,
+    SearchCall,
+    SearchResult,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    note,
+)
 from ..journal.state import State
 from .attachments import attachments
 from .gist import gist
@@ -50,5 +60,7 @@ def _blocks(message: Message) -> Iterator[Markup]:
             case ToolResult(name=name, text=text, status=status, media=media):
                 title = f"{name}: {status}, {len(text):,} characters"
                 yield fold(title, [output(text), attachments(media)])
+            case SearchCall() | SearchResult():
+                yield h("div.plain", block.text)
             case Media():
                 yield attachments([block])

@@ -22,6 +22,7 @@ from ..journal.timeline import (
 from ..lang.problems import counted
 from . import edits
 from .attachments import attachments
+from .citations import searches, sources
 from .gist import gist
 from .inputs import arguments
 from .markup import Html, Markup, h, join, markdown, url
@@ -157,7 +158,8 @@ class Drawing:
         most = self.most * _REPLY_SHARE
         reply = not ask.purpose and ask.text.strip() and _reply(keep_ends(ask.text, most))
         more = len(ask.text) > most and self._more(place, "Show all")
-        return join([self._opens(place, row, body), reply and h("div.reply", reply, more)])
+        said = reply and h("div.reply", reply, more, sources(ask.citations))
+        return join([self._opens(place, row, body), searches(ask.searches), said])
 
     def _call(self, place: int, call: CallStep, clock: Clock) -> Html:
         below = self.reading.subagent(call)

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from ...core.messages import ContentBlock, Media, Message, Text, ToolCall, ToolResult
+from ...core.messages import ContentBlock, Media, Message, SearchBlock, Text, ToolCall, ToolResult
 from ...core.text import keep_ends
 
 CLEARED = "[This result was cleared to save room. Make the call again only if that is harmless.]"
@@ -25,6 +25,8 @@ def weight(message: Message) -> int:
             total += len(msgspec.json.encode(block.input))
         elif isinstance(block, Media):
             total += _MEDIA_WEIGHT
+        elif isinstance(block, SearchBlock):
+            total += block.size
         else:
             total += len(block.text) if block.text.isascii() else len(block.text.encode())
             if isinstance(block, ToolResult):

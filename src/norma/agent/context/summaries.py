@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from ...core.failures import ModelError, Overflow
-from ...core.messages import Media, Message, Text, ToolCall, ToolResult, note
+from ...core.messages import Media, Message, SearchBlock, Text, ToolCall, ToolResult, note
 from ...core.text import keep_ends, one_line
 from ...gateway.asks import AskRequest, ask
 from ...gateway.gateway import Gateway
@@ -99,5 +99,7 @@ def _lines(messages: Sequence[Message], clip: int) -> Iterator[str]:
                 yield f"Call: {block.name} {input}"
             elif isinstance(block, ToolResult):
                 yield f"Result ({block.status}): {keep_ends(block.text, clip)}"
+            elif isinstance(block, SearchBlock):
+                yield keep_ends(block.text, clip)
             elif isinstance(block, Media):
                 yield f"{speaker}: [attachment {block.name or block.mime}]"

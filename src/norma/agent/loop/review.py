@@ -5,7 +5,7 @@ from typing import Any
 
 from ...core.answers import Answer
 from ...core.failures import Failure, Invalid, Stopped
-from ...core.messages import note
+from ...core.messages import WEB_SEARCH, note, since_the_prompt
 from ...core.shapes import Misfit
 from ...core.text import one_line
 from ...gateway.gateway import Gateway
@@ -47,6 +47,8 @@ class Review:
         if choice in ("", "none") or (run.turns and not run.all_calls):
             return None
         was_made = any(choice in (call.name, ANY_TOOL) for call in run.calls)
+        if not was_made and choice in (WEB_SEARCH, ANY_TOOL):  # The provider may have made it.
+            was_made = any(each.searches for each in since_the_prompt(self.gateway.state.messages))
         return None if was_made else choice
 
     async def passes(self) -> bool:

@@ -131,8 +131,9 @@ class Loop:
             return False
         if ending in ("length", "paused"):
             self._cuts += 1
-            most_cuts = self.continuations if ending == "length" else _MAX_PAUSES
-            if self._cuts > most_cuts:
+            if ending == "paused" and self._cuts > _MAX_PAUSES:
+                raise Invalid(f"the provider paused {self._cuts} times: resume to go on", text)
+            if ending == "length" and self._cuts > self.continuations:
                 raise Invalid("the reply was cut at the output limit: raise max_tokens", text)
             if ending == "length":
                 await self._say(_GO_ON)

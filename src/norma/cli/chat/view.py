@@ -8,10 +8,19 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from ...core import events, messages
-from ...core.messages import Json, ToolCall, ToolResult
+from ...core.messages import (
+    WEB_SEARCH,
+    Citation,
+    Json,
+    SearchCall,
+    SearchResult,
+    ToolCall,
+    ToolResult,
+    source_lines,
+)
 from ...core.text import keep_ends, one_line
 from ...tools.conversation import todo_tool
-from ..printing import describe
+from ..printing import as_call, describe
 from .calls import EDITS, Diff, from_input
 from .markdown import Blocks, MarkdownBlock
 from .paint import Indented, marked, span, text
@@ -56,6 +65,7 @@ class ChatView:
         """How many more of those it has heard by now."""
         self._blocks = Blocks()
         self._open: dict[str, _Open] = {}
+        self._cited: list[Citation] = []
         self._last = self._activity = ""
         self._began = 0.0
 
@@ -85,6 +95,10 @@ class ChatView:
     def settle(self) -> None:
         """The text so far is all that there will be."""
         self._put_blocks(self._blocks.finish())
+        if self._cited:
+            sources = [text(line, "dim") for line in source_lines(self._cited)]
+            self._cited.clear()
+            self.put(Indented(Group(*sources)), "text")
 
     def take(self, event: events.Event) -> None:
         """Take in one event, and print whatever it makes final."""
@@ -101,6 +115,13 @@ class ChatView:
                 self._open[event.id], self._activity = _Open(event), "Working"
             case ToolResult():
                 self._result(event)
+            case SearchCall():
+                self.take(as_call(event))
+            case SearchResult(id, error=error):
+                found = f"{len(event.urls):,} found" if event.urls else "done"
+                self._result(ToolResult(id, WEB_SEARCH, error or found, "error" if error else "ok"))
+            case Citation():
+                self._cited.append(event)
             case events.Progress(call_id, words) if call_id in self._open:
                 self._open[call_id].doing = words
             case events.Subagent(call_id) if call_id in self._open:

@@ -19,7 +19,7 @@ from ..attachments import is_image, pixels
 from ..draft import Draft
 from ..lessons import Lessons
 from ..media import Flat, most_tokens
-from ..request import ANY_TOOL, CachePlan, Request, Stop
+from ..request import ANY_TOOL, CachePlan, Request, SearchSettings, Stop
 from ..settings import ModelSettings
 from ..sse import EventStream
 from ..tuning import tune
@@ -81,6 +81,8 @@ class Codec(ABC):
     """The first bytes of a body that is not a stream."""
     hides_cuts: ClassVar[bool] = False
     """Whether a compatible server may call a reply complete that it has cut."""
+    pauses: ClassVar[bool] = False
+    """Whether a reply may stop amid the provider's searches, to go on when it is sent back."""
     takes_links: ClassVar[bool] = True
     family: ClassVar[str] = ""
     """Whose format it is. That family's newest formula prices media for an unknown model."""
@@ -165,6 +167,13 @@ class Codec(ABC):
             if max(pixels(media) or (0,)) > 8000:
                 return "is over 8,000 pixels long, the most that this model takes"
         return None
+
+    def search_objection(self, search: SearchSettings) -> str | None:
+        """Why the provider cannot run this web search, with the way out. None if it can."""
+        return (
+            "has no web search of its own in this format: use anthropic:, openai-responses: or "
+            "gemini:, or search with web_tools()"
+        )
 
     def frames(self) -> Framing:
         """A new framing for one reply. By default, that of server-sent events."""
@@ -285,11 +294,21 @@ def stop_for(reason: str, known: Mapping[str, str], detail: str = "") -> Stop | 
 
 
 def tool_choice(
-    request: Request, *, none: object, any: object, named: Callable[[str], object]
+    request: Request,
+    *,
+    none: object,
+    any: object,
+    named: Callable[[str], object],
+    search: object = None,
 ) -> object:
-    """Which of a format's ways of limiting the model's calls a request needs, if any."""
+    """Which of a format's ways of limiting the model's calls a request needs, if any.
+
+    `search` is the one that requires the provider's own web search.
+    """
     if not request.setup.tools:
         return None
     if request.must_call is None:
         return None if request.may_call else none
+    if request.must_search:
+        return search
     return any if request.must_call == ANY_TOOL else named(request.must_call)

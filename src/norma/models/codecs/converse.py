@@ -7,7 +7,17 @@ from typing import Any, ClassVar
 import msgspec
 
 from ...core import schemas
-from ...core.messages import ContentBlock, Json, Media, Message, Text, Thinking, ToolCall, Usage
+from ...core.messages import (
+    ContentBlock,
+    Json,
+    Media,
+    Message,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
 from ...core.openai_format import said
 from ..attachments import is_image
 from ..aws_frames import AwsFrames
@@ -115,6 +125,8 @@ class Converse(Codec):
             return (
                 {"reasoningContent": {"reasoningText": thought}} if thought["signature"] else None
             )
+        if not isinstance(block, ToolResult):
+            return None
         text = block.text if self._has_status else said(block)
         inside = [self._media(m) for m in block.media if is_image(m) or not self._cites]
         result = {"toolUseId": block.call_id, "content": [{"text": text}, *inside]}

@@ -6,20 +6,31 @@ replayed, and dropped, by the same rules as every other provider's signed thinki
 
 import contextlib
 from collections.abc import Collection
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeGuard
 from urllib.parse import quote
 
 import msgspec
 
 from ...catalog.rules import PENALTIES
 from ...core.failures import Refused
-from ...core.messages import Json, Media, Message, Text, Thinking, ToolCall, ToolResult, Usage
+from ...core.messages import (
+    Json,
+    Media,
+    Message,
+    SearchBlock,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
 from ...core.text import one_line
 from ..draft import Draft
 from ..errors import stream_error
 from ..media import Flat
-from ..request import Request
+from ..request import Request, SearchSettings
 from .base import Codec, Reader, decode, in_base64, present, stop_for, to_text, tool_choice
+from .searches import Grounding, gemini_tool
 
 _REFUSALS = (
     "safety",
@@ -57,6 +68,7 @@ class GeminiCodec(Codec):
     """The format of the Gemini API's `streamGenerateContent`."""
 
     prefix: ClassVar[str] = "/v1beta/models"
+    blocks_domains: ClassVar[bool] = False
     count_field = "totalTokens"
     framing_tokens = 256
     family = "gemini"
@@ -115,7 +127,7 @@ class GeminiCodec(Codec):
             config |= {"responseMimeType": "application/json", "responseJsonSchema": request.output}
         declared = [
             present(name=t["name"], description=t["description"], parametersJsonSchema=t["schema"])
-            for t in setup.tools
+            for t in setup.functions
         ]
         calling = tool_choice(
             request,
@@ -123,11 +135,20 @@ class GeminiCodec(Codec):
             any={"mode": "ANY"},
             named=lambda name: {"mode": "ANY", "allowedFunctionNames": [name]},
         )
+        tools: list[Json] = [{"functionDeclarations": declared}] if declared else []
+        tool_config: Json = {}
+        if declared and calling:
+            tool_config["functionCallingConfig"] = calling
+        search = setup.search
+        if search is not None and request.may_call:
+            tools.append(gemini_tool(search))
+        if search is not None and declared:
+            tool_config["includeServerSideToolInvocations"] = True  # Else it takes only one kind.
         return present(
             generationConfig=config,
             systemInstruction=setup.system and {"parts": [{"text": setup.system}]},
-            tools=declared and [{"functionDeclarations": declared}],
-            toolConfig=calling and {"functionCallingConfig": calling},
+            tools=tools,
+            toolConfig=tool_config or None,
             safetySettings=[
                 {"category": f"HARM_CATEGORY_{harm.upper()}", "threshold": threshold.upper()}
                 for harm, threshold in self.settings.safety.items()
@@ -152,15 +173,28 @@ class GeminiCodec(Codec):
         model = f"models/{self.model.removeprefix('models/')}"
         return {"generateContentRequest": body | {"model": model}}
 
+    def search_objection(self, search: SearchSettings) -> str | None:
+        """Only Vertex can leave domains out, and neither can keep to some."""
+        if search.allowed_domains:
+            return "cannot keep its web search to allowed_domains: use another provider"
+        if search.blocked_domains and not self.blocks_domains:
+            return (
+                f"cannot keep its web search from {search.blocked_domains[0]}, as blocked_domains "
+                "or a WebFetch rule asks: use vertex:, or another provider"
+            )
+        return None
+
     def reader(self, draft: Draft) -> Reader:
         """A reader of Gemini's response chunks."""
-        return _GeminiReader(draft)
+        search = self.rules.search
+        return _GeminiReader(draft, pays_one_fee=search is not None and search.fee_is_for_each_ask)
 
 
 class VertexGemini(GeminiCodec):
     """Gemini's format as Vertex AI serves it, with other paths, credentials and counting."""
 
     prefix = "/publishers/google/models"
+    blocks_domains = True
     counted = ("contents", "systemInstruction", "tools", "generationConfig")
 
     def _sampling(self) -> Collection[str]:
@@ -188,7 +222,12 @@ def _reply(message: Message) -> list[Json]:
                     parts.append({"text": block.text, "thought": True} | signed)
                     signed = {}
             continue
-        if isinstance(block, ToolCall):
+        if isinstance(block, SearchBlock):
+            if "part" not in (block.replay or {}):
+                continue
+            if block.replay and any(isinstance(each, Thinking) for each in message.blocks):
+                parts.append(block.replay["part"] | signed)  # It is refused once unsigned.
+        elif isinstance(block, ToolCall):
             call = present(id=block.id, name=block.name) | {"args": block.input}
             fallback = {} if has_call else {_SIGNATURE: _UNSIGNED}
             parts.append({"functionCall": call} | (signed or fallback))
@@ -220,6 +259,8 @@ class _Part(msgspec.Struct, gc=False, rename="camel"):
     thought: bool | None = None
     thought_signature: str | None = None
     function_call: Json | None = None
+    tool_call: Json | None = None
+    tool_response: Json | None = None
 
 
 class _Content(msgspec.Struct, gc=False):
@@ -230,6 +271,7 @@ class _Candidate(msgspec.Struct, gc=False, rename="camel"):
     content: _Content | None = None
     finish_reason: str | None = None
     finish_message: str | None = None
+    grounding_metadata: Json | None = None
 
 
 class _Usage(msgspec.Struct, gc=False, rename="camel"):
@@ -254,9 +296,15 @@ _chunks = msgspec.json.Decoder(_Chunk)
 _bodies: msgspec.json.Decoder[Any] = msgspec.json.Decoder(_Chunk | list[_Chunk])
 
 
+def _is_web_search(use: Json | None) -> TypeGuard[Json]:
+    return use is not None and use.get("toolType") == "GOOGLE_SEARCH_WEB"
+
+
 class _GeminiReader(Reader):
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: Draft, *, pays_one_fee: bool) -> None:
         super().__init__(draft)
+        self._grounding = Grounding(draft)
+        self._pays_one_fee = pays_one_fee
         self._usage: _Usage | None = None
         self._has_stopped = False
 
@@ -280,6 +328,8 @@ class _GeminiReader(Reader):
                     draft.text(part.text)
                 else:
                     self._part(part)
+            if candidate.grounding_metadata:
+                self._grounding.add_metadata(candidate.grounding_metadata)
             if (reason := candidate.finish_reason) and reason != "FINISH_REASON_UNSPECIFIED":
                 draft.stop = stop_for(reason, _STOPS, candidate.finish_message or "")
                 self._has_stopped = True
@@ -289,6 +339,10 @@ class _GeminiReader(Reader):
         usage = chunk.usage_metadata
         if usage is not None and usage.prompt_token_count:
             self._usage = usage
+        stop = draft.stop
+        if stop is not None:
+            self._grounding.close()
+            draft.stop = stop  # What that added is no further output.
         if self._has_stopped and self._usage is not None:
             self._settle(self._usage)
 
@@ -307,6 +361,10 @@ class _GeminiReader(Reader):
             made.replay = {"id": made.id} if made.id else None
             draft.add(made, to_text(call.get("args")) or "{}")
             draft.close(made)
+        elif _is_web_search(part.tool_call):
+            self._grounding.add_call(part.tool_call)
+        elif _is_web_search(part.tool_response):
+            self._grounding.add_response(part.tool_response)
         elif part.text and not part.thought:
             draft.text(part.text)
 
@@ -317,6 +375,9 @@ class _GeminiReader(Reader):
         if (usage.total_token_count or 0) > input:
             output = (usage.total_token_count or 0) - input
         cached = usage.cached_content_token_count or 0
-        self.draft.report(Usage(input, output, cached, reasoning=thoughts))
+        searches = len(self._grounding.queries)
+        if self._pays_one_fee:
+            searches = min(searches, 1)
+        self.draft.report(Usage(input, output, cached, reasoning=thoughts, searches=searches))
         on_vertex = (usage.traffic_type or "").removeprefix("ON_DEMAND_").lower()
         self.draft.tier = usage.service_tier or on_vertex or None

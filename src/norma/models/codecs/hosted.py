@@ -8,7 +8,7 @@ import msgspec
 from ...core.messages import Json
 from ..aws_frames import AwsFrames
 from ..draft import Draft
-from ..request import Request
+from ..request import Request, SearchSettings
 from .base import Codec, Framing, Reader
 from .messages import MessagesCodec, MessagesReader
 
@@ -73,6 +73,10 @@ class BedrockMessages(MessagesCodec):
         return {
             "input": {"invokeModel": {"body": base64.b64encode(msgspec.json.encode(body)).decode()}}
         }
+
+    def search_objection(self, search: SearchSettings) -> str | None:
+        """Bedrock does not run Anthropic's search."""
+        return Codec.search_objection(self, search)
 
     def frames(self) -> Framing:
         """AWS's binary framing."""

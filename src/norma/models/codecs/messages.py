@@ -7,12 +7,24 @@ import msgspec
 from msgspec.structs import replace
 
 from ...core import schemas
+from ...core.arguments import make_call
 from ...core.failures import Refused, SetupError
-from ...core.messages import ContentBlock, Json, Media, Message, Text, Thinking, ToolCall, Usage
+from ...core.messages import (
+    ContentBlock,
+    Json,
+    Media,
+    Message,
+    SearchBlock,
+    Text,
+    Thinking,
+    ToolCall,
+    Usage,
+)
 from ..attachments import is_image
 from ..draft import Draft, DraftPart
 from ..errors import stream_error
-from ..request import CachePlan, Request
+from ..request import CachePlan, Request, SearchSettings
+from . import searches
 from .base import (
     LOOK_BACK,
     Codec,
@@ -73,6 +85,7 @@ class MessagesCodec(Codec):
     counted = ("model", "system", "messages", "tools", "tool_choice", "thinking", "output_config")
     framing_tokens = 1024
     family = "claude"
+    pauses = True
     has_budget = True
     sampling: ClassVar = {
         "temperature": "temperature",
@@ -123,8 +136,11 @@ class MessagesCodec(Codec):
         mark = cache_mark(request.cache) if settings.cache and request.cache.setup else {}
         tools = [
             present(name=t["name"], description=t["description"], input_schema=t["schema"])
-            for t in setup.tools
+            for t in setup.functions
         ]
+        search = setup.search
+        if search is not None:
+            tools.append(searches.claude_tool(search))
         if tools:
             tools[-1] |= mark
         strict = request.output and schemas.strict(request.output)
@@ -139,11 +155,16 @@ class MessagesCodec(Codec):
                 none={"type": "none"},
                 any={"type": "any"},
                 named=lambda name: {"type": "tool", "name": name},
+                search={"type": "tool", "name": "web_search"},
             ),
             system=setup.system and [{"type": "text", "text": setup.system} | mark],
         )
         body["messages"] = items
         return body
+
+    def search_objection(self, search: SearchSettings) -> str | None:
+        """None, since it has a search that takes every setting."""
+        return None
 
     def reader(self, draft: Draft) -> Reader:
         """A reader of Messages events."""
@@ -156,7 +177,11 @@ def _format(schema: Json) -> Json:
 
 def _block(block: ContentBlock) -> Json | None:
     if isinstance(block, Text):
+        if block.replay and "citations" in block.replay:
+            return {"type": "text", "text": block.text, "citations": block.replay["citations"]}
         return {"type": "text", "text": block.text}
+    if isinstance(block, SearchBlock):
+        return dict((block.replay or {}).get("block", {}))  # A copy, since it may get a mark.
     if isinstance(block, Media):
         return _media(block)
     if isinstance(block, ToolCall):
@@ -186,6 +211,7 @@ class _Delta(msgspec.Struct, gc=False):
     partial_json: str | None = None
     thinking: str | None = None
     signature: str | None = None
+    citation: Json | None = None
     stop_reason: str | None = None
     stop_details: Json | None = None
 
@@ -240,6 +266,8 @@ class MessagesReader(Reader):
         elif kind == "content_block_stop":
             if (part := self._parts.get(event.index)) and part.kind == "call":
                 self.draft.close(part)
+            elif part is not None:
+                self._end_searching(part)
         elif kind == "message_start":
             self.begin()
             self._usage = dict(event.message.get("usage") or {})
@@ -259,6 +287,7 @@ class MessagesReader(Reader):
             raise stream_error(message["error"])
         for index, block in enumerate(message["content"]):
             self._start(index, block)
+            self._end_searching(self._parts[index])
         reason = message.get("stop_reason") or "end_turn"
         delta = _Delta(stop_reason=reason, stop_details=message.get("stop_details"))
         self._stop(delta, message.get("usage"))
@@ -274,7 +303,15 @@ class MessagesReader(Reader):
                 part.replay = {"redacted": block["data"]} if "data" in block else None
             case "text":
                 part = self.draft.open("text")
-            case _:  # Such as a tool that the provider runs itself.
+                for citation in block.get("citations") or ():
+                    self._keep_citation(part, citation)
+            case "server_tool_use" if block.get("name") == "web_search":
+                part = self.draft.open("search")
+                part.replay = block
+            case searches.CLAUDE_RESULT:
+                self.draft.add_search(searches.claude_result(block))
+                part = self.draft.parts[-1]
+            case _:  # Such as another of the provider's own tools.
                 part = DraftPart("other")
         self._parts[index] = part
         first = _Delta(block.get("text"), None, block.get("thinking"), block.get("signature"))
@@ -287,10 +324,31 @@ class MessagesReader(Reader):
             self.draft.add(self._parts[index], delta.partial_json)
         elif delta.thinking:
             self._parts[index] = self.draft.thinking(delta.thinking)
+        elif delta.citation:
+            self._keep_citation(self._parts[index], delta.citation)
         if delta.signature:
             self.draft.count(len(delta.signature))
             part = self._parts[index]
             part.replay = {"signature": (part.replay or {}).get("signature", "") + delta.signature}
+
+    def _keep_citation(self, part: DraftPart, citation: Json) -> None:
+        if citation.get("type") == "web_search_result_location":
+            self.draft.count(len(to_text(citation)))
+            part.replay = part.replay or {"citations": []}
+            part.replay["citations"].append(citation)
+
+    def _end_searching(self, part: DraftPart) -> None:
+        """A search's query, and the text that a citation is for, are whole once their block is."""
+        kept = part.replay
+        if kept is None:
+            return
+        if part.kind == "text":
+            for citation in kept["citations"]:
+                self.draft.cite(part, searches.claude_citation(citation, part.text))
+        elif part.kind == "search" and part.search is None:
+            call = make_call(kept["id"], kept["name"], part.text or to_text(kept.get("input")))
+            if call.fault is None:  # Else the output limit has cut it.
+                self.draft.add_search(searches.claude_call(kept | {"input": call.input}), part)
 
     def _stop(self, delta: _Delta, usage: Json | None) -> None:
         latest(self._usage, usage)
@@ -300,8 +358,8 @@ class MessagesReader(Reader):
             self.draft.expects_call = delta.stop_reason in ("tool_use", "tool_calls")
         if usage and "output_tokens" in usage and self.draft.stop is not None:
             total = sum(map(_usage, self._usage.get("iterations") or [self._usage]), Usage())
-            searches = tokens(self._usage.get("server_tool_use"), "web_search_requests")
-            self.draft.report(replace(total, searches=searches))
+            billed = tokens(self._usage.get("server_tool_use"), "web_search_requests")
+            self.draft.report(replace(total, searches=billed))
             self.draft.tier = self._usage.get("service_tier")
             self.draft.region = self._usage.get("inference_geo")
 

@@ -5,13 +5,24 @@ from typing import Any, ClassVar
 import msgspec
 
 from ...core.failures import Refused
-from ...core.messages import Json, Media, Message, Text, Thinking, ToolCall, ToolResult, Usage
+from ...core.messages import (
+    Json,
+    Media,
+    Message,
+    SearchCall,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
 from ...core.openai_format import media_url, said
 from ...core.text import clean, one_line
 from ..attachments import is_image
 from ..draft import Draft, DraftPart
 from ..errors import stream_error
-from ..request import CachePlan, Request
+from ..request import CachePlan, Request, SearchSettings
+from . import searches
 from .base import (
     Codec,
     Reader,
@@ -35,7 +46,12 @@ _STOPS = {
 _ENDS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _THOUGHTS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 _KEPT = ("type", "id", "summary", "content", "encrypted_content")
-_KINDS = {"message": "text", "reasoning": "thinking", "function_call": "call"}
+_KINDS = {
+    "message": "text",
+    "reasoning": "thinking",
+    "function_call": "call",
+    searches.OPENAI_CALL: "search",
+}
 _MARK: Json = {"prompt_cache_breakpoint": {"mode": "explicit"}}
 
 
@@ -90,20 +106,31 @@ class ResponsesCodec(Codec):
             body["prompt_cache_key"] = cache.key
             if self._takes_marks and not cache.conversation:  # Else all of it would be written.
                 body["prompt_cache_options"] = {"mode": "explicit"}
+        tools = list(map(_tool, setup.functions))
+        search = setup.search
+        if search is not None:
+            tools.append(searches.openai_tool(search))
+            body["max_tool_calls"] = search.max_uses
+            body["include"] = ["web_search_call.action.sources"]
         return body | present(
             max_output_tokens=max_tokens,
             instructions=instructions,
             reasoning=reasoning or None,
-            tools=list(map(_tool, setup.tools)),
+            tools=tools,
             tool_choice=tool_choice(
                 request,
                 none="none",
                 any="required",
                 named=lambda name: {"type": "function", "name": name},
+                search={"type": "web_search"},
             ),
             text={"format": shape} if shape else None,
             input=conversation,
         )
+
+    def search_objection(self, search: SearchSettings) -> str | None:
+        """None, since it has a search that takes every setting."""
+        return None
 
     def reader(self, draft: Draft) -> Reader:
         """A reader of Responses events."""
@@ -124,6 +151,9 @@ def _reply(message: Message) -> list[Json]:
         id = replay.get("id") if tied else None
         if isinstance(block, Thinking):
             if tied := "item" in replay:
+                items.append(replay["item"])
+        elif isinstance(block, SearchCall):
+            if tied and "item" in replay:
                 items.append(replay["item"])
         elif isinstance(block, ToolCall):
             call = present(type="function_call", id=id, call_id=block.id, name=block.name)
@@ -269,6 +299,11 @@ class _ResponsesReader(Reader):
             if item.get("status") != "incomplete":
                 draft.close(part)
             return
+        if part.kind == "search":
+            if part.search is None:
+                draft.add_search(searches.openai_call(item), part)
+                draft.add_search(searches.openai_result(item))
+            return
         content = item.get("content") or []
         if part.kind == "text":
             self._refusal = self._refusal or "".join(c.get("refusal") or "" for c in content)
@@ -277,6 +312,8 @@ class _ResponsesReader(Reader):
                 draft.resume(part)
                 draft.text(whole[len(have) :])
             part.replay = present(id=item.get("id"), phase=item.get("phase")) or part.replay
+            for citation in searches.openai_citations(content):
+                draft.cite(part, citation)
         else:
             self._reasoning(part, item)
         draft.end_block()
@@ -339,5 +376,6 @@ def _billed_searches(response: Json) -> int:
     reported = (response.get("tool_usage") or {}).get("web_search")
     if reported is not None:
         return tokens(reported, "num_requests")
-    calls = [item for item in response.get("output") or () if item.get("type") == "web_search_call"]
+    items = response.get("output") or ()
+    calls = [item for item in items if item.get("type") == searches.OPENAI_CALL]
     return sum((call.get("action") or {}).get("type", "search") == "search" for call in calls)

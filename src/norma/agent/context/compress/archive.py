@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from ....core.messages import Media, Text, ToolCall, ToolResult
+from ....core.messages import Media, SearchBlock, Text, ToolCall, ToolResult
 from ....journal.facts import Compacted, Fact
 from ....journal.store import Journal
 from ....system.paths import private_dir
@@ -92,6 +92,8 @@ def _sections(part: ContextPart) -> Iterator[str]:
                 yield f"Call of {each.name}:\n{_fenced(input)}"
             elif isinstance(each, ToolResult):
                 yield f"Result of {each.name} ({each.status}):\n{_fenced(each.text)}"
+            elif isinstance(each, SearchBlock):
+                yield _fenced(each.text)
             elif isinstance(each, Media):
                 yield f"{speaker} attached {each.name or each.mime}, which only the journal has."
             else:
