@@ -67,7 +67,7 @@ def test_flags_keep_their_meaning_and_every_command_finds_the_project(yard, prov
     denied = ("Write", {"file_path": "api/src/locked/a", "content": "x"})
     provider.script(calls(*writes, denied), "Done.")
     rules = "--allow", "Edit(src/**)", "--deny", "Edit(src/locked/**)"
-    yard.ok("-p", "Write.", *rules, "--verify", "test -f src/a")
+    yard.ok("-p", "Write.", "--mode", "default", *rules, "--verify", "test -f src/a")
     assert [str(each.relative_to(top)) for each in top.glob("**/src/**/a")] == ["api/src/a"]
     assert "in the folder api" in provider.requests[0]["messages"][0]["content"]
     [session] = json.loads(yard.ok("sessions", "list", "--json"))
@@ -83,13 +83,13 @@ OTHER = write("b").calls[0]
 @pytest.mark.parametrize(
     ("flags", "made", "code"),
     [
-        ([], [EDIT], 11),
-        (["--allow", "Edit(b)"], [OTHER, EDIT], 11),
+        (["--mode", "default"], [EDIT], 11),
+        (["--mode", "default", "--allow", "Edit(b)"], [OTHER, EDIT], 11),
         (["--mode", "dontAsk"], [LIST, EDIT], 11),
         (["--yes", "--deny", "Edit(a)"], [EDIT], 11),
         (["--yes", "--deny", "Edit(a)"], [EDIT, OTHER], 0),
         (["--mode", "plan"], [EDIT], 0),
-        (["--verify", "true"], [EDIT], 0),
+        (["--mode", "default", "--verify", "true"], [EDIT], 0),
         ([], [("Read", {"file_path": "api/pay.csv"})], 0),
     ],
 )

@@ -32,7 +32,7 @@ from .run.stream import Run
 from .starting import Runs, T
 
 if TYPE_CHECKING:
-    from .rewinding import Rewound
+    from .rewinding import ChangedFile, Rewound
 
 
 class Session(Runs[ContextT, OutputT]):
@@ -235,10 +235,20 @@ class Session(Runs[ContextT, OutputT]):
         return Session(self.agent, made, self.tenancy)
 
     async def rewind(self, turn: int) -> Rewound:
-        """Take the conversation, and what the file tools changed, back to just after `turn`."""
+        """Take the conversation, and the files that it changed, back to just after `turn`."""
         from .rewinding import rewind
 
         return await rewind(await self._own(), self.id, turn)
+
+    async def changes(self, turn: int = 0) -> list[ChangedFile]:
+        """The files that file tools and commands have changed since `turn`, as then and as now.
+
+        Raises:
+            SetupError: The session has not begun, or has no such turn.
+        """
+        from .rewinding import changed_since
+
+        return await changed_since(self.agent.journal, self.id, turn)
 
     async def expose(self, port: int) -> str:
         """Let this machine reach a server that a sandboxed command started, and give its URL.

@@ -350,8 +350,8 @@ async def rewind(journal: Journal, root: str, id: str, turn: int) -> None:
         _say(line)
     if done.copies:
         _say(f"A command had changed some of those too. Copies as they were: {done.copies}")
-    for call in done.not_undone:
-        _say(f"Not undone: {spelt_out(call)}")
+    for line in done.about_calls(spelt_out):
+        _say(line)
 
 
 @sessions.command()

@@ -1,4 +1,4 @@
-"""Notices of what the file tools changed, and telling those changes from anyone else's."""
+"""Notices of what the agent changed, and telling those changes from anyone else's."""
 
 import os
 import time
@@ -26,7 +26,7 @@ class FilesChanged(NamedTuple):
 
 
 class Workspace:
-    """Follows what the file tools change under `root`, and gives `tell` a notice for each call."""
+    """Follows what file tools and commands change under `root`, and gives `tell` a notice for each call."""
 
     def __init__(self, root: Path, journal: Journal, tell: Callable[[FilesChanged], None]) -> None:
         self._root = root

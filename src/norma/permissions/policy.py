@@ -256,13 +256,20 @@ class Permissions:
 
     def secrets_named(self, line: str, root: Path) -> list[str]:
         """The files of secrets that a line of shell names, and so has leave to use once it runs."""
+        return self._without_rules(line, root).secret_files
+
+    def only_reads(self, line: str, root: Path) -> bool:
+        """Whether a line of shell is known to change nothing."""
+        found = self._without_rules(line, root)
+        return found.change is None and found.refusal is None
+
+    def _without_rules(self, line: str, root: Path) -> Findings:
         from .commands import NamedSecrets
 
         action = Action("Bash", False, touches=Touches(command=line))
-        found = NamedSecrets(
+        return NamedSecrets(
             action, RuleSet((), (), ()), self._project(root), "default", lambda: True
         )
-        return found.secret_files
 
     def variables(self, extra: Mapping[str, str], sandboxed: bool) -> dict[str, str]:
         """The environment of a command, with `extra` on top. This may block."""

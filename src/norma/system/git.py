@@ -78,18 +78,20 @@ class Git:
         except GitError:
             return None
 
-    def query(self, *arguments: str, input: str = "") -> str | None:
+    def query(
+        self, *arguments: str, input: str = "", seconds: float = _QUERY_SECONDS
+    ) -> str | None:
         """For a guard: what a command that only reads prints, or None if it fails.
 
         It fetches nothing, and is not a program that the project put on the PATH.
 
         Raises:
-            GitTooSlow: It took more than a few seconds.
+            GitTooSlow: It took more than `seconds`.
         """
         program = shutil.which("git", path=f"{os.defpath}:/usr/local/bin") or "git"
         try:
             process = self._start(arguments, None, program, _READING_ONLY)
-            return _output(process, arguments[0], input, _QUERY_SECONDS)
+            return _output(process, arguments[0], input, seconds)
         except GitTooSlow:
             raise
         except (GitError, OSError, ValueError):

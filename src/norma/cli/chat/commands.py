@@ -206,7 +206,7 @@ async def _rewind(chat: Chat, rest: str) -> None:
     await chat.refresh()
     lines = [f"Rewound to before: {one_line(prompts[index][1], 60)}"]
     lines += done.about_files()
-    lines += [f"Not undone: {describe(ToolCall(c.id, c.name, c.input))}" for c in done.not_undone]
+    lines += done.about_calls(lambda call: describe(ToolCall(call.id, call.name, call.input)))
     chat.note("\n".join(lines).replace(f"{chat.agent.root}/", ""))
     if done.copies:
         chat.note(f"A command had changed some of those too. Copies as they were: {done.copies}")

@@ -4,21 +4,20 @@ import errno
 import hashlib
 import os
 import stat
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from ...core.changes import Change, Content, real_path, storable
 from ...core.database_files import open_file
-from ...core.failures import SetupError, ToolError
+from ...core.failures import SetupError
+from ...permissions.paths import is_scratch
 from ...system.atomic import write_atomic
 from ...system.threads import in_thread
 from ..context import Context
 from .sealing import unseal, without_secrets
 
 MAX_WATCHED = 100
-MAX_WATCHED_BYTES = 1 << 20
 FOLDER = Content("folder", 0o755)
 
 _OTHER = "other"
@@ -71,59 +70,30 @@ def check_folders(paths: Iterable[Path]) -> None:
             raise PermissionError(errno.EACCES, "The folder is read-only", str(folder))
 
 
-async def announce(ctx: Context[Any], changes: Iterable[Change]) -> None:
-    """Record changes in the journal before they are made, with any secrets in them sealed."""
+async def announce(
+    ctx: Context[Any], changes: Iterable[Change], *, by_command: bool = False
+) -> None:
+    """Record changes in the journal, with any secrets in them sealed.
+
+    A file tool does so before it makes them. `changes` is gone through in a thread.
+    """
     for change in await in_thread(without_secrets, ctx, changes):
+        if is_scratch(change.path):  # It goes with the session.
+            continue
         await ctx.changing(Change(storable(change.path), change.before, change.after))
-        ctx.kit.get(_Changed).add(Path(change.path))
+        if not by_command:
+            ctx.kit.get(RecentlyChanged).add(Path(change.path))
 
 
-class _Changed(dict[Path, None]):
+class RecentlyChanged(dict[Path, None]):
     """The paths that the session's file tools changed most recently."""
 
     def add(self, path: Path) -> None:
+        """Note one, and forget the oldest if there are too many."""
         self.pop(path, None)
         self[path] = None
         if len(self) > MAX_WATCHED:
             del self[next(iter(self))]
-
-
-@asynccontextmanager
-async def watching(ctx: Context[Any]) -> AsyncIterator[None]:
-    """Record what a command, such as a formatter, does to files that the file tools changed.
-
-    Otherwise an undo would take that for a person's edit, and refuse.
-    """
-    paths = list(ctx.kit.get(_Changed))
-    before = await in_thread(_small_files, paths) if paths else {}
-    try:
-        yield
-    except ToolError:
-        await _record_changes(ctx, before)
-        raise
-    await _record_changes(ctx, before)
-
-
-def _small_files(paths: list[Path]) -> dict[Path, Content | None]:
-    found: dict[Path, Content | None] = {}
-    for path in paths:
-        with suppress(OSError):
-            if _is_absent(path):
-                found[path] = None
-            elif stat.S_ISREG((status := path.lstat()).st_mode):
-                found |= {path: content_at(path)} if status.st_size <= MAX_WATCHED_BYTES else {}
-    return found
-
-
-async def _record_changes(ctx: Context[Any], before: dict[Path, Content | None]) -> None:
-    def changes() -> list[Change]:
-        after = _small_files(list(before))
-        return [
-            Change(str(p), before[p], digest(now)) for p, now in after.items() if now != before[p]
-        ]
-
-    if before:
-        await announce(ctx, await in_thread(changes))
 
 
 def restore(changes: Sequence[Change], before_each: Callable[[Path], object] = id) -> list[str]:
@@ -137,16 +107,16 @@ def restore(changes: Sequence[Change], before_each: Callable[[Path], object] = i
     for change in map(unseal, changes):
         histories.setdefault(real_path(change.path), []).append(change)
     try:
-        standing = {path: _standing(path) for path in histories}
+        states = {path: standing(path) for path in histories}
         wanted = {
             path: history[0].before
             for path, history in sorted(histories.items())
-            if standing[path] != digest(history[0].before) or _was_remade(history)
+            if states[path] != digest(history[0].before) or _was_remade(history)
         }
         edited = [
             str(path)
             for path in wanted
-            if not _explains(histories[path], standing[path]) or _is_blocked(path, wanted)
+            if not _explains(histories[path], states[path]) or _is_blocked(path, wanted)
         ]
         if edited:
             raise SetupError(
@@ -178,7 +148,7 @@ def _is_folder(path: Path) -> bool:
     return not _is_absent(path) and stat.S_ISDIR(path.lstat().st_mode)
 
 
-def _standing(path: Path) -> str | None:
+def standing(path: Path) -> str | None:
     """The digest of what is at a path."""
     if _is_absent(path):
         return None
@@ -210,9 +180,9 @@ def _is_blocked(path: Path, wanted: dict[Path, Content | None]) -> bool:
     if (content := wanted[path]) is None:
         return False
     for folder in path.parents:
-        if folder not in wanted and _standing(folder) not in (None, digest(FOLDER)):
+        if folder not in wanted and standing(folder) not in (None, digest(FOLDER)):
             return True
-    in_the_way = content.kind != "folder" and _standing(path) == digest(FOLDER)
+    in_the_way = content.kind != "folder" and standing(path) == digest(FOLDER)
     return in_the_way and any(each not in wanted for each in path.rglob("*"))
 
 
@@ -226,7 +196,7 @@ def _apply(wanted: dict[Path, Content | None]) -> list[str]:
     for path, mode in locked.items():
         path.chmod(mode | 0o700)
     for path, content in reversed(wanted.items()):
-        kind = (_standing(path) or "").partition(":")[0]
+        kind = (standing(path) or "").partition(":")[0]
         if kind == "folder":
             if any(path.iterdir()):
                 stayed.add(path)

@@ -14,7 +14,7 @@ from ...core.text import one_line
 from ...system.threads import in_thread
 from ..context import Context
 from ..definition import Tool
-from ..files.undo import watching
+from ..files.command_changes import recording_changes
 from ..functions import tool
 from .commands import RESTARTS, RunningCommand, Unsandboxed, start, touches_command
 from .output import decode
@@ -51,7 +51,7 @@ def bash_tool(env: Mapping[str, str], background: bool) -> Tool:
         if run_in_background:
             return await ctx.kit.get(Tasks).add(ctx.kit, await begin(), "bash")
         may_go_on = background and command.split()[:1] != ["sleep"]
-        async with watching(ctx):
+        async with recording_changes(ctx, command):
             return await _run(ctx, begin, min(timeout_ms, _MAX_TIMEOUT_MS) / 1000, may_go_on)
 
     return tool(

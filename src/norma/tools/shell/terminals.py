@@ -16,6 +16,7 @@ from ...permissions.actions import Touches
 from ...system.threads import in_thread
 from ..context import Context
 from ..definition import Tool
+from ..files.command_changes import recording_changes
 from ..functions import tool
 from ..patterns import compile_pattern
 from . import commands
@@ -117,15 +118,16 @@ async def shell_send(
     data = keystrokes(text, submit, keys, hex, paste)
     process, since = shell.command.process, shell.command.output.size
     end = time.monotonic() + max(timeout_ms / 1000, 1)
-    while data:
-        if shell.state == "exited":
-            raise ToolError(f"{session_id} has exited: shell_read has its last output")
-        if time.monotonic() > end:
-            raise ToolError(f"{session_id} is not reading: {len(data):,} bytes were not sent")
-        if data := data[process.type(data) :]:
-            await asyncio.sleep(0.005)
-    quiet = shell.quiet if quiet_ms is None else quiet_ms / 1000
-    done_by = await shell.settle(since, prompt, quiet, 0, timeout_ms / 1000) if wait else None
+    async with recording_changes(ctx):
+        while data:
+            if shell.state == "exited":
+                raise ToolError(f"{session_id} has exited: shell_read has its last output")
+            if time.monotonic() > end:
+                raise ToolError(f"{session_id} is not reading: {len(data):,} bytes were not sent")
+            if data := data[process.type(data) :]:
+                await asyncio.sleep(0.005)
+        quiet = shell.quiet if quiet_ms is None else quiet_ms / 1000
+        done_by = await shell.settle(since, prompt, quiet, 0, timeout_ms / 1000) if wait else None
     return shell.latest(8192, done_by)
 
 

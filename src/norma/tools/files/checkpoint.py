@@ -1,0 +1,153 @@
+"""A copy of the project's unignored files, from which a command's changes are found afterwards.
+
+The copy is one temporary file without a name, which lasts as long as the session. It is brought up
+to date before each command, by reading only the files whose status has changed. What a rewind needs
+of it goes into the journal, so nothing here outlives the session or touches the user's git state.
+"""
+
+# Every file is looked at twice a command, and pathlib is several times slower on these strings.
+
+import os
+import stat
+import tempfile
+import threading
+import time
+import weakref
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
+
+from ...core.changes import Content
+from .undo import content_at
+
+MAX_FILE_BYTES = 16 << 20
+MAX_BYTES = 1 << 30
+
+_Stamp = tuple[int, int, int, int, int]
+"""A file's mode, inode, size, time of writing and time of any change."""
+
+
+class KeptPath(NamedTuple):
+    """What stood at a path when it was last looked at."""
+
+    stamp: _Stamp
+    kind: Literal["file", "folder", "link"]
+    start: int | None
+    """Where its bytes are in the copy. None if they could not be kept."""
+    size: int = 0
+    is_settled: bool = True
+    """False if it had only just been written, as a second write might not change its stamp."""
+
+    @property
+    def mode(self) -> int:
+        """Its permission bits."""
+        return stat.S_IMODE(self.stamp[0])
+
+    @property
+    def identity(self) -> tuple[int, ...]:
+        """What it keeps when it is moved."""
+        return self.stamp[1:4]
+
+    @property
+    def changed_at(self) -> int:
+        """When it was last written, made or renamed, in nanoseconds."""
+        return self.stamp[4]
+
+    def is_like(self, other: "KeptPath | None") -> bool:
+        """Whether a later look at the path found the same content."""
+        return other is self or (other is not None and other[1:4] == self[1:4])
+
+
+class Checkpoint:
+    """A session's one. Its methods block, and names are relative to the root."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.paths: dict[str, KeptPath] = {}
+        """The files, and the folders that hold them. Each `update` makes a new mapping."""
+        self.taken_at = 0
+        """A time in nanoseconds that no later change to a file is stamped before."""
+        self._copy = tempfile.TemporaryFile()  # noqa: SIM115
+        self._size = 0
+        self._close = weakref.finalize(self, self._copy.close)
+
+    def update(self, root: str, names: Collection[str], is_hidden: Callable[[str], bool]) -> None:
+        """Look at these files, and keep what is new in them. One that is hidden is not read."""
+        os.utime(self._copy.fileno())
+        self.taken_at = os.fstat(self._copy.fileno()).st_ctime_ns
+        earlier, found = self.paths, {}
+        folders = _real_folders(root, {name.rpartition("/")[0] for name in names})
+        for name in names:
+            if name.rpartition("/")[0] not in folders:
+                continue
+            try:
+                stamp = _stamp(os.lstat(f"{root}/{name}"))
+            except PermissionError:  # It is not gone, and nothing can be said of it.
+                found |= {name: earlier[name]} if name in earlier else {}
+                continue
+            except OSError:
+                continue
+            kept = earlier.get(name)
+            if kept is not None and kept.stamp == stamp and kept.is_settled:
+                found[name] = kept
+            elif stat.S_ISREG(stamp[0]) or stat.S_ISLNK(stamp[0]):
+                if not is_hidden(f"{root}/{name}"):
+                    found[name] = self._keep(Path(root, name), stamp, kept)
+            elif stat.S_ISDIR(stamp[0]):
+                folders[name] = stamp
+        del folders[""]
+        self.paths = found | {name: KeptPath(each, "folder", 0) for name, each in folders.items()}
+
+    def content(self, kept: KeptPath) -> Content | None:
+        """What was kept of a path, or None if it was too large or could not be read."""
+        if kept.start is None:
+            return None
+        return Content(kept.kind, kept.mode, os.pread(self._copy.fileno(), kept.size, kept.start))
+
+    def _keep(self, path: Path, stamp: _Stamp, earlier: KeptPath | None) -> KeptPath:
+        size, changed = stamp[2], stamp[4]
+        if size <= MAX_FILE_BYTES:
+            with suppress(OSError):
+                is_settled = time.time_ns() - changed > _tick(changed)
+                content = content_at(path)
+                if earlier is not None and self.content(earlier) == content:
+                    return earlier._replace(stamp=stamp, is_settled=is_settled)
+                start, size = self._size, len(content.data)
+                fits = start + size <= MAX_BYTES
+                if fits and os.pwrite(self._copy.fileno(), content.data, start) == size:
+                    self._size += size
+                    return KeptPath(stamp, content.kind, start, size, is_settled)
+        return KeptPath(stamp, "file", None)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._close()
+
+
+def _stamp(status: os.stat_result) -> _Stamp:
+    return status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _tick(time_ns: int) -> int:
+    """The longest that a file system's clock may stand still. Some count in seconds, or in twos."""
+    return 20_000_000 if time_ns % 10**9 else 2 * 10**9
+
+
+def _real_folders(root: str, names: Iterable[str]) -> dict[str, _Stamp]:
+    """Those of these folders, and of the ones above, that no link leads to. The root is ""."""
+    every: set[str] = set()
+    for name in names:
+        while name and name not in every:
+            every.add(name)
+            name = name.rpartition("/")[0]
+    found = {"": _stamp(os.lstat(root))}
+    for name in sorted(every):
+        above, _, last = name.rpartition("/")
+        if above in found and last not in ("", ".", ".."):
+            with suppress(OSError):
+                if stat.S_ISDIR((status := os.lstat(f"{root}/{name}")).st_mode):
+                    found[name] = _stamp(status)
+    return found
