@@ -76,12 +76,10 @@ def test_approve_then_rewind(norma, session, root):
     with pytest.raises(SetupError, match="nothing to answer"):
         norma("sessions", "deny", "ticket-7")
     assert resume(session).text == "Done."
-    assert norma("sessions", "rewind", "ticket-7", "--turn", "-3").splitlines() == [
-        "Rewound to turn 1.",
-        f"Removed: {root / 'a.txt'}",
-        'Not undone: Bash {"command":"touch b"}',
-    ]
-    assert [each.name for each in root.iterdir()] == ["b"]
+    *lines, _, last = norma("sessions", "rewind", "ticket-7", "--turn", "-3").splitlines()
+    assert lines == ["Rewound to turn 1.", f"Removed: {root / 'a.txt'}", f"Removed: {root / 'b'}"]
+    assert last == 'Undone only in those files: Bash {"command":"touch b"}'
+    assert not list(root.iterdir())
 
 
 def test_a_rewind_says_where_it_kept_what_a_command_changed(norma, root, tmp_path):

@@ -208,7 +208,7 @@ async def test_rewind_restores_files_a_subagents_too_and_lists_the_commands(make
         result = await session.run("work")
         assert [each.status for each in result.calls].count("ok") == 7
         done = await session.rewind(2)
-    assert sorted(each.name for each in root.iterdir()) == ["a.txt", "kept.txt", "made.txt"]
+    assert sorted(each.name for each in root.iterdir()) == ["a.txt", "kept.txt"]
     assert (root / "a.txt").read_bytes() == b"mine\r\n" and str(root / "a.txt") in done.restored
     assert [(each.name, each.input) for each in done.not_undone] == [
         ("Bash", {"command": "echo x > made.txt"}),

@@ -349,7 +349,7 @@ async def rewind(journal: Journal, root: str, id: str, turn: int) -> None:
     for line in done.about_files():
         _say(line)
     if done.copies:
-        _say(f"A command had changed some of those too. Copies as they were: {done.copies}")
+        _say(f"Copies of the files that commands had changed: {done.copies}")
     for line in done.about_calls(spelt_out):
         _say(line)
 

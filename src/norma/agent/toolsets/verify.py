@@ -13,6 +13,7 @@ from ...core.messages import Message
 from ...core.text import clean, keep_ends, one_line
 from ...gateway.gateway import current
 from ...gateway.hooks import Block, End
+from ...gateway.hosts import update_access
 from ...journal.facts import Checked
 from ...tools.context import Context
 from ...tools.definition import Tool
@@ -37,8 +38,11 @@ async def check(
 
     No allow rule is consulted: the caller vouches for the command.
     """
+    gateway = current.get()
+    if gateway is not None and gateway.kit is context.kit:
+        update_access(gateway)
     checked = await _run(context, command, seconds, env or {})
-    if (gateway := current.get()) is not None:
+    if gateway is not None:
         await gateway.record(checked)
     return checked
 

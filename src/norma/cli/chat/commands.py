@@ -35,7 +35,7 @@ from .view import said
 
 _COMMAND = re.compile(r"(/[\w:-]+)(?:\s+(.*))?", re.DOTALL)
 _LISTED, _RECAPPED = 15, 6
-_AT_ONCE = ("/help", "/mode", "/permissions", "/cost", "/context")
+_AT_ONCE = ("/help", "/mode", "/permissions", "/cost", "/context", "/port")
 _INIT = (
     "Write {name} in the project's root, for coding agents that are new here. If it exists, "
     "improve it and keep what still holds. Read the README, the manifests, the CI set-up and a "
@@ -209,8 +209,14 @@ async def _rewind(chat: Chat, rest: str) -> None:
     lines += done.about_calls(lambda call: describe(ToolCall(call.id, call.name, call.input)))
     chat.note("\n".join(lines).replace(f"{chat.agent.root}/", ""))
     if done.copies:
-        chat.note(f"A command had changed some of those too. Copies as they were: {done.copies}")
+        chat.note(f"Copies of the files that commands had changed: {done.copies}")
     chat.face.hand_back(prompts[index][1])
+
+
+async def _port(chat: Chat, rest: str) -> None:
+    if not re.fullmatch(r"[0-9]{1,5}", rest):
+        raise SetupError("/port takes the port of a server in the sandbox, as in /port 3000")
+    chat.note(f"Port {rest} of the sandbox is at {await chat.session.expose(int(rest))}")
 
 
 async def _init(chat: Chat, rest: str) -> None:
@@ -312,6 +318,7 @@ COMMANDS: dict[str, tuple[Callable[[Chat, str], Awaitable[None]], str, str]] = {
     "/context": (sizes.context, "", "Show what fills the model's window."),
     "/compact": (_compact, "", "Sum up the conversation, to make room."),
     "/rewind": (_rewind, "[N]", "Take back prompts, and the edits that they led to."),
+    "/port": (_port, "PORT", "Reach a server that a command started in the sandbox."),
     "/fork": (_fork, "[ID]", "Go on in a copy of this session."),
     "/resume": (_resume, "[ID]", "Go to an earlier session."),
     "/continue": (_continue, "", "Carry on a run that was stopped."),

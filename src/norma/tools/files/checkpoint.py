@@ -76,7 +76,8 @@ class Checkpoint:
         """Look at these files, and keep what is new in them. One that is hidden is not read."""
         os.utime(self._copy.fileno())
         self.taken_at = os.fstat(self._copy.fileno()).st_ctime_ns
-        earlier, found = self.paths, {}
+        earlier = self.paths
+        found: dict[str, KeptPath] = {}
         folders = _real_folders(root, {name.rpartition("/")[0] for name in names})
         for name in names:
             if name.rpartition("/")[0] not in folders:
