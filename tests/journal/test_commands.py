@@ -93,7 +93,7 @@ def test_a_rewind_says_where_it_kept_what_a_command_changed(norma, root, tmp_pat
     )
     id = agent.run_sync("Go.").session_id
     said = norma("sessions", "rewind", id, "--turn", "0")
-    copies = said.partition("as they were: ")[2].splitlines()[0]
+    copies = said.partition("had changed: ")[2].splitlines()[0]
     assert (root / f"{copies}{root}/c").read_text() == "2\n" and not (root / "c").exists()
 
 

@@ -26,7 +26,7 @@ class FilesChanged(NamedTuple):
 
 
 class Workspace:
-    """Follows what file tools and commands change under `root`, and gives `tell` a notice for each call."""
+    """Follows what the agent changes under `root`, and gives `tell` a notice for each call."""
 
     def __init__(self, root: Path, journal: Journal, tell: Callable[[FilesChanged], None]) -> None:
         self._root = root
