@@ -5,9 +5,10 @@
 
 A loopback server plays the model from a script, at $3 and $15 a million tokens. A cache read costs
 a tenth of the input rate, a write 1.25 times, and a long-lived write twice. Pauses are skipped by
-moving `time.time`. Norma has no setting; a peer is run at several, and its cheapest counts. A
-peer's trimming is shown apart, since what it drops is lost to the model. The script never asks for
-a cleared result again. A client whose requests or answers are wrong ends the benchmark.
+moving `time.time`. A peer is run at several settings, and its cheapest counts. Norma has none,
+except in the rows that name one. A peer's trimming is shown apart, since what it drops is lost to
+the model. The script never asks for a cleared result again. A client whose requests or answers are
+wrong ends the benchmark.
 """
 
 import argparse
@@ -20,7 +21,7 @@ from pathlib import Path
 
 from billing.report import PEERS, Comparison, chart, itemise, table
 from billing.server import VENDORS
-from billing.workloads import WORKLOADS, build
+from billing.workloads import NAMES, build, original
 
 CLIENTS = ["norma", *PEERS]
 
@@ -30,7 +31,7 @@ def parse():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
+    add("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(NAMES))
     add("--only", choices=CLIENTS, help="run one client, and itemise its bills")
     add("--requests", action="store_true", help="with --only, list each request's tokens")
     add("--vendor", choices=list(VENDORS), default="anthropic", help="default: anthropic")
@@ -44,8 +45,8 @@ def parse():
     )
     add("--chart", type=Path, metavar="FILE", help="draw the ratios as SVG")
     options = parser.parse_args()
-    if unknown := set(options.workloads) - set(WORKLOADS):
-        parser.error(f"there is no workload {unknown.pop()}: choose from {', '.join(WORKLOADS)}")
+    if unknown := set(options.workloads) - set(NAMES):
+        parser.error(f"there is no workload {unknown.pop()}: choose from {', '.join(NAMES)}")
     if options.chart and options.only:
         parser.error("--chart needs every client, so leave out --only")
     for path in filter(None, (options.saved, options.chart)):
@@ -83,17 +84,19 @@ def bills(client, names, options):
     if options.saved and options.saved.exists():
         saved = json.loads(options.saved.read_text())
     known = saved.setdefault(f"{client} {options.vendor} {options.seed}", {})
-    missing = [name for name in names if name not in known]
+    missing = [name for name in dict.fromkeys(map(original, names)) if name not in known]
     for name, measured in measure(client, missing, options) if missing else []:
         known[name] = measured
         if options.saved:
             options.saved.write_text(json.dumps(saved))
-    return known
+    return {name: known[original(name)] for name in names}
 
 
 def main():
     options = parse()
-    names = options.workloads or list(WORKLOADS)
+    names = options.workloads or list(NAMES)
+    if options.vendor != "anthropic" and "items-batch" in names:  # Only its batches are billed.
+        names.remove("items-batch")
     clients = [options.only] if options.only else CLIENTS
     taken = {client: bills(client, names, options) for client in clients}
     rows = [

@@ -103,7 +103,7 @@ def chart(rows: list[Comparison]) -> str:
                 y += STEP
     start = svg_start(
         title="How many times cheaper Norma is than the best peer",
-        legend="Dashed line: level. Norma has no setting; each peer has its cheapest.",
+        legend="Dashed line: level. Each peer has its cheapest setting; Norma only those named.",
         size=(WIDTH, y + 10),
         left=LEFT,
     )
@@ -121,5 +121,5 @@ def _bar(row: Comparison, y: int, unit: float, *, trim: bool) -> list[str]:
         f'<text x="{LEFT - 10}" y="{y + 13}" text-anchor="end">{label}</text>',
         f'<rect x="{LEFT}" y="{y + 2}" width="{ratio * unit:.1f}" height="13" {paint}/>',
         f'<text x="{LEFT + max(ratio, 1) * unit + 8:.1f}" y="{y + 13}">'
-        f'<tspan font-weight="600" fill="{colour}">{ratio:.1f}×</tspan> {bills}</text>',
+        f'<tspan font-weight="600" fill="{colour}">{ratio:.2f}×</tspan> {bills}</text>',
     ]

@@ -16,6 +16,7 @@ from types import ModuleType
 from aiohttp import web
 
 from . import clock, messages, responses
+from .batches import MessageBatches
 from .cache import BadRequest, Block, PrefixCache, Prompt, count, dollars
 from .workloads import Turn, Workload
 
@@ -30,7 +31,7 @@ UNSCRIPTED = Turn("The work so far went as planned. " * 120)
 class BillingProvider:
     def __init__(self, vendor: ModuleType, workload: Workload) -> None:
         self.vendor, self.workload = vendor, workload
-        self.tokens: Counter[str] = Counter()
+        self._dollars = 0.0
         self.log: list[dict[str, int]] = []
         """Each request's tokens, by rate."""
         self.problems: list[str] = []
@@ -45,6 +46,7 @@ class BillingProvider:
         app = web.Application(client_max_size=1 << 28)
         app.router.add_post("/v1/{route:messages|responses}", self._answer)
         app.router.add_post("/v1/{route:messages/count_tokens|responses/input_tokens}", self._count)
+        MessageBatches(self._cache, self._answer_in_batch).add_routes(app.router)
         runner = web.AppRunner(app, access_log=None)
         await runner.setup()
         await web.TCPSite(runner, "127.0.0.1", 0, backlog=2048).start()
@@ -62,7 +64,7 @@ class BillingProvider:
         missing = sum(len(ask.turns) for ask in self.workload.asks) - len(self._played)
         if missing or self.problems:
             raise RuntimeError(f"{missing} turns were not played; problems: {self.problems[:3]}")
-        return {"dollars": dollars(self.tokens), "cleared": self._cleared, "requests": self.log}
+        return {"dollars": self._dollars, "cleared": self._cleared, "requests": self.log}
 
     async def _count(self, request: web.Request) -> web.Response:
         prompt = self.vendor.read({"max_tokens": 0} | await request.json())
@@ -81,11 +83,7 @@ class BillingProvider:
             error = {"type": "invalid_request_error", "message": str(refusal)}
             return web.json_response({"type": "error", "error": error}, status=400)
 
-        turn, ids = self._play(prompt) if prompt.wants_reply else (Turn(""), [])
-        arguments = "".join(call.tool + json.dumps(call.arguments) for call in turn.calls)
-        tokens["output"] = count(turn.text + arguments)
-        self.tokens.update(tokens)
-        self.log.append(dict(tokens))
+        turn, ids = self._bill(prompt, tokens)
         await self._wait()
         self._cache.keep(entries)
         if not self.workload.is_concurrent:
@@ -96,6 +94,22 @@ class BillingProvider:
             return web.json_response(whole)
         lines = (f"event: {each['type']}\ndata: {json.dumps(each)}\n\n" for each in events)
         return web.Response(text="".join(lines), content_type="text/event-stream")
+
+    def _answer_in_batch(self, prompt: Prompt, tokens: Counter[str]) -> messages.Json:
+        turn, ids = self._bill(prompt, tokens, share=0.5)
+        whole, _ = messages.reply(turn, ids, tokens)
+        return whole
+
+    def _bill(
+        self, prompt: Prompt, tokens: Counter[str], share: float = 1
+    ) -> tuple[Turn, list[str]]:
+        """Play the next turn, add its output to the tokens, and charge this share of their cost."""
+        turn, ids = self._play(prompt) if prompt.wants_reply else (Turn(""), [])
+        arguments = "".join(call.tool + json.dumps(call.arguments) for call in turn.calls)
+        tokens["output"] = count(turn.text + arguments)
+        self._dollars += share * dollars(tokens)
+        self.log.append(dict(tokens))
+        return turn, ids
 
     async def _wait(self) -> None:
         """Begin a reply once requests stop arriving, so that a slow client earns no cache hit."""

@@ -5,8 +5,8 @@ Sizes are in tokens of four characters. Each workload is drawn from a generator 
 
 import random
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
 MINUTE = 60
 WORDS = ["the", "order", "was", "sent", "on", "time", "but", "two", "parts", "came", "late", "and"]
@@ -48,6 +48,8 @@ class Workload:
     asks: list[Ask]
     target: float = 1
     """How many times cheaper than the best peer Norma should be. 1 allows 3% dearer."""
+    told: dict[str, Any] = field(default_factory=dict)
+    """Norma's setting, if it is given one."""
 
     @property
     def calls(self) -> list[Call]:
@@ -131,6 +133,12 @@ def short_pauses(draw: Writer) -> Workload:
     return chat(draw, "Chat with short pauses", [draw.uniform(10, 150) for _ in range(24)])
 
 
+def one_pause(draw: Writer) -> Workload:
+    pauses = [draw.uniform(10, 150) for _ in range(23)] + [draw.uniform(8, 40) * MINUTE]
+    draw.shuffle(pauses)
+    return chat(draw, "Chat with one long pause", pauses)
+
+
 def two_messages(draw: Writer) -> Workload:
     return chat(draw, "Chat of two messages", [45])
 
@@ -179,6 +187,15 @@ def questions(draw: Writer) -> Workload:
     return Workload("8 questions in a row", "separate", draw.text(20), asks)
 
 
+def one_question_each(label: str, count: int) -> Callable[[Writer], Workload]:
+    def build(draw: Writer) -> Workload:
+        question = draw.text(25)
+        asks = [draw.ask(draw.text(10_000), question, turns=draw.say(50)) for _ in range(count)]
+        return Workload(label, "separate", draw.text(20), asks)
+
+    return build
+
+
 WORKLOADS = {
     "documents": documents,
     "items": items,
@@ -187,13 +204,44 @@ WORKLOADS = {
     "turns-400": loop(400, target=3),
     "long-pauses": long_pauses,
     "short-pauses": short_pauses,
+    "one-pause": one_pause,
     "two-messages": two_messages,
     "coding": coding,
     "parallel": parallel,
     "gather": gather,
     "questions": questions,
+    "question-each": one_question_each("10 documents, a question each", 10),
+    "one-question": one_question_each("One document, one question", 1),
 }
 
 
+class Variant(NamedTuple):
+    """A workload again, with a setting for Norma. The peers' bills are those of the original."""
+
+    original: str
+    told: dict[str, Any]
+    target: float = 1
+
+
+VARIANTS = {
+    "items-batch": Variant("items", {"batch": True}, target=7),
+    "long-pauses-told": Variant("long-pauses", {"cache": "long"}),
+    "one-question-told": Variant("one-question", {"cache": False}),
+}
+
+
+def original(name: str) -> str:
+    return VARIANTS[name].original if name in VARIANTS else name
+
+
+NAMES = [name for each in WORKLOADS for name in (each, *VARIANTS) if original(name) == each]
+
+
 def build(name: str, seed: int) -> Workload:
+    if name in VARIANTS:
+        variant = VARIANTS[name]
+        [(option, value)] = variant.told.items()
+        label = f"the same, with {option}={value!r}"
+        workload = build(variant.original, seed)
+        return replace(workload, label=label, target=variant.target, told=variant.told)
     return WORKLOADS[name](Writer(f"{name} {seed}"))

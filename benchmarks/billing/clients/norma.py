@@ -1,4 +1,4 @@
-"""Norma, told the prices and nothing about caching or clearing."""
+"""Norma, told the prices and nothing about caching or clearing, unless the workload says so."""
 
 from typing import Any
 
@@ -30,8 +30,10 @@ def _prompt(ask: Ask) -> str | list[str]:
 async def play(job: Job) -> list[str]:
     name = f"{ROUTES[job.vendor]}:{job.model}"
     functions = job.tools()
+    told = dict(job.workload.told)
+    in_batches = told.pop("batch", False)
     agent = Agent(
-        Model(name, base_url=f"{job.url}/v1", api_key=KEY, price=PRICE, window=WINDOW),
+        Model(name, base_url=f"{job.url}/v1", api_key=KEY, price=PRICE, window=WINDOW, **told),
         system=job.workload.system,
         tools=[tool(read_only=each.__name__ == "read_file")(each) for each in functions],
         permissions=Permissions(allow=[each.__name__ for each in functions]),
@@ -39,7 +41,8 @@ async def play(job: Job) -> list[str]:
     )
     asks = job.workload.asks
     if job.workload.manner == "map":
-        batch = agent.map(asks, prompt=_prompt, key=asks.index, concurrency=AT_ONCE)
+        manner = {"batch": True} if in_batches else {"concurrency": AT_ONCE}
+        batch = agent.map(asks, prompt=_prompt, key=asks.index, **manner)
         answers = {int(item.key): item.output async for item in batch}
         return [answers[number] for number in range(len(asks))]
 

@@ -36,7 +36,7 @@ async def complete(
     agent = Agent(model, system=options.pop("system", ""), compaction=False)
     request = RunRequest.of(user_message(prompt), output, cast(RunOptions, options))
     request.continues_cut_replies = False
-    request.is_last = True
+    request.is_last = request.is_lone = True
     return await agent.session().perform(request)
 
 

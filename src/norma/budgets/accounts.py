@@ -22,6 +22,12 @@ _SECONDS = {"hour": 3600, "day": 86_400, "week": 7 * 86_400}
 _FIRST_MONDAY = 4 * 86_400
 _RUNS_ELSEWHERE = 2
 """Assumed of a budget in which money is held, since other processes' runs cannot be counted."""
+LASTING = "batch-"
+"""Begins the id of a hold whose true cost a later process may learn."""
+_CHARGED = "charged"
+"""The holder of such a hold once it has been charged in full. Its row stays, for that process."""
+_CHARGED_KEPT = 31 * 86_400
+"""Seconds. Providers keep a batch's replies no longer."""
 
 
 @dataclass(slots=True)
@@ -91,6 +97,8 @@ class Want(NamedTuple):
     size: Callable[[Funds], int]
     """How much to hold, given what the budgets have."""
     alerts: Sequence[Alert] = ()
+    lasts: bool = False
+    """Whether its work goes on if this process stops, as a provider's batch does."""
 
 
 class Settlement(NamedTuple):
@@ -123,6 +131,8 @@ class StoredHold(NamedTuple):
     """The budgets that it is held in, one a line."""
     amount: int
     at: int
+    is_charged: bool = False
+    """Whether it already counts as spent, in full, and no longer as held."""
 
 
 def period_start(per: str, now: int) -> int:
@@ -163,7 +173,9 @@ def post(
     for hold in gone:
         for name in hold.names.split("\n"):
             if name in rows:  # Else it was erased with its owner.
-                _settle(rows[name], hold.amount, hold.at, charges[hold.id])
+                _settle(rows[name], hold, charges[hold.id])
+    in_full = [hold for hold in gone if charges[hold.id].cost is None]
+    _insert_holds(db, _CHARGED, [hold for hold in in_full if hold.id.startswith(LASTING)])
     outcomes, taken = _grant(rows, wants, now)
     due = [each for hold in gone for each in _mark_told(rows, charges[hold.id].alerts)]
     for want, outcome in zip(wants.values(), outcomes, strict=True):
@@ -237,7 +249,8 @@ def _remove_holds(db: Transaction, charges: Mapping[str, Settlement]) -> list[St
         return []
     blanks = [StoredHold(id, "", 0, 0) for id, charge in charges.items() if charge.in_doubt]
     _insert_holds(db, "", blanks, " ON CONFLICT DO NOTHING")
-    query = f"DELETE FROM holds WHERE id IN ({marks(charges)}) RETURNING id, names, amount, at"
+    columns = f"id, names, amount, at, holder = '{_CHARGED}'"
+    query = f"DELETE FROM holds WHERE id IN ({marks(charges)}) RETURNING {columns}"
     found = db.execute(query, list(charges)).fetchall()
     return [hold for hold in map(StoredHold._make, found) if hold.names]
 
@@ -245,7 +258,7 @@ def _remove_holds(db: Transaction, charges: Mapping[str, Settlement]) -> list[St
 def _insert_holds(db: Transaction, holder: str, holds: list[StoredHold], ending: str = "") -> None:
     if holds:
         rows = ", ".join(["(?, ?, ?, ?, ?)"] * len(holds)) + ending
-        values = [value for hold in holds for value in (holder, *hold)]
+        values = [value for hold in holds for value in (holder, *hold[:4])]
         db.execute(f"INSERT INTO holds (holder, id, names, amount, at) VALUES {rows}", values)
 
 
@@ -273,19 +286,24 @@ def _funds(row: AccountRow, limit: int) -> Funds:
     return Funds.of(limit - row.spent, row.held, askers)
 
 
-def _settle(row: AccountRow, held: int, at: int, charge: Settlement) -> None:
-    cost = charge.cost
-    if cost is None:
-        cost = held if at >= row.since else 0
-    row.held = max(0, row.held - held)
+def _settle(row: AccountRow, hold: StoredHold, charge: Settlement) -> None:
+    in_full = hold.amount if hold.at >= row.since else 0
+    cost = in_full if charge.cost is None else charge.cost
+    if hold.is_charged:
+        refund = min(in_full, row.unconfirmed)
+        row.spent -= refund
+        row.unconfirmed -= refund
+    else:
+        row.held = max(0, row.held - hold.amount)
     row.spent += cost
     if not charge.confirmed:
         row.unconfirmed += cost
 
 
-def orphans(base: Database, db: Transaction) -> list[str]:
-    """The holds of processes that have died."""
-    holds = db.execute("SELECT id, holder FROM holds", ()).fetchall()
+def orphans(base: Database, db: Transaction, now: int) -> list[str]:
+    """The holds of processes that have died. Charged ones that nobody came back for are dropped."""
+    db.execute("DELETE FROM holds WHERE holder = ? AND at < ?", (_CHARGED, now - _CHARGED_KEPT))
+    holds = db.execute("SELECT id, holder FROM holds WHERE holder <> ?", (_CHARGED,)).fetchall()
     holders = {holder for _, holder in holds}
     dead = {holder for holder in holders if not base.is_alive(db, holder)}
     return [id for id, holder in holds if holder in dead]

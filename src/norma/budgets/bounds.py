@@ -34,6 +34,8 @@ class Bound(NamedTuple):
     most: int
     takes_all: bool = False
     """Whether it asks for all that is left, and waits for that, as after a reply that was cut."""
+    lasts: bool = False
+    """Whether its work goes on if this process stops, so that another may settle it."""
 
     @classmethod
     def fixed(cls, amount: int) -> Bound:
@@ -85,6 +87,18 @@ class Reservation:
     def amount(self) -> int:
         """Micro-dollars."""
         return self._worst.cost(self.limit)
+
+    @property
+    def named_id(self) -> str | None:
+        """What its hold in named budgets is stored under, if it has one."""
+        return None if self._named is None else self._named.id
+
+    async def leave_open(self) -> None:
+        """Charge all of it as a worst case, which named budgets can still replace with the cost."""
+        named, self._named = self._named, None
+        await self.settle(self.amount, confirmed=False)
+        if named is not None:
+            await named.settle(None, confirmed=False)
 
     async def borrow(self, scope: Scope, bound: Bound, id: str, name: str) -> None:
         """Hold the same in the scopes of other processes, or less if they have less."""
@@ -161,7 +175,9 @@ async def _both(scope: Scope, bound: Bound, named: NamedHold) -> Reservation | N
     hold = await _hold(scope, bound)
 
     try:
-        granted = await named.take(lambda funds: bound.cost(funds.within(hold.funds)))
+        granted = await named.take(
+            lambda funds: bound.cost(funds.within(hold.funds)), lasts=bound.lasts
+        )
     except BaseException:
         _last_unspent.pop(scope.accounts, None)
         hold.release()

@@ -126,7 +126,7 @@ class _Batcher:
         charges = dict(list(self._owed.items())[:_BATCH])
         requests = list(itertools.islice(self._waiting, _BATCH))
         for request in requests:
-            request.id = os.urandom(12).hex()
+            request.id = accounts.LASTING * request.want.lasts + os.urandom(12).hex()
         wants = {request.id: request.want for request in requests}
         with self._giving_back(wants):
             outcomes, due = await self._base.transact_briefly(
@@ -199,9 +199,9 @@ def _shared_database(scope: Scope) -> Database:
 
 
 class NamedHold:
-    """One ask's money in its named budgets."""
+    """One ask's money in its named budgets. With an `id`, it is one that was taken earlier."""
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope, id: str = "") -> None:
         for account in scope.accounts:
             if account.lacks_owner:
                 raise SetupError(
@@ -217,7 +217,7 @@ class NamedHold:
         self._batcher = batchers.get(loop) or batchers.setdefault(
             loop, _Batcher(self._base, self._local)
         )
-        self._id = ""
+        self.id = id
 
     def queue(self) -> asyncio.Lock:
         """The lock to hold while waiting for money.
@@ -227,19 +227,19 @@ class NamedHold:
         key = (asyncio.get_running_loop(), *self._wanted)
         return self._local.queues.setdefault(key, asyncio.Lock())
 
-    async def take(self, size: Callable[[Funds], int]) -> accounts.Granted | None:
+    async def take(self, size: Callable[[Funds], int], *, lasts: bool) -> accounts.Granted | None:
         """Hold as much as `size` asks for, or give None if it must wait for holds in flight.
 
         Raises:
             OverBudget: A budget has too little left, however those end.
             SetupError: A budget does not exist, or was set with another period.
         """
-        request = _Request(Want(self._wanted, size, self._alerts))
+        request = _Request(Want(self._wanted, size, self._alerts, lasts))
         await self._batcher.take(request)
         if isinstance(request.outcome, Failure):
             await self._batcher.give_alerts()
             raise request.outcome
-        self._id = request.id
+        self.id = request.id
         return request.outcome
 
     async def pause(self, tries: int) -> None:
@@ -252,7 +252,7 @@ class NamedHold:
 
     async def settle(self, cost: int | None, confirmed: bool) -> None:
         """Charge the cost in place of the hold. If the database is away, that is tried again."""
-        await self._batcher.settle(self._id, Settlement(cost, confirmed, alerts=self._alerts))
+        await self._batcher.settle(self.id, Settlement(cost, confirmed, alerts=self._alerts))
         await self._batcher.give_alerts()
 
 
@@ -286,7 +286,7 @@ async def erase_owner(journal: Journal, owner: str, bases: Sequence[Database]) -
 
 async def reap(base: Database) -> None:
     """Turn the holds of dead processes into "up to" charges."""
-    orphans = await base.transact(partial(accounts.orphans, base))
+    orphans = await base.transact(partial(accounts.orphans, base, now=int(time.time())))
     for start in range(0, len(orphans), _BATCH):
         charges = dict.fromkeys(orphans[start : start + _BATCH], Settlement(None, confirmed=False))
         now = int(time.time())

@@ -46,6 +46,7 @@ _CLAUDE = ModelRules(
     has_regional_rate=True,
     cache_write=1.25,
     long_cache_write=2,
+    long_cache_in_clouds=True,
     takes_cache_marks=True,
     current_api_on_bedrock=True,
     cites=True,
@@ -59,7 +60,8 @@ _CLAUDE_4_6 = replace(
     current_api_on_bedrock=False,
 )
 _CLAUDE_4_5 = replace(_thinks(_CLAUDE_4_6, efforts=(), adaptive=False), output=64_000)
-_CLAUDE_3 = replace(_CLAUDE_4_5, thinking=None, output=8192, has_regional_rate=False)
+_CLAUDE_4 = replace(_CLAUDE_4_5, long_cache_in_clouds=False)
+_CLAUDE_3 = replace(_CLAUDE_4, thinking=None, output=8192, has_regional_rate=False)
 _OFF_UP_TO_HIGH = _thinks(_CLAUDE, off="disabled", top_effort_when_off="high")
 _NO_MINOR = r"(?![-.]?\d{1,2}(?!\d))"
 _CLAUDES = [
@@ -68,11 +70,12 @@ _CLAUDES = [
         replace(_CLAUDE_3, output=4096, takes_cache_marks=False, cites=False),
     ),
     (r"claude-3[-.]5", _CLAUDE_3),
-    (rf"claude-opus-4([-.][01]\b|{_NO_MINOR})", replace(_CLAUDE_4_5, output=32_000)),
+    (rf"claude-opus-4([-.][01]\b|{_NO_MINOR})", replace(_CLAUDE_4, output=32_000)),
     (r"claude-opus-4[-.]5\b", _thinks(_CLAUDE_4_5, efforts=_TO_HIGH)),
     (r"claude-\w+-4[-.]6\b", _CLAUDE_4_6),
     (r"claude-\w+-4[-.][78]\b", _thinks(_CLAUDE, by_default=False, off="disabled")),
-    (r"claude-(3|4|\w+-4)\b", _CLAUDE_4_5),
+    (r"claude-\w+-4[-.]5\b", _CLAUDE_4_5),
+    (r"claude-(3|4|\w+-4)\b", _CLAUDE_4),
     (rf"claude-sonnet-5{_NO_MINOR}", _thinks(_CLAUDE, off="disabled")),
     (rf"claude-opus-5{_NO_MINOR}", _OFF_UP_TO_HIGH),
     (r"claude-sonnet-5[-.]5\b", _thinks(_OFF_UP_TO_HIGH, off="between_tools")),

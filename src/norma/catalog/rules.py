@@ -119,6 +119,8 @@ class ModelRules:
     """What a write to its cache costs, as a multiple of the input rate."""
     long_cache_write: float | None = None
     """The same, for the cache that lasts an hour."""
+    long_cache_in_clouds: bool = False
+    """Whether Bedrock and Vertex have that cache for it too."""
     cache_seconds: int = 300
     """How long its usual cache lasts from its last use."""
     takes_cache_marks: bool = False

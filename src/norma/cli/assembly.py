@@ -300,6 +300,7 @@ class Flags:
         """
         further = [*self._further_tools(), *mcp_toolsets(self.config)] if has_guest else []
         own = {"system": self._system_by_root(), "guest_tools": further, "commands": True}
+        own["clearing"] = self.config.clearing is not False
         return self.settings(usual_mode="acceptEdits") | own
 
     def make_agent(

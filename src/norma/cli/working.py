@@ -63,6 +63,7 @@ def make_crew(given: dict[str, Any], name: str) -> tuple[Crew, Scope]:
         flags.system_prompt(),
         flags.system_prompt(writes=False),
         make_model,
+        clearing=flags.config.clearing is not False,
     )
     whole = Budget(cost=budgets.loop.cost, time=budgets.loop.time)
     whole.limits = flags.given_budget().limits.over(whole.limits)

@@ -11,6 +11,7 @@ import msgspec
 
 from ..budgets.bounds import Bound, Reservation
 from ..budgets.ledger import Hold
+from ..budgets.named import NamedHold
 from ..core.failures import ModelError, SetupError
 from ..core.messages import Message
 from ..journal.facts import Asked, Batched, BatchTicket, ReplyEnding
@@ -23,6 +24,8 @@ from ..models.model import Model
 from ..models.request import CachePlan
 from ..models.transport import read_whole
 from .attempt import Attempt
+from .batch_warming import BatchWarming
+from .caching import LEAST_BYTES
 from .expense import Expense
 from .gateway import Gateway
 
@@ -46,6 +49,7 @@ class SharedBatches:
 
     def __init__(self, top: Gateway) -> None:
         self.gatherer = Gatherer(top.writer.journal.sync)
+        self.warming = BatchWarming()
         self._round: tuple[asyncio.Event, Lull] | None = None
         self._unclaimed = {id for id, asked in top.state.run.spend.open.items() if asked.batched}
         self._all_claimed = asyncio.Event()
@@ -113,16 +117,28 @@ class BatchedAttempt(Attempt):
         self.request.capped = self.gateway.scope.capped
         if self.request.capped:
             self._require_price()
-        # The next turn comes too late to read the conversation from a cache.
-        self.request.cache = CachePlan(conversation=False, key=self.request.setup.digest)
-        items = await self._encode()
-        draft = self._draft()
         awaited = self.gateway.state.awaited
         if awaited is not None and awaited.model == self.model.name:
+            return await self._ask(api, awaited)
+        setup = self.request.setup
+        has_long_cache = self.model.settings.cache and self.request.route.codec.has_long_cache
+        if not has_long_cache or setup.size < LEAST_BYTES:
+            return await self._ask(api)
+        async with self._batches.warming.turn_of((self.model.name, setup.digest)) as goes_ahead:
+            return await self._ask(api, for_an_hour=goes_ahead)
+
+    async def _ask(
+        self, api: BatchApi, awaited: Asked | None = None, *, for_an_hour: bool = False
+    ) -> tuple[Message, ReplyEnding]:
+        # The next turn comes too late to read the conversation from a cache.
+        key = self.request.setup.digest
+        self.request.cache = CachePlan(conversation=False, for_an_hour=for_an_hour, key=key)
+        items = await self._encode()
+        draft = self._draft()
+        if awaited is not None:
             self._bound = self._bound_for(self.size)
             expense = self._take_up(awaited)
         else:
-            awaited = None
             expense = await self._hold_with_others(items)
         self.max_tokens = draft.limit = expense.limit
         try:
@@ -166,7 +182,10 @@ class BatchedAttempt(Attempt):
         hold = Hold.carried_over(scopes, asked.held or 0)
         self._batches.claim(asked.ask)
         bound = Bound.fixed(hold.amount)._replace(most=asked.max_tokens)
-        return Expense(self.gateway, asked.ask, asked.model, Reservation(bound, hold))
+        named = None
+        if asked.named_hold and self.gateway.scope.accounts:
+            named = NamedHold(self.gateway.scope, asked.named_hold)
+        return Expense(self.gateway, asked.ask, asked.model, Reservation(bound, hold, named))
 
     async def _hold_with_others(self, items: list[msgspec.Raw]) -> Expense:
         if self.request.capped:
@@ -174,7 +193,7 @@ class BatchedAttempt(Attempt):
         bound = self._bound_for(await self._size_to_hold(items))
         if self.gateway.scope.accounts and not bound.takes_all:
             bound = bound._replace(most=min(bound.most, bound.least + _MORE_IF_SHARED))
-        self._bound = bound
+        self._bound = bound._replace(lasts=True)
         return await self._hold(batched=True)
 
     async def _send_in_batch(

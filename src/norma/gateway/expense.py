@@ -77,8 +77,10 @@ class Expense:
         hold = await _reserve(gateway.scope, bound, id, name)
         expense = cls(gateway, id, name, hold)
         held = hold.amount if priced else None
+        named_hold = hold.named_id if batched else None
+        asked = Asked(id, name, held, expense.limit, by, nudge, batched, named_hold=named_hold)
         try:
-            await gateway.account(Asked(id, name, held, expense.limit, by, nudge, batched))
+            await gateway.account(asked)
         except BaseException as error:
             await expense.settle(Bill(0), error=type(error).__name__)
             raise
@@ -103,7 +105,7 @@ class Expense:
 
     async def leave_open(self) -> None:
         """Charge the whole hold and record nothing, so that a resumed run can still settle it."""
-        await self.charge(Bill(self._hold.amount, confirmed=False))
+        await to_the_end(self._hold.leave_open())
 
     async def settle(
         self,

@@ -82,6 +82,8 @@ class Gateway:
     """Whether a call may wait for an approval, or must be denied."""
     is_last_run: bool = False
     """Whether nothing will follow this run in its session."""
+    is_lone: bool = False
+    """Whether its agent was made for this run alone."""
     batched: bool = False
     """Whether its turns are asked through the provider's batch API."""
     turn_limit: int = sys.maxsize

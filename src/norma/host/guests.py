@@ -28,6 +28,8 @@ class Seat:
     """The host's own, if it listens. A run with narrower rules than the host's gets none."""
     model: str
     """What the run asked for, if anything."""
+    clearing: bool = True
+    """For an `Agent`: whether the host lets old results be cleared."""
 
 
 GuestSetting = Model | str | GuestFunction | Callable[[Seat], BaseAgent]
@@ -48,7 +50,8 @@ def seated(guest: Any, seat: Seat) -> BaseAgent:
     if guest is None:
         raise SetupError("this host has no guest, so it only serves tools: give it a model")
     if isinstance(guest, Model | str):
-        return Agent(_model(Model.of(guest), seat.model), tools=seat.tools, **seat.settings)
+        model = _model(Model.of(guest), seat.model)
+        return Agent(model, tools=seat.tools, clearing=seat.clearing, **seat.settings)
     if callable(guest) and not takes_a_seat(guest):
         return FunctionGuest(guest, tools=seat.tools, **seat.settings)
     return _made(guest, seat)

@@ -67,6 +67,8 @@ class HostSettings:
     permissions: Permissions | None = None
     budget: Budget | Scope | None = None
     hooks: Mapping[str, Any] = field(default_factory=dict)
+    clearing: bool = True
+    """As for an `Agent`, where the guest is a model."""
     memory: Memory | Recall | bool | None = True
     skills: Skills | bool | None = True
     """True is the project's `.norma/skills` and the user's own, and likewise for `memory`."""
@@ -203,9 +205,8 @@ class HostProject:
         if key not in self._guests:
             settings = self._settings(self.settings, self._rules(read_only, deny))
             servers = {} if read_only or deny else self.mcp_servers
-            self._guests[key] = seated(
-                self.settings.guest, Seat(settings, self._tools, servers, model)
-            )
+            seat = Seat(settings, self._tools, servers, model, clearing=self.settings.clearing)
+            self._guests[key] = seated(self.settings.guest, seat)
         return self._guests[key]
 
     @property

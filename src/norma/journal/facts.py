@@ -99,6 +99,8 @@ class Asked(Value, frozen=True, tag="asked"):
     """Whether it goes through a batch API, and so is held and charged at batch prices."""
     sent: Batched | None = None
     """Its latest `Batched`. Only a state's open asks have this, and so those that are carried."""
+    named_hold: str | None = None
+    """The id of a batched ask's hold in named budgets, for whichever process collects it."""
 
 
 ReplyEnding = Literal["end", "length", "paused", "interrupted"]

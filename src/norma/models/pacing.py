@@ -3,7 +3,8 @@
 Asks go at once until the provider objects. Then three things can make one wait:
 
 - After 429s, asks are spaced at a little over the rate that the provider has been accepting.
-  That spacing fades unless more 429s renew it.
+  That spacing fades unless more 429s renew it. After a burst it fades quickly, since what got
+  through was the size of the provider's bucket, and not its rate.
 - Several 429s in a row stop all asks for as long as the provider says.
 - When its headers show a limit running low, an ask waits until there is enough for it.
 """
@@ -33,6 +34,8 @@ _STRAY_SHARE = 0.1
 _IN_A_ROW = 3
 _FADED = 4
 """The number of doubling times after which asks are no longer spaced."""
+_SEARCH_SPEED = 4
+"""How many times faster the rate doubles while the provider's own is still to be found."""
 _STARTS_KEPT = 4096
 _LOOK_EVERY = 0.25
 """Seconds after which the first in line looks again, as a reply may have made room."""
@@ -71,6 +74,8 @@ class Pace:
         self._refused_in_a_row = 0
         self._paused_until = self._slowed_at = self._slowed_until = -math.inf
         self._rate = self._doubling_time = 1.0
+        self._searching_since: float | None = None
+        """Set from the refusals of a burst until one of an ask that was spaced."""
         self._span_start = self._next_span_start = -math.inf
         self._allowances: list[Allowance] = []
         self._read_for = self._latest
@@ -119,6 +124,11 @@ class Pace:
         self._refusals.append(now)
         if self._are_stray(now):
             return
+        if now >= self._slowed_until:
+            self._searching_since = now
+        elif self._searching_since is not None and departure.at > self._searching_since:
+            self._searching_since = None
+            self._span_start, self._next_span_start = now - _LEAST_SPAN, now
         self._rate = _HEADROOM * max(self._accepted_rate(now), 1 / max(retry_after or 0, 1))
         # A few refusals at the end of each second's window are no reason to miss the next one.
         if retry_after and self._refused_in_a_row >= max(_IN_A_ROW, self._rate / 2):
@@ -156,7 +166,8 @@ class Pace:
         now = time.monotonic()
         if now < self._slowed_until:
             age = max(0, now - self._slowed_at) / self._doubling_time
-            earliest = max(earliest, latest.at + 1 / (self._rate * 2 ** (age * age)))
+            doublings = age * age if self._searching_since is None else _SEARCH_SPEED * age
+            earliest = max(earliest, latest.at + 1 / (self._rate * 2**doublings))
         for allowance in self._allowances:
             if allowance.counts_tokens:
                 wait = allowance.wait(latest.tokens - read_for.tokens, tokens)

@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from ..budgets.prices import Price
 from ..core.failures import SetupError
@@ -69,6 +69,9 @@ class Guardrail:
             raise SetupError(f"{self.trace!r} is not a trace: {choices(str(self.trace), _TRACES)}")
 
 
+CacheSetting = bool | Literal["always", "long"]
+
+
 class ModelOptions(TypedDict, total=False):
     """The keyword arguments of `Model`, for type checkers. `ModelSettings` describes them."""
 
@@ -87,7 +90,7 @@ class ModelOptions(TypedDict, total=False):
     stop: Sequence[str]
     effort: str | None
     thinking: bool | int | None
-    cache: bool
+    cache: CacheSetting
     stops_at_hang_up: bool | None
     extra: Mapping[str, Any]
     headers: Mapping[str, str]
@@ -126,7 +129,9 @@ class ModelSettings:
     thinking: bool | int | None = None
     """True lets the model decide how long to think, and False is the least that it allows. A
     number is a budget in tokens."""
-    cache: bool = True
+    cache: CacheSetting = True
+    """True leaves it to Norma what is written to the prompt cache, and False writes nothing.
+    "always" writes a prompt's shared parts at first sight, and "long" does so for an hour."""
     stops_at_hang_up: bool | None = None
     """Whether billing stops when the connection closes. None goes by the provider."""
     extra: Mapping[str, Any] = field(default_factory=dict)
@@ -168,6 +173,10 @@ class ModelSettings:
             )
         if not isinstance(self.effort, str | None):
             raise SetupError(f'effort={self.effort!r} cannot be used: give a level such as "high"')
+        if self.cache not in (True, False, None, "always", "long"):
+            raise SetupError(
+                f'cache={self.cache!r} cannot be used: give True, False, "always" or "long"'
+            )
         if not isinstance(self.guardrail, Guardrail | None):
             raise SetupError('guardrail= takes a Guardrail, such as Guardrail("abc123", "1")')
         for pair in self.safety.items():

@@ -106,6 +106,8 @@ class Crew:
     readers_system: str
     """The same where it only reads. One that has no tools gets neither."""
     make_model: Callable[[Own], Model]
+    clearing: bool = True
+    """Whether Norma's own agent clears old results."""
     _models: dict[str, Model] = field(default_factory=dict)
 
     def check(self, name: str, key: str) -> None:
@@ -226,6 +228,7 @@ class Crew:
             permissions=self.rights(seat.rights),
             budget=self.budget,
             journal=self.journal,
+            clearing=self.clearing,
         )
 
     async def _other(

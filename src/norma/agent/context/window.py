@@ -6,8 +6,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Literal, NamedTuple, Protocol
 
-import msgspec
-
 from ...core.failures import Overflow
 from ...core.messages import Message
 from ...gateway.asks import AskRequest, ask
@@ -72,7 +70,7 @@ class Keeper(ABC):
     def __init__(self, gateway: Gateway, setup: Setup) -> None:
         self._gateway = gateway
         self._state = gateway.state
-        self._fixed = len(msgspec.json.encode(setup))
+        self._fixed = setup.size
         self._per_byte = 1 / 3.5
         self._recoveries = 0
         self._refused: int | None = None

@@ -52,8 +52,7 @@ def _loop(
     run: ActiveRun, agent: Harness, settings: LoopSettings, setup: Setup, review: Review
 ) -> Loop:
     request = run.request
-    # Whoever stores a history sends it whole again, which a cleared cache would not match.
-    clears = settings.clearing and settings.compaction is True and not request.history
+    clears = settings.clearing and settings.compaction is True
     return Loop(
         gateway=run.gateway,
         setup=setup,
@@ -62,7 +61,7 @@ def _loop(
         brief=partial(brief, run.gateway, agent),
         make_room=settings.keeper(run.gateway, setup).make_room,
         continuations=MAX_CONTINUATIONS if request.continues_cut_replies else 0,
-        clearer=Clearer(run.gateway) if clears else None,
+        clearer=Clearer(run.gateway, has_history=bool(request.history)) if clears else None,
         stuck=StuckWatch() if settings.stop_when_stuck else None,
         wrap_up=settings.wrap_up,
     )

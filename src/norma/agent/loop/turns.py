@@ -90,7 +90,7 @@ class Loop:
         await close_calls(self.gateway)
 
     async def _ask(self) -> None:
-        if self.clearer is not None and await self.clearer.clear():
+        if self.clearer is not None and await self.clearer.clear(self.setup):
             self.setup = await record_setup(self.gateway, self.setup)
         review = self.review
         due = review.call_due

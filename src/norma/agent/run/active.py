@@ -318,6 +318,7 @@ class ActiveRun:
             narrow=harness.narrow,
             can_pause=harness.can_pause,
             is_last_run=request.is_last,
+            is_lone=request.is_lone,
             batched=request.batched,
             turn_limit=opened.turns,
             turns_inside=writer.state.run.turns_inside if request.resumes else 0,

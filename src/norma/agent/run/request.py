@@ -78,6 +78,8 @@ class RunRequest:
     """Whether its limit on turns covers every run inside it, and not only its subagents."""
     is_last: bool = False
     """Whether its session ends with it."""
+    is_lone: bool = False
+    """Whether its agent was made for it alone, as by `ask`."""
     is_followed: bool = False
     """Whether another run follows at once, so that the conversation should stay in memory."""
     batched: bool = False

@@ -39,7 +39,7 @@ class Priced:
         self._model = model.changed(
             price=self._price,
             thinking=thinking,
-            cache=model.settings.cache and grant.cache is not None,
+            cache=bool(model.settings.cache) and grant.cache is not None,
             retries=0,
             fallback=None,
         )

@@ -130,7 +130,7 @@ class Codec(ABC):
             "tool_choice": request.must_call is not None,
             "effort": bool(self.settings.effort),
             "thinking": self.settings.thinking is not None,
-            "cache": self.settings.cache,
+            "cache": bool(self.settings.cache),
         }
         return [*self.tuning.sampling, *(name for name in given if given[name])]
 

@@ -48,7 +48,6 @@ _STOPS = {
     "max_tokens": "length",
     "model_context_window_exceeded": "overflow",
 }
-_MARK = {"cachePoint": {"type": "default"}}
 _BETWEEN = "Noted."
 """Keeps two turns of the user's apart, which Bedrock would join."""
 _NO_TOOLS = {"name": "no_tools", "description": "Do not use.", "schema": {"type": "object"}}
@@ -84,6 +83,7 @@ class Converse(Codec):
         self.count_path = bedrock_path(self.model, "count-tokens")
         self.is_claude = self._may_be_claude
         self._caches = self.settings.cache and self.rules.takes_cache_marks
+        self.has_long_cache = self.rules.long_cache_in_clouds
         self._cites = self.rules.cites
         self._has_status = self.rules.result_status
         self._top_k = self.sampled.pop("top_k", None)
@@ -147,28 +147,28 @@ class Converse(Codec):
         for item in items[-2:]:
             blocks = item["content"]
             if item is not items[-1] and len(blocks) > LOOK_BACK:
-                self._mark_after(blocks, 2)
+                self._mark_after(blocks, 2, cache)
             else:
-                self._mark_after(blocks, len(blocks))
+                self._mark_after(blocks, len(blocks), cache)
         return bool(self._caches)
 
     def mark_shared(self, prompt: Json, cache: CachePlan) -> None:
         """Add a cache point after the shared blocks, unless `mark` is to put one there."""
         blocks = prompt["content"]
         if cache.shared < len(blocks) or not cache.conversation:
-            self._mark_after(blocks, min(cache.shared, len(blocks)))
+            self._mark_after(blocks, min(cache.shared, len(blocks)), cache)
 
-    def _mark_after(self, blocks: list[Json], count: int) -> None:
+    def _mark_after(self, blocks: list[Json], count: int, cache: CachePlan) -> None:
         """Nova takes a mark only after text, and no model takes one after a document or thought."""
         last = blocks[count - 1]
         is_barred = not self.is_claude or last.keys() & {"document", "reasoningContent"}
         if self._caches and ("text" in last or not is_barred):
-            blocks.insert(count, _MARK)
+            blocks.insert(count, _cache_point(cache))
 
     def body(self, request: Request, items: list[msgspec.Raw], max_tokens: int) -> Json:
         """A ConverseStream request. A conversation with calls always declares some tool."""
         settings, setup = self.settings, request.setup
-        marks = [_MARK] if self._caches and request.cache.setup else []
+        marks = [_cache_point(request.cache)] if self._caches and request.cache.setup else []
         tools = list(map(_tool, setup.tools))
         if not tools and any(message.calls for message in request.messages):
             tools = [_tool(_NO_TOOLS)]
@@ -209,6 +209,10 @@ class Converse(Codec):
     def reader(self, draft: Draft) -> Reader:
         """A reader of ConverseStream events."""
         return _ConverseReader(draft)
+
+
+def _cache_point(cache: CachePlan) -> Json:
+    return {"cachePoint": present(type="default", ttl="1h" if cache.for_an_hour else None)}
 
 
 def _tool(tool: Json) -> Json:

@@ -99,6 +99,7 @@ class MessagesCodec(Codec):
 
     def _prepare(self) -> None:
         check_room_to_think(self)
+        self.has_long_cache = self.rules.long_cache_in_clouds
         if type(self) is MessagesCodec:  # The clouds take less than Anthropic's own API.
             self.has_long_cache = self.rules.long_cache_write is not None
             if self.official:
