@@ -5,6 +5,7 @@ python tests/batch_job.py MODEL URL JOURNAL ROWS CAP SECONDS
 
 import asyncio
 import json
+import os
 import sys
 from dataclasses import dataclass
 
@@ -41,7 +42,8 @@ def mapped(model, journal, rows, cap, **options):
 
 async def main(name, url, journal, rows, cap):
     model = Model(name, base_url=url, api_key="dummy")
-    async for item in mapped(model, journal, range(int(rows)), float(cap)):
+    budget = Budget(cost=float(cap), name=os.environ.get("BATCH_JOB_BUDGET"))
+    async for item in mapped(model, journal, range(int(rows)), budget):
         found = None if item.error else item.output.found
         print(json.dumps([item.input, found]))
 

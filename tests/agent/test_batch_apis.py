@@ -12,7 +12,8 @@ from batch_job import hurry, mapped
 from batch_provider import BatchProvider
 from models.test_sdks import fits
 
-from norma import Budget, Model, OverBudget, Price, SetupError
+from norma import Agent, Budget, Model, OverBudget, Price, SetupError
+from norma.budgets.named import states
 from norma.gateway import batched
 from norma.journal.facts import Asked
 from norma.journal.opening import open_journal
@@ -210,8 +211,27 @@ async def test_a_named_budget_is_held_sparingly_and_survives_a_restart(server, j
     team = Budget(name="team", cost=100)
     await interrupted(server, model_at(server), journal, range(3), team)
     assert all(4096 <= body["max_tokens"] < 8192 for body in server.jobs["batch0"].rows.values())
-    assert await found(model_at(server), journal, range(3), team) == seen(range(3))
+    [stopped] = await states(open_journal(journal))
+    assert stopped.spent == stopped.unconfirmed > 0
+    for _ in range(2):
+        assert await found(model_at(server), journal, range(3), team) == seen(range(3))
+        await assert_true_cost(server, journal)
     assert set(server.tries.values()) == {1}
+
+
+async def assert_true_cost(server, journal):
+    [state] = await states(open_journal(journal))
+    amounts = [each.micros for each in (state.spent, state.unconfirmed, state.held)]
+    assert amounts == [half_price_bill(server, model_at(server)), 0, 0]
+
+
+async def test_one_request_goes_ahead_to_write_a_long_system_prompt(server):
+    agent = Agent(model_at(server), system="Some rules. " * 400, tools=[batch_job.look])
+    items = [item async for item in agent.map(range(5), prompt="row {}".format, batch=True)]
+    assert [item.error for item in items] == [None] * 5
+    first, *later = [list(job.rows.values()) for job in server.jobs.values()]
+    assert [body["system"][0]["cache_control"].get("ttl") for body in first] == ["1h"]
+    assert sum(map(len, later)) == 9 and '"ttl"' not in json.dumps(later)
 
 
 async def test_a_batch_that_cannot_be_read_is_not_sent_again(server, journal):
@@ -246,17 +266,19 @@ async def test_a_restart_collects_from_the_fallback_that_was_asked(server, journ
     assert server.tries == {(0, 1): 2, (0, 2): 1}
 
 
-async def test_killed_twice_it_answers_each_row_once(server, journal):
+async def test_killed_twice_it_answers_each_row_once(server, journal, monkeypatch):
     """The first kill comes before it hears the batch's id."""
     model = model_at(server)
-    command = [sys.executable, batch_job.__file__, CLAUDE, server.url, journal, "30", "1", "0.05"]
+    command = [sys.executable, batch_job.__file__, CLAUDE, server.url, journal, "30", "10", "0.05"]
     server.fate = lambda row, turn, tries: "expired" if (row % 7, tries) == (0, 1) else "ok"
+    monkeypatch.setenv("BATCH_JOB_BUDGET", "team")
     for _ in range(2):
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
             server.on_create = lambda job: process.kill()
         assert process.returncode < 0
     server.on_create = lambda job: None
-    assert await found(model, journal, range(30)) == seen(range(30))
+    assert await found(model, journal, range(30), Budget(name="team", cost=10)) == seen(range(30))
+    await assert_true_cost(server, journal)
     assert set(server.answered.values()) == {1}
     spent = await total(journal)
     assert (spent.cost, spent.up_to) == (half_price_bill(server, model), 0)

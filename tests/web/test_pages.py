@@ -6,7 +6,17 @@ import pytest
 from provider import Reply, Status
 from web import samples
 
-from norma import Agent, Budget, NeedsApproval, SessionBusy, Subagent, Subagents, events, tool
+from norma import (
+    Agent,
+    Budget,
+    NeedsApproval,
+    Price,
+    SessionBusy,
+    Subagent,
+    Subagents,
+    events,
+    tool,
+)
 from norma.host import Host
 from norma.journal.approvals import change_answer
 from norma.journal.branches import claimed
@@ -186,6 +196,28 @@ async def test_what_was_sent_is_what_the_provider_received(visitor, file, provid
     for drawn, body in zip(pages, received, strict=True):
         (system, pieces), (sent_system, sent) = as_shown(drawn), as_received(body)
         assert (system, "\n\n".join(pieces)) == (sent_system, "\n\n".join(sent))
+
+
+@pytest.mark.slow
+async def test_what_was_sent_is_what_the_provider_received_through_clearing(
+    visitor, file, provider
+):
+    @tool(read_only=True)
+    def read(name: str) -> str:
+        return f"Page {name}." + "Filler text. " * 1200
+
+    provider.script(*[Reply(calls=[("read", {"name": f"p{n}"})]) for n in range(30)], "Done.")
+    model = provider.model(price=Price(3, 15, cache_read=0.3), window=1_000_000)
+    await Agent(model, tools=[read], system="Read on.", journal=file).session("s").run("Go.")
+    shown = await visitor.open("session", id="s")
+    links = [a.attributes["href"] for a in shown.css("a.more") if a.text() == "See what was sent"]
+    first = ["[Cleared" in str(body) for body in provider.requests].index(True)
+    for ask in (first - 1, first, -1):
+        page = await visitor.open(links[ask])
+        system, pieces = as_shown(page)
+        sent_system, sent = as_received(provider.requests[ask])
+        assert (system, "\n\n".join(pieces)) == (sent_system, "\n\n".join(sent))
+        assert ("RecallResult" in page.text()) == (ask != first - 1)
 
 
 async def test_named_budgets_are_on_the_spend_page_and_on_their_runs(visitor, file):

@@ -336,7 +336,12 @@ def listed(
 
 def erase(db: Transaction, owner: str) -> None:
     """Delete an owner's budgets. What they spent stays spent in those above."""
-    db.execute("DELETE FROM budgets WHERE owner = ?", (owner,))
+    erased = db.execute("DELETE FROM budgets WHERE owner = ? RETURNING name", (owner,)).fetchall()
+    theirs = {name for (name,) in erased}
+    charged = db.execute("SELECT DISTINCT names FROM holds WHERE holder = ?", (_CHARGED,))
+    for (names,) in charged.fetchall():
+        if theirs.intersection(names.split("\n")):
+            db.execute("DELETE FROM holds WHERE holder = ? AND names = ?", (_CHARGED, names))
 
 
 def _drawn_on(want: Want) -> list[str]:
