@@ -226,6 +226,7 @@ class Variant(NamedTuple):
 VARIANTS = {
     "items-batch": Variant("items", {"batch": True}, target=7),
     "long-pauses-told": Variant("long-pauses", {"cache": "long"}),
+    "one-pause-told": Variant("one-pause", {"cache": "short"}),
     "one-question-told": Variant("one-question", {"cache": False}),
 }
 

@@ -178,6 +178,15 @@ async def test_a_setting_writes_at_first_sight(today, route, name, setting, hour
     assert (marks(body), hour_marks(body)) == (1, hours)
 
 
+async def test_the_short_cache_can_be_kept_to(provider, skip):
+    provider.answer = "Fine."
+    session = Agent(provider.model(*CLAUDE, cache="short"), system=document("A")).session()
+    for _ in range(2):
+        await session.run("And?")
+        skip(600)
+    assert (marks(provider.requests[-1]), hour_marks(provider.requests[-1])) == (3, 0)
+
+
 def test_the_clouds_have_the_long_cache_from_claude_4_5_on():
     older = ["3-7-sonnet-20250219", "sonnet-4-20250514", "opus-4-1-20250805"]
     newer = ["haiku-4-5-20251001", "sonnet-4-5-20250929", "opus-4-5-20251101", "sonnet-4-6"]
@@ -186,5 +195,5 @@ def test_the_clouds_have_the_long_cache_from_claude_4_5_on():
 
 
 def test_an_unknown_setting_names_the_known_ones():
-    with pytest.raises(SetupError, match='"always" or "long"'):
+    with pytest.raises(SetupError, match='"always", "long" or "short"'):
         Model("anthropic:claude-sonnet-5-6", cache="1h")

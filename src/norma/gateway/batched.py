@@ -25,7 +25,7 @@ from ..models.request import CachePlan
 from ..models.transport import read_whole
 from .attempt import Attempt
 from .batch_warming import BatchWarming
-from .caching import LEAST_BYTES
+from .caching import LEAST_BYTES, has_long_cache
 from .expense import Expense
 from .gateway import Gateway
 
@@ -121,8 +121,7 @@ class BatchedAttempt(Attempt):
         if awaited is not None and awaited.model == self.model.name:
             return await self._ask(api, awaited)
         setup = self.request.setup
-        has_long_cache = self.model.settings.cache and self.request.route.codec.has_long_cache
-        if not has_long_cache or setup.size < LEAST_BYTES:
+        if not has_long_cache(self.model) or setup.size < LEAST_BYTES:
             return await self._ask(api)
         async with self._batches.warming.turn_of((self.model.name, setup.digest)) as goes_ahead:
             return await self._ask(api, for_an_hour=goes_ahead)

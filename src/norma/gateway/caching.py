@@ -50,6 +50,11 @@ def cache_rates(model: Model, *, for_an_hour: bool = False) -> CacheRates:
     return CacheRates(float(write or plain), float(price.cache_read or usual_read))
 
 
+def has_long_cache(model: Model) -> bool:
+    """Whether its route has the cache that lasts an hour, and its setting allows that."""
+    return model.route.codec.has_long_cache and model.settings.cache not in (False, None, "short")
+
+
 def takes_long_cache(gateway: Gateway, model: Model, pauses: Sequence[float]) -> bool:
     """Whether a conversation with these latest pauses is cached for an hour.
 
@@ -58,7 +63,7 @@ def takes_long_cache(gateway: Gateway, model: Model, pauses: Sequence[float]) ->
     as a sign of more. So are those of the same agent's other sessions, until this one has enough
     pauses to speak for itself.
     """
-    if not model.route.codec.has_long_cache:
+    if not has_long_cache(model):
         return False
     if model.settings.cache == "long" or _count_long(pauses, model):
         return True

@@ -69,7 +69,7 @@ class Guardrail:
             raise SetupError(f"{self.trace!r} is not a trace: {choices(str(self.trace), _TRACES)}")
 
 
-CacheSetting = bool | Literal["always", "long"]
+CacheSetting = bool | Literal["always", "long", "short"]
 
 
 class ModelOptions(TypedDict, total=False):
@@ -131,7 +131,8 @@ class ModelSettings:
     number is a budget in tokens."""
     cache: CacheSetting = True
     """True leaves it to Norma what is written to the prompt cache, and False writes nothing.
-    "always" writes a prompt's shared parts at first sight, and "long" does so for an hour."""
+    "always" writes a prompt's shared parts at first sight, and "long" does so for an hour.
+    "short" never uses the cache that lasts an hour."""
     stops_at_hang_up: bool | None = None
     """Whether billing stops when the connection closes. None goes by the provider."""
     extra: Mapping[str, Any] = field(default_factory=dict)
@@ -173,9 +174,9 @@ class ModelSettings:
             )
         if not isinstance(self.effort, str | None):
             raise SetupError(f'effort={self.effort!r} cannot be used: give a level such as "high"')
-        if self.cache not in (True, False, None, "always", "long"):
+        if self.cache not in (True, False, None, "always", "long", "short"):
             raise SetupError(
-                f'cache={self.cache!r} cannot be used: give True, False, "always" or "long"'
+                f'cache={self.cache!r} cannot be used: give True, False, "always", "long" or "short"'
             )
         if not isinstance(self.guardrail, Guardrail | None):
             raise SetupError('guardrail= takes a Guardrail, such as Guardrail("abc123", "1")')
