@@ -176,7 +176,8 @@ class ModelSettings:
             raise SetupError(f'effort={self.effort!r} cannot be used: give a level such as "high"')
         if self.cache not in (True, False, None, "always", "long", "short"):
             raise SetupError(
-                f'cache={self.cache!r} cannot be used: give True, False, "always", "long" or "short"'
+                f"cache={self.cache!r} cannot be used: give True, False, "
+                '"always", "long" or "short"'
             )
         if not isinstance(self.guardrail, Guardrail | None):
             raise SetupError('guardrail= takes a Guardrail, such as Guardrail("abc123", "1")')
