@@ -1,8 +1,7 @@
-"""Real model servers with SmolLM2-360M-Instruct, as `scripts/test --real` installs them."""
+"""Real model servers with small models, as `scripts/test --real` installs them."""
 
 import http.client
 import os
-import shutil
 import socket
 import subprocess
 import tempfile
@@ -19,15 +18,27 @@ START_SECONDS = 40
 @pytest.fixture(scope="session")
 def llama_server():
     """The base URL, without /v1, of llama-server with the model `smol` and a window of 2048."""
+    yield from _llama_server(
+        *("--model", installed("REAL_MODEL"), "--alias", "smol", "--ctx-size", "2048"),
+        *("--chat-template-file", RECIPES / "chat_template.jinja"),
+        *("--temp", "0"),  # Greedy unless a request says otherwise, so that tests repeat.
+    )
+
+
+@pytest.fixture(scope="module")
+def llama_embeddings():
+    """The same, for llama-server with the embedding model all-MiniLM-L6-v2."""
+    yield from _llama_server("--model", installed("REAL_EMBEDDING_MODEL"), "--embeddings")
+
+
+def _llama_server(*options):
     port = free_port()
     command = [
         installed("REAL_LLAMA_SERVER"),
-        *("--model", installed("REAL_MODEL"), "--alias", "smol", "--ctx-size", "2048"),
-        *("--chat-template-file", RECIPES / "chat_template.jinja"),
+        *options,
         *("--host", "127.0.0.1", "--port", str(port), "--offline", "--no-ui"),
-        # Greedy unless a request says otherwise, so that tests repeat. More threads than free
-        # cores would slow it many times over.
-        *("--temp", "0", "--parallel", "1", "--threads", "1"),
+        # More threads than free cores would slow it many times over.
+        *("--parallel", "1", "--threads", "1"),
     ]
     with tempfile.TemporaryDirectory() as home, serving(command, {"HOME": home}, port, "/health"):
         yield f"http://127.0.0.1:{port}"
@@ -36,15 +47,26 @@ def llama_server():
 @pytest.fixture(scope="session")
 def ollama():
     """The base URL of Ollama with the model `smol` and a window of 2048."""
+    yield from _ollama("smol", installed("REAL_MODEL"), (RECIPES / "Modelfile").read_text())
+
+
+@pytest.fixture(scope="module")
+def ollama_embeddings():
+    """The base URL of Ollama with all-MiniLM-L6-v2, as `minilm`."""
+    recipe = "FROM ./minilm.gguf\nPARAMETER num_thread 1\n"
+    yield from _ollama("minilm", installed("REAL_EMBEDDING_MODEL"), recipe)
+
+
+def _ollama(name, weights, recipe):
     port = free_port()
     program = installed("REAL_OLLAMA")
     with tempfile.TemporaryDirectory() as home:
         env = {"HOME": home, "OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1"}
-        shutil.copy(RECIPES / "Modelfile", home)
-        Path(home, "smol.gguf").symlink_to(installed("REAL_MODEL"))
+        Path(home, "Modelfile").write_text(recipe)
+        Path(home, f"{name}.gguf").symlink_to(weights)
         with serving([program, "serve"], env, port, "/api/version"):
             created = subprocess.run(
-                [program, "create", "smol"], cwd=home, env=env, capture_output=True, text=True
+                [program, "create", name], cwd=home, env=env, capture_output=True, text=True
             )
             if created.returncode:
                 pytest.fail(f"Ollama did not create the model:\n{created.stderr}", pytrace=False)
