@@ -100,6 +100,9 @@ class Provider:
         body = await request.json() if request.can_read_body else {}
         if request.path.endswith("count_tokens"):
             return web.json_response({"input_tokens": self.tokens(body)})
+        if request.path.endswith("/embeddings"):
+            data = [{"embedding": [float(len(text)), 1.0]} for text in body["input"]]
+            return web.json_response({"data": data, "usage": {"prompt_tokens": len(data)}})
         if request.method == "GET" or request.path.startswith("/api/"):
             return web.Response(status=404)
         if self.keeps_requests:

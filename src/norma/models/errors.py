@@ -31,7 +31,7 @@ _OVERFLOW = _words(
     r"|reduce the length of the (messages|prompt)|exceeded model token limit"
     r"|`inputs` tokens \+ `max_new_tokens`|range of input length"
     r"|maximum allowed input length|prompt token count.{0,30}exceeds|input tokens exceed"
-    r"|more than max tokens allowed"
+    r"|more than max tokens allowed|input .{0,30}too large to process"
 )
 _ONLY_THE_LIMIT = _words(r"maximum value for \W?max_")
 """Groq mentions the window when it refuses an output limit."""
