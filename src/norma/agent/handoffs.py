@@ -72,6 +72,8 @@ def reachable(first: Harness) -> dict[str, Harness]:
             agent = each.hands_over()
             if not isinstance(agent, Harness) or agent.model is None:
                 raise SetupError(f"the handoff {each.name} must lead to an Agent, not {agent!r}")
+            if agent.equipment.tools is first.equipment.tools:  # The first may be a copy of it.
+                agent = first
             if each.name not in found:
                 _require_no_limits(agent, first, each.name)
                 unvisited.append(agent)
