@@ -36,6 +36,7 @@ from .core.failures import (
     Stopped,
     Stuck,
     ToolError,
+    Waiting,
     WrongOwner,
 )
 from .core.messages import Media, Message, Usage
@@ -58,11 +59,21 @@ if TYPE_CHECKING:
     from .agent.context.compress import Compress
     from .agent.toolsets.memory import Memory
     from .agent.toolsets.skills import Skills
+    from .agent.workflows.calls import CallFailed, OutcomeUnknown
+    from .agent.workflows.driver import WorkflowChanged
+    from .agent.workflows.flow import Flow
+    from .agent.workflows.workflow import Workflow, workflow
 else:
     _ON_FIRST_USE = {
         "Compress": "context.compress",
         "Memory": "toolsets.memory",
         "Skills": "toolsets.skills",
+        "CallFailed": "workflows.calls",
+        "Flow": "workflows.flow",
+        "OutcomeUnknown": "workflows.calls",
+        "Workflow": "workflows.workflow",
+        "WorkflowChanged": "workflows.driver",
+        "workflow": "workflows.workflow",
     }
 
     def __getattr__(name):
@@ -77,6 +88,7 @@ __all__ = [
     "Approval",
     "Budget",
     "BudgetState",
+    "CallFailed",
     "Cancelled",
     "Compress",
     "Context",
@@ -87,6 +99,7 @@ __all__ = [
     "EffortFloor",
     "Ending",
     "Failure",
+    "Flow",
     "Guardrail",
     "Guards",
     "Invalid",
@@ -99,6 +112,7 @@ __all__ = [
     "Money",
     "NeedsApproval",
     "OutOfTurns",
+    "OutcomeUnknown",
     "OverBudget",
     "Overflow",
     "PastDeadline",
@@ -125,6 +139,9 @@ __all__ = [
     "Touches",
     "Usage",
     "Verify",
+    "Waiting",
+    "Workflow",
+    "WorkflowChanged",
     "WrongOwner",
     "ask",
     "compact",
@@ -139,4 +156,5 @@ __all__ = [
     "to_openai",
     "tool",
     "unattached",
+    "workflow",
 ]

@@ -14,7 +14,7 @@ from ..core.text import choices, clean
 from ..journal.store import Journal
 from ..models.model import Model
 from .harness import Harness
-from .run.active import ActiveRun
+from .run.active import ActiveRun, in_workflow
 from .run.request import RunRequest
 
 if TYPE_CHECKING:
@@ -67,7 +67,15 @@ async def embed(
     if unknown := [name for name in options if name not in known]:
         raise TypeError(f"embed has no option {unknown[0]}: {choices(unknown[0], known)}")
     model = Model.of(model)
-    embedder = Embedder(model, _codec(model, options), _checked(texts))
+    checked = _checked(texts)
+    if workflow := in_workflow():
+
+        async def embedding(name: str, texts: str | list[str]) -> Any:
+            return await embed(model, texts, **options)
+
+        given = texts if isinstance(texts, str) else checked
+        return await workflow.function(embedding, model.name, given)
+    embedder = Embedder(model, _codec(model, options), checked)
     harness = Harness(model.name, budget=options.get("budget"), journal=options.get("journal"))
     request = RunRequest(scope_name="the embedding's budget", is_last=True)
     run = ActiveRun(harness, harness.journal.new_id(), request)

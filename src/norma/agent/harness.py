@@ -12,6 +12,7 @@ from ..budgets.ledger import Scope
 from ..core.failures import SetupError
 from ..journal.facts import RunTerms
 from ..journal.opening import open_journal
+from ..journal.run_state import RecordedRun
 from ..journal.store import Journal
 from ..models.model import Model
 from ..permissions import Permissions
@@ -65,12 +66,8 @@ class Harness:
         self.root = Path(root).expanduser().resolve()
         if not self.root.is_dir():
             raise SetupError(f"{root} is not a folder: give the project's root")
-        if not isinstance(permissions, Permissions | None):
-            raise SetupError(f"permissions= takes Permissions({permissions!r}), not a bare value")
         check_budget(budget)
-        self.permissions = permissions or Permissions()
-        self.inherits = permissions is None
-        """Whether, as a subagent, it simply has its parent's permissions."""
+        self.set_permissions(permissions)
         self.budget = budget
         if isinstance(journal, str | os.PathLike | None):
             journal = open_journal(journal)
@@ -81,6 +78,14 @@ class Harness:
         self.kits: weakref.WeakValueDictionary[str, Kit] = weakref.WeakValueDictionary()
         """Of its sessions that are in use, so that two handles on one share its processes."""
 
+    def set_permissions(self, permissions: Permissions | None) -> None:
+        """Work under these. Their rules are not checked against the tools."""
+        if not isinstance(permissions, Permissions | None):
+            raise SetupError(f"permissions= takes Permissions({permissions!r}), not a bare value")
+        self.permissions = permissions or Permissions()
+        self.inherits = permissions is None
+        """Whether, as a subagent, it simply has its parent's permissions."""
+
     @property
     def name(self) -> str:
         """Its model's name, or else that of whatever acts in its runs."""
@@ -89,6 +94,13 @@ class Harness:
     async def drive(self, run: Any) -> Any:
         """Do the work of one of its sessions' runs, an `ActiveRun`, and give the output."""
         raise SetupError(f"{self.name} only makes calls, and takes no prompt")
+
+    def admit(self, request: Any, session: str, past: RecordedRun) -> None:
+        """Have a say in a `RunRequest`, once its session is claimed and `past` is known."""
+
+    async def recorded_output(self, run: Any) -> Any:
+        """The output of an `ActiveRun` that is resumed, and had completed."""
+        return run.output
 
     def erasing(self) -> AbstractAsyncContextManager[object]:
         """A block in which a session is deleted, for whatever keeps more of it elsewhere."""

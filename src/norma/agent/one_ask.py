@@ -33,10 +33,17 @@ async def complete(
     model: Model | str, prompt: Prompt, *, output: Any = None, **options: Unpack[AskOptions]
 ) -> Result[Any]:
     """`ask`, with the cost and usage too."""
+    return await _ask(model, prompt, output, options, wants_only_output=False)
+
+
+async def _ask(
+    model: Model | str, prompt: Prompt, output: Any, options: AskOptions, *, wants_only_output: bool
+) -> Result[Any]:
     agent = Agent(model, system=options.pop("system", ""), compaction=False)
     request = RunRequest.of(user_message(prompt), output, cast(RunOptions, options))
     request.continues_cut_replies = False
     request.is_last = request.is_lone = True
+    request.wants_only_output = wants_only_output
     return await agent.session().perform(request)
 
 
@@ -54,4 +61,4 @@ async def ask(
     model: Model | str, prompt: Prompt, *, output: Any = None, **options: Unpack[AskOptions]
 ) -> Any:
     """The model's whole answer: its text, or a value of the type `output`."""
-    return (await complete(model, prompt, output=output, **options)).output
+    return (await _ask(model, prompt, output, options, wants_only_output=True)).output

@@ -15,7 +15,7 @@ from ..core.shapes import Misfit
 from ..core.text import clean
 from ..core.typevars import ContextT, OutputT
 from ..gateway.gateway import ignore
-from ..journal import approvals, branches, erasing
+from ..journal import approvals, branches, erasing, sending
 from ..journal.facts import Cancel
 from ..journal.owners import ANYONE, Tenancy
 from ..journal.store import Journal, check_id, unknown
@@ -47,6 +47,7 @@ class Session(Runs[ContextT, OutputT]):
         self.agent = agent
         self.id = agent.journal.new_id() if id is None else id
         check_id(self.id)
+        self._is_unnamed = id is None
         self.tenancy = tenancy
         # Another owner's handle must not share the session's processes, which it could end.
         key = self.id if tenancy.owner is None else f"{tenancy.owner}\n{self.id}"
@@ -63,12 +64,17 @@ class Session(Runs[ContextT, OutputT]):
         if request.resumes:
             request.take_over(self._latest)
         request.tenancy = self.tenancy
+        request.is_unnamed, self._is_unnamed = self._is_unnamed, False
+        request.on_move = self._move
         self._used = True
         if request.refusal is None:
             self._latest = RunRequest(
                 context=request.context, model=request.model, check=request.check
             )
         return ActiveRun(self.agent, self.id, request, kit=self.kit, emit=emit)
+
+    def _move(self, agent: Harness, id: str) -> None:
+        self.agent, self.id = agent, id
 
     def prepare_last(self, request: RunRequest, emit: Emit = ignore) -> ActiveRun:
         """`prepare`, for a run with which the session's processes end."""
@@ -204,6 +210,18 @@ class Session(Runs[ContextT, OutputT]):
         journal = await self._own()
         steering = await screened(self.agent.equipment.hooks, self._context(), user_message(prompt))
         await journal.post(self.id, steering)
+
+    async def send(self, event: str, value: object = None) -> bool:
+        """Send an event to the session's workflow. It is kept until a `flow.wait` takes it.
+
+        Gives whether one waits for it now. The workflow goes on when it is next run, which a host
+        or `wait=True` sees to.
+
+        Raises:
+            SetupError: The session is unknown or has completed, or the value cannot be stored or is
+                not of the type that is awaited.
+        """
+        return await sending.send(await self._own(), self.id, event, value)
 
     async def cancel(self) -> None:
         """Stop the run that is under way, wherever that is."""

@@ -10,12 +10,14 @@ import asyncio
 import contextvars
 import inspect
 import sys
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..core.failures import SetupError
 from ..system.inheritance import follow_work, inherited
+from ..system.tasks import corrections, follow_tasks
 from .ledger import Scope
 
 _ENTERING = ("__enter__", "__aenter__", "enter_context", "enter_async_context")
@@ -63,7 +65,7 @@ def enter_scope(scope: Scope, caller: FrameType | None = None) -> Scope:
     owner = None if caller is None else _owner(caller)
     follow_work()
     if caller is not None or scope.capped or scope.limits.seconds is not None:
-        _follow_tasks()
+        follow_tasks()
     around = _around.get() or _NONE
     if owner is not None and owner.f_code.co_flags & _GENERATOR:
         _in_generators.setdefault(owner, []).append(scope)
@@ -151,34 +153,12 @@ _around: contextvars.ContextVar[_Around | None] = inherited(
 )
 
 
-def _follow_tasks() -> None:
-    try:
-        loop = asyncio.get_running_loop()
-    except RuntimeError:
-        return
-    factory = loop.get_task_factory()
-    if not isinstance(factory, _TaskFactory):
-        loop.set_task_factory(_TaskFactory(factory))
+def _correction(loop: asyncio.AbstractEventLoop) -> Callable[[], object] | None:
+    around = _for_a_task(loop)
+    return None if around is None else partial(_around.set, around)
 
 
-class _TaskFactory:
-    """Makes tasks as the loop did before, but corrects the scopes that they start in."""
-
-    def __init__(self, former: Any) -> None:
-        self._former = former
-
-    def __call__(
-        self, loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, Any] | Any, **options: Any
-    ) -> asyncio.Future[Any]:
-        around = _for_a_task(loop)
-        if around is not None:
-            context = options.get("context") or contextvars.copy_context()
-            options["context"] = context.copy()
-            options["context"].run(_around.set, around)
-        if self._former is not None:
-            made: asyncio.Future[Any] = self._former(loop, work, **options)
-            return made
-        return asyncio.Task(work, loop=loop, **options)
+corrections.append(_correction)
 
 
 def _for_a_task(loop: asyncio.AbstractEventLoop) -> _Around | None:

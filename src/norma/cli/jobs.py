@@ -327,3 +327,13 @@ def approve(ask: AskHost, id: str, call: str | None, deny: bool, why: str) -> No
         call = calls[0].id
     ask("answer", id=job.id, call_id=call, allow=not deny, why=why)
     _mention_pause(ask)
+
+
+@jobs.command()
+@click.argument("id")
+@click.argument("event")
+@event_value_options
+@with_host
+def send(ask: AskHost, id: str, event: str, value: object) -> None:
+    """Send an EVENT to the workflow that a job runs."""
+    click.echo(what_came_of(event, ask("send_event", bool, id=id, event=event, value=value)))

@@ -15,6 +15,7 @@ import msgspec
 from ..core.database_files import is_database_file, open_file
 from ..core.failures import SetupError
 from ..core.text import clean, keep_ends, one_line, printable
+from .events import event_value_options, what_came_of
 from .options import project_options
 
 if TYPE_CHECKING:
@@ -229,7 +230,8 @@ def _step(step: timeline.TimelineStep, full: bool) -> Iterator[str]:
             [f"(thinking) {step.thinking}" * bool(full and step.thinking), step.text]
         )
     elif isinstance(step, CallStep):
-        yield f"  {spelt_out(step) if full else one_line(spelt_out(step), 160)}: {step.status}"
+        what = f"{step.kind} {step.name}".strip() if step.kind else spelt_out(step)
+        yield f"  {what if full else one_line(what, 160)}: {step.status}"
         below = _timeline(step.subagent, full) if step.subagent else ()
         text = step.text if full else keep_ends(step.text, 300)
         yield from _indented(_indented([*below, text]))
@@ -418,6 +420,20 @@ async def approve(journal: Journal, root: str, id: str, call: str | None, answer
 async def deny(journal: Journal, root: str, id: str, call: str | None, why: str) -> None:
     """Refuse a waiting CALL. Leave CALL out if only one waits."""
     await _decide(journal, id, call, False, why)
+
+
+@sessions.command()
+@click.argument("id")
+@click.argument("event")
+@event_value_options
+@with_journal
+async def send(journal: Journal, root: str, id: str, event: str, value: object) -> None:
+    """Send an EVENT to a workflow. A job's host then takes it on by itself."""
+    from ..journal import sending
+
+    id = await named_session(journal, id)
+    was_awaited = await sending.send(journal, id, event, value)
+    _say(what_came_of(event, was_awaited, [each.name for each in await sending.awaited(journal, id)]))
 
 
 async def _decide(journal: Journal, id: str, call_id: str | None, allow: bool, why: str) -> None:

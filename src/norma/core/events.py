@@ -17,6 +17,7 @@ from .messages import (
     Value,
 )
 from .money import Money
+from .result import Result
 
 
 class Progress(Value, frozen=True, tag="progress"):
@@ -91,3 +92,19 @@ Event = (
     | Done
 )
 Emit = Callable[[Event], Any]
+
+
+def done_of(result: Result[Any], error: str | None, output: object = None) -> Done:
+    """The last event of a run with this result. `output` is its answer, if that is typed."""
+    return Done(
+        reason=result.reason,
+        error=error,
+        text=result.text,
+        usage=result.usage,
+        cost=result.cost,
+        unconfirmed=result.unconfirmed,
+        turns=result.turns,
+        seconds=result.seconds,
+        session_id=result.session_id,
+        output=output,
+    )

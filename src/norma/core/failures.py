@@ -209,6 +209,8 @@ class NeedsApproval(Failure):
     """Whether the first call waits for a reply in words, and not for a yes or a no."""
     to_allow = ""
     """How such a call could run without a pause."""
+    until: float | None = None
+    """When another part of the same workflow is due, in seconds since the epoch."""
 
     def __init__(self, message: str, calls: Sequence[ToolCall]) -> None:
         super().__init__(message)

@@ -172,6 +172,10 @@ class Gateway:
         """The number of turns that the run and its subagents have taken."""
         return self.state.run.turns + self.turns_inside
 
+    def lift_usual_turn_limit(self) -> None:
+        """For a program, which does not run away as a model can. Its scope's limit stays."""
+        self.turn_limit = sys.maxsize
+
     def take_turn(self) -> None:
         """Count a turn here, in the runs whose subagent this is, and in the scopes around.
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from .served import ServedHost
 
 _OF_THE_QUEUE = ("wait", "steer", "cancel", "retry", "move", "delete", "pause", "unpause", "paused")
-_OF_A_JOB = ("session_id", "pending", "answer")
+_OF_A_JOB = ("session_id", "pending", "answer", "send_event")
 """The host's methods that take a job, which is sent as its id."""
 _PART_BYTES = 256 << 10
 

@@ -1,134 +1,25 @@
-"""`FunctionGuest`: an async function works the run, under the same rules as a model."""
+"""`FunctionGuest`: an async function works the run, as a workflow whose input is the prompt."""
 
 from __future__ import annotations
 
-import asyncio
-import os
-from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
 from typing import Any
-
-import msgspec
 
 from ..agent.base_agent import BaseAgent
 from ..agent.run.active import ActiveRun
 from ..agent.run.preparing import equip, take_prompt
-from ..agent.run.scheduler import Scheduler, close_calls
-from ..core.failures import Failure, Invalid
-from ..core.messages import Json, Message, Text, ToolCall, ToolResult, text_of
+from ..agent.workflows.driver import open_steps, work
+from ..agent.workflows.flow import Flow
+from ..core.failures import Invalid
+from ..core.messages import Message, Text, text_of
 from ..core.shapes import Misfit
 from ..core.text import clean, one_line
-from ..gateway.gateway import Gateway
 from ..gateway.hooks import as_text, stopped
 from ..journal.facts import Replied
 from . import feedforward
-from .jobs import as_json
 from .lifecycle import RunState, running
 
 GuestFunction = Callable[[RunState], Awaitable[Any]]
-
-_calls: ContextVar[Calls | None] = ContextVar("norma_host_calls", default=None)
-
-
-class Calls:
-    """The calls of a guest that is a function. Each is a turn of its run.
-
-    A resumed function begins again, so a call that it has made already gets the result that it had
-    then.
-    """
-
-    def __init__(self, state: RunState, gateway: Gateway) -> None:
-        self._state = state
-        self._gateway = gateway
-        self._made: defaultdict[bytes, deque[ToolResult]] = defaultdict(deque)
-        self._one_at_a_time = asyncio.Lock()
-        self._tasks: set[asyncio.Task[ToolResult]] = set()
-        self._halt: Failure | None = None
-        """What ended the run. The function cannot go on by catching it."""
-        self._over = False
-
-    @staticmethod
-    def of(state: RunState) -> Calls | None:
-        """The calls of this run, if the running code is part of its guest; else None."""
-        calls = _calls.get()
-        if calls is None or calls._state is not state or calls._over:
-            return None
-        return calls
-
-    async def catch_up(self) -> None:
-        """On a resume, finish the open calls and collect the results of all earlier ones."""
-        gateway = self._gateway
-        if gateway.state.turn.calls:
-            await Scheduler(gateway).run()
-        ids = {call.id for call in await gateway.writer.all_calls() if call.status != "not_run"}
-        calls = {call.id: call for each in gateway.state.messages for call in each.calls}
-        for result in (result for each in gateway.state.messages for result in each.results):
-            if result.call_id in ids:
-                self._made[_key(calls[result.call_id])].append(result)
-
-    async def serve(self, function: GuestFunction) -> Any:
-        """Run the function and give what it returns. Calls that it leaves running are cancelled.
-
-        Raises:
-            Failure: One of its calls ended the run, even if the function caught that.
-        """
-        token = _calls.set(self)
-        try:
-            answer = await function(self._state)
-        except Exception:
-            if self._halt is None:
-                raise
-        finally:
-            _calls.reset(token)
-            self._over = True
-            left = [task for task in self._tasks if task.cancel()]
-            if left:
-                await asyncio.wait(left)
-        if self._halt is not None:
-            raise self._halt
-        await close_calls(self._gateway)
-        return answer
-
-    async def call(self, tool: str, input: Json) -> ToolResult:
-        """Use a tool, or give the result that the same call had before a resume.
-
-        Raises:
-            Failure: The run cannot go on, as when a limit is reached or the call needs approval.
-        """
-        plain = as_json(msgspec.to_builtins(input, enc_hook=str))
-        call = ToolCall(f"call_{os.urandom(8).hex()}", tool, plain)
-        if made := self._made.get(_key(call)):
-            return made.popleft()
-        task = asyncio.create_task(self._make(call))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return await task
-
-    async def _make(self, call: ToolCall) -> ToolResult:
-        _calls.set(None)  # A tool or hook that calls in its turn would wait for itself.
-        gateway = self._gateway
-        async with self._one_at_a_time:
-            try:
-                if halt := self._halt or gateway.halt():
-                    raise halt
-                await close_calls(gateway)
-                gateway.take_turn()
-                await _say(gateway, call)
-                await Scheduler(gateway).run()
-            except Failure as failure:
-                self._halt = failure
-                raise
-            return gateway.state.messages[-1].results[0]
-
-
-def _key(call: ToolCall) -> bytes:
-    return msgspec.json.encode([call.name, call.input], order="sorted")
-
-
-async def _say(gateway: Gateway, block: Text | ToolCall) -> None:
-    await gateway.record(Replied(Message("assistant", (block,), gateway.name)))
-    gateway.emit(block)
 
 
 async def _run_function(run: ActiveRun, function: GuestFunction) -> Any:
@@ -136,14 +27,17 @@ async def _run_function(run: ActiveRun, function: GuestFunction) -> Any:
     gateway = run.gateway
     state = running.get()
     assert state is not None
+    steps, _ = await open_steps(run, [])
     await take_prompt(run)
     await equip(run, None)
     # As the hooks left them, and as they were before a resume.
     state.prompt, state.feedforward = feedforward.apart(gateway.state.run.prompts[0])
-    calls = Calls(state, gateway)
-    if run.request.resumes:
-        await calls.catch_up()
-    answer = await calls.serve(function)
+
+    async def call(flow: Flow) -> Any:
+        state.flow = flow
+        return await function(state)
+
+    answer = await work(run, steps, call)
     return await _reply(run, state.reply if answer is None else answer)
 
 
@@ -155,7 +49,8 @@ async def _reply(run: ActiveRun, answer: Any) -> Any:
         raise stopped("Reply", verdict.end or "".join(verdict.blocks))
     text = clean(verdict.subject)
     if text:
-        await _say(gateway, Text(text))
+        await gateway.record(Replied(Message("assistant", (Text(text),), gateway.name)))
+        gateway.emit(Text(text))
     try:
         output = text if shape is None else shape.read(text)
     except Misfit as misfit:

@@ -11,21 +11,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from ..agent.workflows.workflow import Args, Workflow
 from ..budgets.budget import Budget
 from ..core.failures import SessionBusy, SetupError
 from ..core.messages import Json, Message, ToolCall, ToolResult
 from ..core.text import choices
-from ..journal import approvals, erasing, writer
+from ..journal import approvals, erasing, sending, writer
 from ..journal.store import About, Journal, check_id
 from ..protocols.mcp import ToolServer
 from ..system.threads import in_thread
-from . import http
+from . import http, workflows
 from .checkout import Checkout, checked_out
 from .control import taking_commands
 from .goals import pursue
 from .guests import GuestSetting
 from .interface import Jobs
-from .jobs import UNFINISHED, Job, Ticket, Worker, make_work
+from .jobs import UNFINISHED, Job, Ticket, Work, Worker, make_work
 from .lifecycle import Lifecycle, RunState, running
 from .notices import FilesChanged, Workspace
 from .places import Places, is_url, workspace_name
@@ -149,7 +150,7 @@ class Host:
         project.outside.harness = project.equip(after)
         self._settings = after
         await project.outside.tools()
-        if (before.guest is None) != (after.guest is None):
+        if before.takes_jobs != after.takes_jobs:
             await self._queue.aclose()
             await self._start_queue()
 
@@ -182,7 +183,7 @@ class Host:
 
     async def _start_queue(self) -> None:
         project = self._project()
-        worker = None if project.settings.guest is None else partial(self._work, project)
+        worker = partial(self._work, project) if project.settings.takes_jobs else None
         queue = self._open_queue(project.places, project.journal, worker, self._tell)
         self._jobs = await self._queue.enter_async_context(queue)
 
@@ -299,6 +300,19 @@ class Host:
         **options: Any,
     ) -> Job:
         """Queue a job, with a step for each prompt and path. `options` are the fields of `Work`."""
+        work = self._work_of(prompt, paths=paths, budget=budget, workspace=workspace, **options)
+        self._project().guest(work.model, work.read_only, work.deny)
+        return await self.jobs.submit(work)
+
+    def _work_of(
+        self,
+        prompt: str | Sequence[str],
+        *,
+        paths: Sequence[str] = (),
+        budget: Budget | None,
+        workspace: str | os.PathLike[str] | None = None,
+        **options: Any,
+    ) -> Work:
         if budget is not None:
             options["limits"] = budget.limits
         named = self._here().places.workspace if workspace is None else workspace_name(workspace)
@@ -306,8 +320,39 @@ class Host:
         prompts = [prompt] if isinstance(prompt, str) else prompt
         work = make_work(prompts, [paths] if isinstance(paths, str) else paths, options)
         check_id(self.session_id(work.session))
-        self._project().guest(work.model, work.read_only, work.deny)
+        return work
+
+    async def start(
+        self,
+        workflow: Workflow[Any, *Args],
+        *arguments: *Args,
+        id: str | None = None,
+        budget: Budget | None = None,
+        **options: Any,
+    ) -> Job:
+        """Queue a run of a workflow, for a host that has it among its `workflows`.
+
+        That host wakes it for its sleeps, events and approvals.
+
+        Args:
+            workflow: A function that is marked `@workflow`.
+            arguments: For the function, after its `Flow`.
+            id: The name of its session. A second job of the same id carries on the same run.
+            budget: For all of it. It replaces those of the workflow's limits that it names.
+            options: Those of `submit`.
+
+        Raises:
+            SetupError: The arguments cannot be stored, or the id has begun with others.
+        """
+        options = workflows.job_options(workflow, arguments, id) | options
+        work = self._work_of(budget=workflows.with_usual_limits(workflow, budget), **options)
+        session = self._places.session_id(work.session, work.workspace)
+        await workflows.make_room(workflow, work, self._project().journal, session)
         return await self.jobs.submit(work)
+
+    async def send_event(self, session: str | Job, event: str, value: object = None) -> bool:
+        """Send an event to the workflow of a job or a session, as `Session.send` does."""
+        return await sending.send(self._project().journal, self.session_id(session), event, value)
 
     async def send(self, session: str, text: str, **options: Any) -> Job:
         """Put a message in a session's mailbox. If it fails it is a dead letter, and no more."""

@@ -78,6 +78,10 @@ class Work(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """For what an agent queued: the run or job that a person began, and that led to this."""
     depth: int = 0
     """0 for a person's."""
+    workflow: str = ""
+    """The name of the workflow that works it, in place of the host's guest."""
+    arguments: tuple[tuple[str, str], ...] = ()
+    """That workflow's, as they are stored."""
 
 
 class JobProgress(Struct, frozen=True, omit_defaults=True):
@@ -370,10 +374,8 @@ def ended(job: Job, error: BaseException | None, now: float) -> Job:
 
 def _waiting(job: Job, error: NeedsApproval | Waiting) -> Job:
     said = one_line(clean(str(error)), 1000)
-    until = None
-    if isinstance(error, Waiting):
-        until = error.until
-    elif error.calls:
+    until = error.until
+    if isinstance(error, NeedsApproval) and error.calls:
         said = f"it waits for approval of {', '.join(call.name for call in error.calls)}"
     return replace(
         job,

@@ -25,6 +25,7 @@ from ..system.threads import invoke
 from .jobs import Job
 
 if TYPE_CHECKING:
+    from ..agent.workflows.flow import Flow
     from ..protocols.calls import OutsideCalls
 
 Moment = Literal["before", "after"]
@@ -54,6 +55,8 @@ class RunState:
     id: str = field(default_factory=lambda: os.urandom(6).hex())
     root: Path = field(init=False, repr=False)
     """The folder of the project or workspace that it works in."""
+    flow: Flow = field(init=False, repr=False, compare=False)
+    """For a guest that is a function, what it takes its steps with."""
     job: Job | None = None
     resumed: bool = False
     reply: str = ""

@@ -17,6 +17,7 @@ from typing import Any, Protocol
 from ..agent.base_agent import BaseAgent
 from ..agent.equipment import System
 from ..agent.harness import Harness
+from ..agent.run.active import in_workflow
 from ..agent.run.request import RunOptions, RunRequest
 from ..agent.run.scopes import RUN
 from ..agent.session import Session
@@ -38,11 +39,11 @@ from ..system.threads import in_thread, invoke
 from ..tools import coding_tools
 from ..tools.registry import Toolset
 from . import feedforward
-from .function_guest import Calls
 from .guests import GuestSetting, Seat, seated, takes_a_seat
 from .lifecycle import Lifecycle, RunState
 from .places import Places
 from .stopped import StoppedRuns
+from .workflows import AnyWorkflow, harness_for
 
 _log = logging.getLogger("norma")
 
@@ -59,6 +60,8 @@ class HostSettings:
     """What a host's runs are given. `Host` takes these as keywords, and `Host.set` changes them."""
 
     guest: GuestSetting | None = None
+    workflows: Sequence[AnyWorkflow] = ()
+    """Those that it can work as jobs."""
     system: System = ""
     tools: Sequence[Any] | None = None
     """In place of the coding tools."""
@@ -72,6 +75,11 @@ class HostSettings:
     memory: Memory | Recall | bool | None = True
     skills: Skills | bool | None = True
     """True is the project's `.norma/skills` and the user's own, and likewise for `memory`."""
+
+    @property
+    def takes_jobs(self) -> bool:
+        """Whether it has anything to work a job with."""
+        return self.guest is not None or bool(self.workflows)
 
 
 class HostProject:
@@ -216,8 +224,9 @@ class HostProject:
 
     async def call(self, state: RunState, tool: str, input: Json) -> ToolResult:
         """Use a tool for code that is part of a run, with that run's rules, context and budget."""
-        if calls := Calls.of(state):
-            return await calls.call(tool, input)
+        workflow = in_workflow()
+        if workflow is not None:
+            return await workflow.call(tool, input)
         if state.scope is None:
             budgets = self._budget(state), self.settings.budget
             own, usual = (each.limits if isinstance(each, Budget) else Limits() for each in budgets)
@@ -267,7 +276,7 @@ class HostProject:
 
     async def assemble_context(self, state: RunState) -> None:
         """The phase that adds notes on the run's paths, and memory, to a new run's feedforward."""
-        if state.resumed:
+        if state.resumed or (state.job and state.job.work.workflow):
             return
         parts = [state.feedforward]
         if state.paths:
@@ -308,12 +317,19 @@ class HostProject:
         budget.limits = (state.budget or Budget()).limits.over(Limits(accounts=family))
         return budget
 
+    def _worker(self, state: RunState) -> BaseAgent:
+        job = state.job
+        if job is None or not job.work.workflow:
+            return self.guest(state.model, state.read_only, state.deny)
+        settings = self._settings(self.settings, self._rules(state.read_only, state.deny))
+        return harness_for(job.work, self.settings.workflows, settings, self._tools)
+
     async def run_guest(self, state: RunState) -> None:
         """The phase in which the guest works the run, and sets its `result` and `reply`.
 
         A run that stops short, and is no job's, is kept for `Host.resume`.
         """
-        guest = self.guest(state.model, state.read_only, state.deny)
+        guest = self._worker(state)
         name = state.session
         if name not in self._sessions or self._sessions[name].agent is not guest:
             await self.release(name)

@@ -16,6 +16,7 @@ from typing import Protocol, TypeVar
 from ..core.failures import JournalError, NeedsApproval, SetupError
 from ..core.limits import Account
 from ..journal.approvals import pending
+from ..journal.facts import Sent
 from ..journal.news import posts_in
 from ..journal.store import Journal
 from .jobs import Job, Wait
@@ -152,8 +153,11 @@ class Waker:
 
     async def _is_over(self, wait: Wait) -> bool:
         journal = self._journal
+        posts = [note for id, note in await journal.inbox(wait.session) if id > wait.seen_post]
         if not wait.for_approval:
-            return any(id > wait.seen_post for id, _ in await journal.inbox(wait.session))
+            return bool(posts)
+        if any(isinstance(note, Sent) for note in posts):  # Another branch may wait for that.
+            return True
         if await journal.about(wait.session) is None:
             return False
         return not await pending(journal, wait.session)

@@ -39,7 +39,8 @@ class PausedCall(NamedTuple):
 
 async def paused_calls(journal: Journal, session: str, prefix: str = "") -> list[PausedCall]:
     """The paused calls of a session and its subagents, answered or not."""
-    turn = (await journal.state(session)).turn
+    state = await journal.state(session)
+    turn = state.turn
     posted = [note for _, note in await journal.inbox(session) if isinstance(note, Answered)]
     found = []
     for call in turn.paused.values():
@@ -50,6 +51,10 @@ async def paused_calls(journal: Journal, session: str, prefix: str = "") -> list
     for call in turn.open:
         if call.id in turn.started:
             found += await paused_calls(journal, child_id(session, call.id), f"{prefix}{call.id}/")
+    for below in dict.fromkeys(step.session for step in state.open_steps.values()):
+        name = below.removeprefix(child_id(session, ""))
+        if name != below:
+            found += await paused_calls(journal, below, f"{prefix}{name}/")
     return found
 
 

@@ -27,6 +27,8 @@ class RunTerms(Value, frozen=True):
     """The name of the function that checks its answer."""
     tool_choice: str = ""
     tries: int = 0
+    workflow: str = ""
+    """Its name, a colon and a digest of its arguments."""
 
 
 class Began(Value, frozen=True, tag="began"):
@@ -132,6 +134,35 @@ class Replied(Value, frozen=True, tag="replied"):
 
     message: Message
     ending: ReplyEnding = "end"
+    joins: bool = False
+    """Whether its calls join those that are still open, as a workflow's do."""
+
+
+class Stepped(Value, frozen=True, tag="stepped"):
+    """A step of a workflow, or of a µNorman program, has begun or ended. The latest counts."""
+
+    key: str
+    """The same in every replay, and for no other step of the session."""
+    kind: str
+    name: str
+    status: Literal["begun", "done", "failed", "cancelled", "reopened"]
+    """A step whose failure ended the run is reopened, so that a resume takes it again."""
+    after: int = 0
+    """How many steps had ended when it was asked for."""
+    value: str = ""
+    """JSON: what it gave or raised; or, as it begins, what is needed to carry it on."""
+    shape: str = ""
+    """How its value is read back, if not as plain data."""
+    session: str = ""
+    """That of the run which it is."""
+
+
+class WaitTerms(Value, frozen=True):
+    """The `value` with which a sleep, or a wait for an event, begins."""
+
+    until: float | None
+    """In seconds since the epoch."""
+    schema: Json | None = None
 
 
 class Voided(Value, frozen=True, tag="voided"):
@@ -145,12 +176,6 @@ class HandedOver(Value, frozen=True, tag="handed_over"):
     """Once this turn is over, the agent behind the handoff of this name has the conversation."""
 
     handoff: str
-
-
-class Noted(Value, frozen=True, tag="noted"):
-    """What a driver keeps for itself, to go on from after a resume. No model sees it."""
-
-    data: Json
 
 
 class Dropped(Value, frozen=True, tag="dropped"):
@@ -307,9 +332,9 @@ Fact = (
     | Batched
     | Settled
     | Replied
+    | Stepped
     | Voided
     | HandedOver
-    | Noted
     | Dropped
     | Rewritten
     | Compacted
@@ -348,5 +373,14 @@ class Steer(Value, frozen=True, tag="steer"):
     """The hooks that it has been through already."""
 
 
-InboxNote = Answered | Steer | Cancel
+class Sent(Value, frozen=True, tag="sent"):
+    """An event for a workflow to take."""
+
+    name: str
+    value: str
+    """JSON."""
+    at: float
+
+
+InboxNote = Answered | Steer | Cancel | Sent
 """What any process may leave in a session's inbox."""

@@ -6,12 +6,11 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from ..core.answers import Answer
-from ..core.events import Done, Event, Retry, Spent
+from ..core.events import Done, Event, Retry, Spent, done_of
 from ..core.messages import Message, Text, Thinking, ToolResult
 from ..core.partials import Partials
 from ..core.shapes import Misfit
 from .facts import Asked, Ended, Entry, Finished, Replied, Rewritten, Settled, Voided
-from .run_state import done_of
 from .state import State
 
 
@@ -67,7 +66,7 @@ class Narrator:
         if answer is not None and reason == "completed":
             with suppress(Misfit):  # This process may have a stricter type of the same name.
                 output = answer.read(run.text)
-        return done_of(run, self._session, reason, error, output)
+        return done_of(self.state.result(self._session, reason), error, output)
 
     def _answer(self) -> Answer | None:
         run = self.state.run

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from .facts import Entry, Started
+from .facts import Entry, Started, Stepped
 from .owners import ANYONE, Tenancy
 from .store import Journal, Stored, child_id, unknown
 
@@ -52,6 +52,11 @@ async def subagents_of(journal: Journal, stored: Sequence[Stored]) -> dict[str, 
         child_id(session, fact.call_id): (session, fact.call_id)
         for _, session, (_, fact) in stored
         if type(fact) is Started and not fact.mutating
+    }
+    calls |= {
+        fact.session: (fact.session.rpartition("/")[0], fact.session.rpartition("/")[2])
+        for _, _, (_, fact) in stored
+        if type(fact) is Stepped and "/" in fact.session
     }
     return {
         calls[child.id][1]: await load(journal, child.id)

@@ -2,13 +2,13 @@
 
 import contextlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 from msgspec.structs import replace
 
 from ..core.messages import Json, Message, Text
-from .facts import Began, Entry, Noted, Said
+from .facts import Began, Entry, Fact, Said
 
 _LABEL = re.compile(r"\[run ([\w-]+)\]$", re.MULTILINE)
 
@@ -27,13 +27,13 @@ def with_feedforward_marked(prompt: Message) -> Message:
     return prompt
 
 
-def with_notes(entries: Iterable[Entry]) -> Iterator[Entry]:
-    """The entries of a µNorman run, with the notes that it kept as messages made `Noted`."""
+def with_notes(entries: Iterable[Entry], as_fact: Callable[[str], Fact]) -> Iterator[Entry]:
+    """The entries of a µNorman run, with each note that it kept as a message made a fact."""
     edition = 1
     for at, fact in entries:
         if isinstance(fact, Began):
             edition = fact.edition
         elif isinstance(fact, Said) and edition == 1:
             with contextlib.suppress(msgspec.DecodeError):
-                fact = Noted(msgspec.json.decode(fact.message.text, type=Json))
+                fact = as_fact(fact.message.text)
         yield Entry(at, fact)

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from ..core.events import Done
 from ..core.limits import Limits
 from ..core.messages import Json, Message, Usage
 from ..core.money import Money
@@ -119,21 +118,3 @@ class RecordedRun:
         if not self.prompts or self.reason == "completed":
             return False
         return self.turns == 0 or self.reason in ("aborted_streaming", "aborted_tools", "crashed")
-
-
-def done_of(
-    run: RecordedRun, session: str, reason: str, error: str | None, output: object = None
-) -> Done:
-    """A run's last event."""
-    return Done(
-        reason=reason,
-        error=error,
-        text=run.text,
-        usage=run.spend.usage,
-        cost=run.spend.cost,
-        unconfirmed=run.spend.up_to,
-        turns=run.turns,
-        seconds=run.seconds,
-        session_id=session,
-        output=output,
-    )

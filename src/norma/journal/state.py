@@ -7,7 +7,7 @@ import copy
 import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple, assert_never
+from typing import Any, NamedTuple, assert_never
 
 from msgspec.structs import replace
 
@@ -21,7 +21,8 @@ from ..core.messages import (
     ToolCall,
     ToolResult,
 )
-from ..core.result import Call
+from ..core.money import Money
+from ..core.result import Call, Result
 from . import release_0_1
 from .facts import (
     CRASHED,
@@ -39,7 +40,6 @@ from .facts import (
     Entry,
     Finished,
     HandedOver,
-    Noted,
     Paused,
     Prepared,
     Remembered,
@@ -50,6 +50,7 @@ from .facts import (
     Said,
     Settled,
     Started,
+    Stepped,
     Switched,
     Voided,
 )
@@ -144,6 +145,8 @@ class State:
     setup: str | None
     anchor: Anchor | None
     run: RecordedRun
+    open_steps: dict[str, Stepped]
+    """A workflow's that have begun and not ended, by key."""
     asks: int
     turn: Turn
     at: float
@@ -166,6 +169,7 @@ class State:
         self.run, self.asks, self.turn = RecordedRun(reason="not_begun"), 0, Turn()
         self.at, self.applied, self.keep_calls = 0.0, 0, keep_calls
         self.has_passing = False
+        self.open_steps = {}
         self.asked_at, self.pauses, self.cleared = None, [], 0
         for entry in entries:
             self.apply(entry)
@@ -208,6 +212,12 @@ class State:
                 self.run.turns_inside += fact.turn
                 if asked is not None and asked.by is None:
                     self._settled(asked, fact)
+            case Stepped(key, status="begun"):
+                self.open_steps[key] = fact
+            case Stepped(key):
+                self.open_steps.pop(key, None)
+            case Replied(message, joins=True) if self.turn.calls:
+                self._joined(message)
             case Replied(message, ending):
                 self.asks += 1
                 self._replied(message, ending)
@@ -252,12 +262,32 @@ class State:
                 self.turn.handoff = handoff
             case Voided():
                 self.messages[-1:] = [replace(each, void=True) for each in self.messages[-1:]]
-            case Changed() | Checked() | Noted():
+            case Changed() | Checked():
                 pass
             case Ended():
                 self.run.reason = fact.reason
             case _:
                 assert_never(fact)
+
+    def result(
+        self, session: str, reason: str, calls: Iterable[Call] = (), output: object = None
+    ) -> Result[Any]:
+        """The latest run's figures, as the result of one that ends so."""
+        run, spend = self.run, self.run.spend
+        return Result(
+            reason=reason,
+            text=run.text,
+            output=output,
+            cost=spend.cost,
+            unconfirmed=spend.up_to,
+            overrun=Money(spend.overrun),
+            usage=spend.usage,
+            turns=run.turns,
+            seconds=run.seconds,
+            session_id=session,
+            calls=list(calls),
+            messages=self.uncleared(),
+        )
 
     def uncleared(self) -> list[Message]:
         """The messages, with the results that were cleared to save money put back."""
@@ -363,6 +393,7 @@ class State:
     def _began(self, fact: Began) -> None:
         if not fact.resumed:
             self.run = RecordedRun(label=fact.label, edition=fact.edition)
+            self.open_steps = {}
             if self.has_passing:
                 self._drop_passing()
         run = self.run
@@ -417,6 +448,13 @@ class State:
             run.turn_due = False
         self.turn.calls = reply.calls
         self._close_turn()
+
+    def _joined(self, more: Message) -> None:
+        last = self.messages[-1]
+        self.messages[-1] = replace(last, blocks=(*last.blocks, *more.blocks))
+        self.call_ids.known.update([call.id for call in more.calls])
+        self.turn.calls = [*self.turn.calls, *more.calls]
+        self.run.turns += 1
 
     def _close_turn(self) -> None:
         turn = self.turn

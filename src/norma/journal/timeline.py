@@ -7,7 +7,9 @@ epoch, and money is in micro-dollars, or None where the price is unknown.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -27,6 +29,9 @@ from ..core.money import Money
 from . import facts
 from .records import SessionRecord
 from .run_state import Spend
+
+_NOT_SHOWN = ("start", "result", "call", "request", "remaining")
+"""Kinds of step that other entries show: as the prompt, the reply, a call or an ask."""
 
 
 class SaidStep(Struct, tag="said"):
@@ -101,6 +106,8 @@ class CallStep(Struct, tag="call"):
     attachments: list[str] = []
     """The names, or else the types, of the images and PDFs in its result."""
     ruling: Ruling | None = None
+    kind: str = ""
+    """For a workflow's step that is no tool's: step, ask, run, sleep, wait or change."""
 
 
 class EventStep(Struct, tag="event"):
@@ -166,6 +173,8 @@ class _Builder:
         self._spend = Spend()
         self._asks: dict[str, AskStep] = {}
         self._calls: dict[str, CallStep] = {}
+        self._steps: dict[str, CallStep] = {}
+        self._shown_sessions: set[str] = set()
 
     def finish(self) -> Timeline:
         if self._runs:
@@ -189,6 +198,10 @@ class _Builder:
                 self._asked(at, fact)
             case facts.Settled():
                 self._settled(at, fact)
+            case facts.Stepped():
+                self._stepped(at, fact)
+            case facts.Replied(reply, joins=True):
+                self._add_calls(at, reply)
             case facts.Replied(reply):
                 self._turns += 1
                 self._calls = {}
@@ -215,9 +228,34 @@ class _Builder:
             case _ if (text := _describe(fact)) is not None:
                 run.steps.append(EventStep(at, str(fact.__struct_config__.tag), text))
 
+    def _stepped(self, at: float, fact: facts.Stepped) -> None:
+        if fact.kind in _NOT_SHOWN:
+            return
+        if fact.status == "reopened":
+            self._steps.pop(fact.key, None)
+            return
+        step = self._steps.get(fact.key)
+        if step is None:
+            step = self._steps[fact.key] = CallStep(at, fact.key, fact.name, kind=fact.kind)
+            self._runs[-1].steps.append(step)
+            self._add_session(step, fact.session)
+        elif fact.status != "begun":
+            step.seconds = at - step.at
+        step.status, step.text = _standing(fact)
+
+    def _add_session(self, step: CallStep, session: str) -> None:
+        """A session that has several of the workflow's runs is shown with the first."""
+        below = self._record.subagents.get(session.rpartition("/")[2])
+        if below is not None and session not in self._shown_sessions:
+            self._shown_sessions.add(session)
+            step.id = session.rpartition("/")[2]
+            step.subagent, step.delegated = timeline(below), True
+
     def _asked(self, at: float, fact: facts.Asked) -> None:
         self._spend.open[fact.ask] = fact
         _, slash, call_id = (fact.by or "").rpartition("/")
+        if fact.by in self._shown_sessions:
+            return
         if slash and call_id in self._calls:
             self._calls[call_id].delegated = True
             return
@@ -294,6 +332,22 @@ class _Builder:
             call.name = form.name
             call.input = form.input
         return call
+
+
+def _standing(fact: facts.Stepped) -> tuple[str, str]:
+    """A step's status, as a call's would be, and its value or error in words."""
+    value = msgspec.json.decode(fact.value or "null")
+    if fact.status == "cancelled":
+        return "cancelled", ""
+    if fact.status == "failed":
+        return "error", f"{value['classes'][0].rpartition(':')[2]}: {value['message']}"
+    if fact.status == "done":
+        said = value["text"] if fact.session else value
+        return "ok", "" if said is None else text_of(said)
+    if fact.kind not in ("sleep", "wait"):
+        return "started", ""
+    until = value["until"] and f"Until {datetime.fromtimestamp(value['until'], UTC):%F %T} UTC."
+    return "sleeping" if fact.kind == "sleep" else "awaited", until or ""
 
 
 def words(message: Message) -> str:

@@ -10,6 +10,7 @@ from datetime import timedelta
 from typing import Any
 from unittest.mock import patch
 
+from ..agent.workflows import staying
 from ..core.durations import parse_duration
 from ..system import threads
 
@@ -26,6 +27,10 @@ class VirtualClock:
     def advance(self, span: str | float | timedelta) -> None:
         """Let time pass at once, as a slow sync tool would take it."""
         self._skip(parse_duration(span))
+
+    def _skip_to(self, until: float) -> bool:
+        self._skip(max(0, until - time.time()))
+        return True
 
     def _skip(self, seconds: float) -> None:
         with self._lock:
@@ -57,6 +62,7 @@ class VirtualClock:
                 (time, "monotonic", lambda: monotonic() + self.skipped),
                 (time, "time", lambda: wall() + self.skipped),
                 (selectors.DefaultSelector, "select", waiting),
+                (staying, "skip_to", self._skip_to),
                 (asyncio.BaseEventLoop, "run_in_executor", submitting),
             ):
                 patches.enter_context(patch.object(owner, name, new))

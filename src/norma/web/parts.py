@@ -12,7 +12,7 @@ from .markup import Html, Markup, h
 _TONES = {
     "good": ("ok", "completed", "passed", "done", "approved", "pass"),
     "busy": ("running", "answered"),
-    "wait": ("needs_approval", "waiting", "blocked", "retrying"),
+    "wait": ("needs_approval", "waiting", "sleeping", "awaited", "blocked", "retrying"),
     "idle": (
         *("open", "branched", "not_run", "queued", "cancelled", "stopped", "handed_off"),
         *("not ended", "not judged"),

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from ..core.limits import OWN, Limits
 from ..core.money import Money
-from ..core.text import keep_ends
+from ..core.text import keep_ends, one_line
 from ..journal.facts import Prepared
 from ..journal.timeline import (
     AskStep,
@@ -167,7 +167,7 @@ class Drawing:
         given = arguments(call.name, call.input, self.most, compared)
         asks = call.name == "AskUserQuestion"
         body = [
-            given,
+            not call.kind and given,
             h("p.decision", ruling(call.ruling, asks=asks)) if call.ruling else None,
             self._subagent(place, below, call) if below else None,
             call.text and output(keep_ends(call.text, self.most), tone(call.status)),
@@ -177,12 +177,15 @@ class Drawing:
         kind, price, status = "call", "", call.status
         if below:
             kind, price = "agent", at_most(below.spend.cost.micros, bool(below.spend.up_to))
+        kind = call.kind or kind
         if status == "started":
             paused = below and below.runs and below.runs[-1].reason == "needs_approval"
             status = "waiting" if paused else self._unended
         elif status == "waiting" and call.ruling:
             status = _ruled(call.ruling, asks=asks)
         what = [[h("span.chip", name) for name in call.attachments], gist(call.input)]
+        if call.kind:
+            what = [one_line(call.text, 160)]
         return self._opens(place, _row(call, clock, kind, call.name, what, status, price), body)
 
     @property

@@ -10,27 +10,29 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec.structs import replace
 
 from ...budgets.reach import enter_scope, leave_scope
 from ...core.answers import Answer
-from ...core.events import Done, Emit
+from ...core.events import Done, Emit, done_of
 from ...core.failures import Cancelled, Failure, Invalid, JournalError, SessionBusy, SetupError
-from ...core.money import Money
+from ...core.messages import Json, Text, ToolResult
 from ...core.result import Result
 from ...core.shapes import Misfit
 from ...core.text import clean, one_line
 from ...gateway.gateway import Gateway, cancellation, current, ignore
 from ...journal.facts import EDITION, Began, Ended, InboxNote, RunTerms, Said
 from ...journal.owners import Tenancy
-from ...journal.run_state import RecordedRun, done_of
+from ...journal.state import State
 from ...journal.writer import Writer
 from ...models.model import Model
 from ...models.transcript import Transcript
 from ...system.deadlines import Deadline, waiting_until
+from ...system.inheritance import inherited
 from ...tools.context import Kit
 from ...tools.file_digests import FileDigests
 from ..harness import Harness
@@ -41,6 +43,31 @@ from .scopes import RunScope, needs_owner, open_scope
 
 Driver = Callable[["ActiveRun"], Awaitable[Any]]
 """Does a run's work through its gateway, and gives its output."""
+
+
+class TakesSteps(Protocol):
+    """A workflow, to the code that its function calls."""
+
+    is_open: bool
+
+    async def run(self, run: "ActiveRun", driver: Driver) -> Result[Any]:
+        """Work a run as one of its steps."""
+
+    async def function(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call a function as one."""
+
+    async def call(self, tool: str, input: Json) -> ToolResult:
+        """Use one of its tools as one."""
+
+
+step_taker: ContextVar[TakesSteps | None] = inherited("norma_workflow")
+"""Set in a workflow's function, and not inside its steps."""
+
+
+def in_workflow() -> TakesSteps | None:
+    """The workflow whose function this code is part of, unless it is inside a step."""
+    taker = step_taker.get()
+    return taker if taker is not None and taker.is_open else None
 
 
 @dataclass
@@ -117,6 +144,18 @@ class ActiveRun:
             return self.harness.model
         return self.request.model or agent.model
 
+    def move(self, harness: Harness, session: str) -> None:
+        """Before it is claimed: work under another harness, and in another session."""
+        self.harness, self.session = harness, session
+        if self.request.on_move is not None:
+            self.request.on_move(harness, session)
+
+    def replayed(self, result: Result[Any]) -> None:
+        """End it with a result that it had before, and tell that to whoever watches."""
+        self.result = result
+        self._emit(Text(result.text))
+        self._emit(_done(result, None, self.request))
+
     def cancel(self) -> None:
         """Stop the run. This brings its deadline forward, so both stop it in the same way."""
         if self._timeout is not None and self._timeout.expired():
@@ -135,6 +174,11 @@ class ActiveRun:
         """
         if self.request.refusal is not None:
             raise self.request.refusal
+        if self._writer is None and in_workflow():
+            raise SetupError(
+                "a workflow would do this again in each replay: put it in a function, and give "
+                "that to flow.step"
+            )
         if self._writer is None:
             harness = self.harness
             parent = self.request.parent
@@ -149,7 +193,7 @@ class ActiveRun:
                     harness.journal,
                     self.session,
                     root=clean(str(harness.root)),
-                    parent=parent.writer.session if parent else None,
+                    parent=parent.writer.session if parent else self.request.under,
                     after=self._last.writer,
                     tenancy=tenancy,
                 )
@@ -176,8 +220,13 @@ class ActiveRun:
         Raises:
             Failure: It did not complete. The failure's `result` has what was done and spent.
         """
+        workflow = in_workflow()
+        if workflow is not None and self.request.refusal is None and driver == self.harness.drive:
+            return await workflow.run(self, driver)
         async with self.claimed() as writer:
+            self.harness.admit(self.request, self.session, writer.state.run)
             if self.request.resumes and self._has_completed(writer):
+                self.output = await self.harness.recorded_output(self)
                 await self._conclude(writer, None)
             else:
                 async with self.opened(), self.in_time():
@@ -403,10 +452,10 @@ class ActiveRun:
 
     def done_without_result(self, error: Exception) -> Done:
         """The last event of a run that could not begin, or that the user's own code broke."""
-        run = self.gateway.state.run if self.has_begun else RecordedRun()
+        state = self.gateway.state if self.has_begun else State()
         if isinstance(error, Failure):
-            return done_of(run, self.session, error.reason, clean(str(error)))
-        return done_of(run, self.session, "failed", type(error).__name__)
+            return done_of(state.result(self.session, error.reason), clean(str(error)))
+        return done_of(state.result(self.session, "failed"), type(error).__name__)
 
     def _cancellation(self) -> Cancelled:
         return cancellation(using_tools=self.gateway.is_using_tools)
@@ -434,28 +483,18 @@ class ActiveRun:
         return None
 
     async def _conclude(self, writer: Writer, failure: Failure | None) -> None:
-        run = writer.state.run
-        spend = run.spend
         with waiting_until(self._waits):
             calls = await writer.all_calls()
-        self.result = result = Result(
-            reason=failure.reason if failure else "completed",
-            text=run.text,
-            output=None if failure else self.output,
-            cost=spend.cost,
-            unconfirmed=spend.up_to,
-            overrun=Money(spend.overrun),
-            usage=spend.usage,
-            turns=run.turns,
-            seconds=run.seconds,
-            session_id=writer.session,
-            calls=calls,
-            messages=writer.state.uncleared(),
-        )
+        reason = failure.reason if failure else "completed"
+        output = None if failure else self.output
+        self.result = result = writer.state.result(writer.session, reason, calls, output)
         if self._emit is not ignore:
-            error = clean(str(failure)) if failure else None
-            output = result.output if self.request.answer else None
-            self._emit(done_of(run, writer.session, result.reason, error, output))
+            self._emit(_done(result, failure, self.request))
         if failure is not None:
             failure.result = result
             raise failure
+
+
+def _done(result: Result[Any], failure: Failure | None, request: RunRequest) -> Done:
+    error = clean(str(failure)) if failure else None
+    return done_of(result, error, result.output if request.answer else None)

@@ -82,6 +82,13 @@ class RunRequest:
     """Whether its agent was made for it alone, as by `ask`."""
     is_followed: bool = False
     """Whether another run follows at once, so that the conversation should stay in memory."""
+    is_unnamed: bool = False
+    """Whether its session is new, and has an id that nobody chose."""
+    wants_only_output: bool = False
+    under: str | None = None
+    """The session of the workflow whose step it is."""
+    on_move: Callable[[Any, str], None] | None = None
+    """Told the harness and the session that a workflow has given it."""
     batched: bool = False
     """Whether its turns are asked through the provider's batch API."""
     parent: Gateway | None = None

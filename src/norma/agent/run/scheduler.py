@@ -76,7 +76,7 @@ class Scheduler:
         finally:
             await self.stop()
         if self._waiting or self._below:
-            raise _needs_approval(self._waiting, self._below)
+            raise needs_approval(self._waiting, self._below)
 
     async def _start(self, call: ToolCall, alone: bool) -> None:
         gateway = self._gateway
@@ -117,13 +117,7 @@ class Scheduler:
             if waiting := await execute(self._gateway, asked, ready, can_wait=True):
                 self._waiting.append(waiting)
         except NeedsApproval as pause:
-            if pause.calls:  # A subagent's, which are answered through this call.
-                id = ready.call.id
-                pause.calls = [replace(each, id=f"{id}/{each.id}") for each in pause.calls]
-            else:  # The tool has a question of its own.
-                await self._gateway.record(Paused(ready.call))
-                pause.calls = [ready.call]
-                pause.is_question = True
+            await pause_for(self._gateway, ready.call, pause)
             self._below.append(pause)
 
     async def _wait_until(self, at_most: int) -> None:
@@ -159,7 +153,18 @@ async def close_calls(gateway: Gateway, *, for_good: bool = True) -> None:
             await finish(gateway, call, NOT_RUN, "not_run")
 
 
-def _needs_approval(waiting: Sequence[Unapproved], below: Sequence[NeedsApproval]) -> NeedsApproval:
+async def pause_for(gateway: Gateway, call: ToolCall, pause: NeedsApproval) -> None:
+    """Make a pause that came out of a call one that is answered through that call."""
+    if pause.calls:  # A subagent's.
+        pause.calls = [replace(each, id=f"{call.id}/{each.id}") for each in pause.calls]
+    else:  # The tool has a question of its own.
+        await gateway.record(Paused(call))
+        pause.calls = [call]
+        pause.is_question = True
+
+
+def needs_approval(waiting: Sequence[Unapproved], below: Sequence[NeedsApproval]) -> NeedsApproval:
+    """The one failure for calls that wait, and for pauses that came out of others."""
     calls = [each.call for each in waiting] + [call for pause in below for call in pause.calls]
     if waiting:
         decision = waiting[0].decision

@@ -12,7 +12,7 @@ from ...core.failures import Cancelled, Failure, SetupError
 from ...core.messages import Prompt, user_message
 from ...core.result import Result
 from ...system.threads import wake
-from .active import ActiveRun, Driver
+from .active import ActiveRun, Driver, in_workflow
 from .mailbox import Mailbox
 
 T = TypeVar("T")
@@ -30,7 +30,6 @@ class Run(Generic[T]):
     def __init__(self, prepare: Callable[[Emit], ActiveRun], driver: Driver | None = None) -> None:
         self._active = prepare(self._emit)
         self._driver = driver or self._active.harness.drive
-        self.session_id = self._active.session
         self._active.mailbox.pace = self._pace
         self._events: deque[Event] = deque()
         self._arrived: asyncio.Future[None] | None = None
@@ -42,12 +41,18 @@ class Run(Generic[T]):
         if self._task is not None:
             raise SetupError("a stream is opened once: call stream() again for another run")
         try:
-            await self._active.claim()
+            if not in_workflow():  # There the run is a step, and may be in the record.
+                await self._active.claim()
         except Failure as failure:  # The reader is told by `Done`, as of any other ending.
             self._active.request.refusal = failure
         self._task = asyncio.create_task(self._work())
         self._task.add_done_callback(lambda _: wake(self._arrived))
         return self
+
+    @property
+    def session_id(self) -> str:
+        """The id of its session."""
+        return self._active.session
 
     async def _work(self) -> Result[T]:
         try:

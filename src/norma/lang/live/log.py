@@ -1,20 +1,21 @@
 """What a run adds to its journal so that it can be replayed up to where it stopped.
 
-The gateway records each ask and call. These notes add what the program made of them, in the order
-that it heard: evaluation is deterministic given that order.
+The gateway records each ask and call. Its steps, recorded as a workflow's are, add what the program
+made of them, in the order that it heard: evaluation is deterministic given that order.
 """
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from ...core.messages import Message, Text, plain, text_of
+from ...core.messages import Message, Text, text_of
 from ...journal import facts, release_0_1
+from ...journal.steps import StepRecord
 from ...journal.writer import Writer
 from ..syntax import ScriptEntry
 
@@ -73,26 +74,19 @@ class Log:
         self.landed: dict[str, tuple[int, Landed]] = {}
         """Each with its place in the order of landing."""
         self.observed: dict[str, Observed] = {}
-        self.spent: Counter[str] = Counter()
+        record = StepRecord(release_0_1.with_notes(entries, _step_of_text))
+        self.spent = record.spent
         """By request, before this resume. A hold that was never settled counts in full."""
-        self.asks = 0
+        self.asks = record.asks
         self._writer = writer
         self._unwritten: list[LogNote] = []
-        asked: dict[str, facts.Asked] = {}
-        for position, (_, fact) in enumerate(release_0_1.with_notes(entries)):
-            if isinstance(fact, facts.Asked):
-                asked[fact.ask] = fact
-                self.asks += fact.max_tokens > 0
-                self.spent[fact.by or ""] += fact.held or 0
-            elif isinstance(fact, facts.Settled) and (held := asked.get(fact.ask)):
-                self.spent[held.by or ""] += (fact.cost or 0) - (held.held or 0)
-            elif isinstance(fact, facts.Noted):
-                self._read(fact, position)
+        for position, step in enumerate(record.latest.values()):
+            self._read(step, position)
 
-    def _read(self, fact: facts.Noted, position: int) -> None:
+    def _read(self, step: facts.Stepped, position: int) -> None:
         try:
-            found: LogNote = msgspec.convert(fact.data, LogNote)
-        except msgspec.ValidationError:
+            found: LogNote = msgspec.json.decode(step.value, type=LogNote)
+        except msgspec.DecodeError:
             return  # Somebody else's session: it has no opening.
         if isinstance(found, Opening):
             self.opening = found
@@ -100,8 +94,6 @@ class Log:
             self.landed[found.key] = position, found
         elif isinstance(found, Observed):
             self.observed[found.key] = found
-        else:
-            self.landed.pop(found.key, None)
 
     async def open(self, opening: Opening) -> None:
         """Record what a new run is, and give its session that call as a prompt."""
@@ -116,4 +108,19 @@ class Log:
     async def write(self) -> None:
         """Write what was noted. Call it before any request leaves, since that may rest on it."""
         while self._unwritten:
-            await self._writer.record(facts.Noted(plain(self._unwritten.pop(0))))
+            await self._writer.record(_step(self._unwritten.pop(0)))
+
+
+def _step(note: LogNote) -> facts.Stepped:
+    if isinstance(note, Reopened):
+        return facts.Stepped(note.key, "request", "", "reopened")
+    value = text_of(note)
+    if isinstance(note, Opening):
+        return facts.Stepped("start", "start", note.function, "done", value=value)
+    if isinstance(note, Observed):
+        return facts.Stepped(note.key, "remaining", "", "done", value=value)
+    return facts.Stepped(note.key, "request", note.site, "done", value=value)
+
+
+def _step_of_text(text: str) -> facts.Stepped:
+    return _step(msgspec.json.decode(text, type=LogNote))

@@ -1,0 +1,108 @@
+"""A step that is a plain function, and the mark of a change in a workflow's code."""
+
+import asyncio
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ...core.failures import JournalError, SetupError
+from ...core.shapes import shape_of
+from ...journal.facts import Stepped
+from ...system.threads import invoke
+from ...tools.definition import Tool
+from .steps import Outcome, Step, Steps
+from .values import StoredValue, restore, store
+
+FIRST_WAIT = 0.5
+LONGEST_WAIT = 30
+
+
+def hints_of(function: Callable[..., Any]) -> Mapping[str, Any]:
+    """A function's annotations. None, if they name what is not there when it runs."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    function = getattr(function, "__func__", function)
+    return _hints(function) if inspect.isfunction(function) else {}
+
+
+@functools.lru_cache(maxsize=1024)
+def _hints(function: Callable[..., Any]) -> Mapping[str, Any]:
+    try:
+        return typing.get_type_hints(function)
+    except NameError:
+        return {}
+
+
+class FunctionStep(Step):
+    """Calls a function, and records what it returns or raises."""
+
+    kind = "step"
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        retries: int,
+    ) -> None:
+        if isinstance(function, Tool):
+            raise SetupError(f"{function.name} is a tool, which has rules to meet: use flow.call")
+        if not callable(function):
+            raise SetupError("flow.step takes a function and its arguments: flow.step(load, id)")
+        if type(retries) is not int or retries < 0:
+            raise SetupError(f"retries={retries!r} cannot be used: give 0 or more")
+        named = function.func if isinstance(function, functools.partial) else function
+        self.name = getattr(named, "__name__", type(named).__name__)
+        self.identity = args, kwargs, None if named is function else function
+        self._call = functools.partial(invoke, function, *args, **kwargs)
+        self._annotation = hints_of(function).get("return", Any)
+        self._retries = retries
+
+    async def perform(self, steps: Steps) -> Outcome:
+        """Call it, again after an error if it has retries."""
+        self._require_storable_type()
+        for tried in range(self._retries):
+            try:
+                value = await self._call()
+                break
+            except Exception as error:
+                if steps.suspends(error) or isinstance(error, SetupError | JournalError):
+                    raise
+            await asyncio.sleep(min(FIRST_WAIT * 2 ** min(tried, 10), LONGEST_WAIT))
+        else:
+            value = await self._call()
+        return Outcome(value, store(value, self._annotation, f"the value of {self}"))
+
+    def _require_storable_type(self) -> None:
+        if self._annotation in (Any, object, type(None), str, int, bool, float, dict, list):
+            return
+        try:
+            shape_of(self._annotation)
+        except SetupError as error:
+            raise SetupError(
+                f"{self} did not run, as its value cannot be stored: {error}"
+            ) from None
+
+    async def recall(self, steps: Steps, ended: Stepped) -> Any:
+        """Read it as the function's annotation says, or else as the class that it had."""
+        stored = StoredValue(ended.value, ended.shape)
+        return restore(stored, self._annotation, f"the value of {self}")
+
+
+class ChangeMark(Step):
+    """Says that the run took the newer path at this place."""
+
+    kind = "change"
+
+    def __init__(self, name: str) -> None:
+        self.name = str(name)
+
+    async def perform(self, steps: Steps) -> Outcome:
+        """There is nothing to do but record it."""
+        return Outcome(True)
+
+    async def recall(self, steps: Steps, ended: Stepped) -> Any:
+        """It is only recorded where it was true."""
+        return True

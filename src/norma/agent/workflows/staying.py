@@ -1,0 +1,67 @@
+"""Staying with a workflow that waits, outside any run, until it can go on."""
+
+import asyncio
+import time
+from collections.abc import Collection
+from contextlib import suppress
+
+from ...core.failures import NeedsApproval, Waiting
+from ...gateway.gateway import cancellation
+from ...journal.approvals import paused_calls
+from ...journal.facts import Cancel, Sent
+from ...journal.news import posts_in
+from ...journal.store import Journal, child_id
+
+
+def skip_to(until: float) -> bool:
+    """Whether the clock has been put forward to then. Only a test's virtual one can be."""
+    return False
+
+
+async def can_go_on(
+    journal: Journal, session: str, stop: Waiting | NeedsApproval, seen: Collection[int]
+) -> bool:
+    """Whether its time has come, its calls are answered, or it has an event that it has not seen.
+
+    Raises:
+        Cancelled: Somebody has cancelled it.
+    """
+    notes = [note for id, note in await journal.inbox(session) if id not in seen]
+    if any(isinstance(note, Cancel) for note in notes):
+        failure = cancellation(using_tools=False)
+        failure.result = stop.result
+        raise failure
+    if any(isinstance(note, Sent) for note in notes):
+        return True
+    if stop.until is not None and stop.until <= time.time():
+        return True
+    if isinstance(stop, Waiting):
+        return stop.until is not None and skip_to(stop.until)
+    return await _are_answered(journal, session, stop)
+
+
+async def until_it_can_go_on(
+    journal: Journal, session: str, stop: Waiting | NeedsApproval, seen: Collection[int]
+) -> None:
+    """Wait for `can_go_on`. This holds no claim, and nothing of the workflow."""
+    posted = asyncio.Event()
+
+    def hear(id: str) -> None:
+        if id == session or id.startswith(child_id(session, "")):
+            posted.set()
+
+    # An agent's calls are answered in its own session.
+    with posts_in(journal).listening(session if isinstance(stop, Waiting) else None, hear):
+        while True:
+            posted.clear()
+            if await can_go_on(journal, session, stop, seen):
+                return
+            with suppress(TimeoutError):
+                async with asyncio.timeout(stop.until and stop.until - time.time()):
+                    await posted.wait()
+
+
+async def _are_answered(journal: Journal, session: str, pause: NeedsApproval) -> bool:
+    """Not if one of them is in a session that is not the workflow's, and so cannot be seen."""
+    answered = {each.call.id for each in await paused_calls(journal, session) if each.answer}
+    return all(call.id in answered for call in pause.calls)

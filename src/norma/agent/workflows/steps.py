@@ -1,0 +1,287 @@
+"""Taking a workflow's step: from the record if it is there, and otherwise for real."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from abc import ABC, abstractmethod
+from collections import Counter
+from contextlib import nullcontext
+from typing import Any, NamedTuple, NoReturn
+
+import msgspec
+from msgspec.structs import replace
+
+from ...budgets.reach import open_scopes
+from ...core.failures import AtLimit, Failure, JournalError, SetupError
+from ...core.text import clean, keep_ends
+from ...gateway.gateway import Gateway
+from ...gateway.secrecy import mask
+from ...journal.facts import Stepped
+from ...journal.steps import StepRecord
+from ...system.tasks import on_new_task
+from ..run.active import step_taker
+from .branches import Branches
+from .order import ENDINGS, Order
+from .values import StoredError, StoredValue, Unstorable, digest
+
+_STEPS_BETWEEN_YIELDS = 64
+_ERROR_CHARACTERS = 10_000
+
+
+class Outcome(NamedTuple):
+    """What a step came to."""
+
+    value: Any
+    stored: StoredValue = StoredValue("null")
+    note: int | None = None
+    """The inbox's note that it used up."""
+
+
+class Suspended(Exception):
+    """Raised by a step that cannot go on in this run. Its workflow is not told."""
+
+    def __init__(self, why: Failure) -> None:
+        self.why = why
+
+
+class Step(ABC):
+    """One thing that a workflow asks for. It is the same step as a recorded one with its key."""
+
+    kind: str
+    name: str
+    identity: object = None
+    """Whatever else tells it from others, such as its arguments."""
+    fact: Stepped
+    """What is to be recorded of it, once it has its key."""
+    can_be_reopened = True
+    """Whether, if its failure ends the workflow, the next run may try it again."""
+
+    @abstractmethod
+    async def perform(self, steps: Steps) -> Outcome:
+        """Do it, or carry on from what `steps.record` has of it."""
+
+    @abstractmethod
+    async def recall(self, steps: Steps, ended: Stepped) -> Any:
+        """The value that it had."""
+
+    async def recall_error(self, steps: Steps, ended: Stepped) -> Exception:
+        """The error that it raised."""
+        return msgspec.json.decode(ended.value, type=StoredError).rebuilt()
+
+    async def abandon(self, steps: Steps) -> None:  # noqa: B027 - most leave nothing behind.
+        """Tidy up, as the workflow has cancelled it."""
+
+    def __str__(self) -> str:
+        return f"the {self.kind} {self.name}"
+
+
+class Steps:
+    """The steps of one run of a workflow.
+
+    Args:
+        gateway: The run's.
+        record: What it has done before.
+        salt: Keeps its keys apart from those of the session's other runs.
+    """
+
+    def __init__(self, gateway: Gateway, record: StepRecord, salt: str) -> None:
+        self.gateway = gateway
+        self.record = record
+        self.salt = salt
+        self.branches = Branches()
+        self.order = Order(record.latest.values(), self.branches)
+        self.held: list[Step] = []
+        """New ones, which wait for the replay to end."""
+        self.fatal: asyncio.Future[Failure] = asyncio.get_running_loop().create_future()
+        """Gets what must end the run at once, whatever the function catches."""
+        self.is_over = False
+        self._seen: Counter[str] = Counter()
+        self._taken = 0
+        self._failed: dict[BaseException, Step] = {}
+        """The errors that the function has been given since it last asked for a step."""
+        self._outer = {*open_scopes()}
+        self._loop = asyncio.get_running_loop()
+
+    def key_for(self, step: Step) -> str:
+        """The key that a step would have if it were asked for now."""
+        same = digest(self.salt, step.kind, step.name, step.identity)
+        return f"{same}-{self._seen[same]}"
+
+    def pass_over(self, step: Step) -> str:
+        """Use up a step's key, and give it."""
+        key = self.key_for(step)
+        self._seen[key.partition("-")[0]] += 1
+        return key
+
+    async def take(self, step: Step) -> Any:
+        """The step's value, or its error."""
+        self._require_usable(step)
+        key = self.pass_over(step)
+        step.fact = Stepped(key, step.kind, step.name, "begun", self.order.heard)
+        self._failed.clear()
+        self._taken += 1
+        task = asyncio.current_task()
+        assert task is not None
+        self.branches.in_steps.add(task)
+        self.branches.changes += 1
+        taker = step_taker.set(None)
+        counter = on_new_task.set(None)
+        try:
+            if self._taken % _STEPS_BETWEEN_YIELDS == 0 and len(self.branches.parents) == 1:
+                await asyncio.sleep(0)  # Neither a replay nor SQLite lets other tasks run.
+            return await self._take(step, self.record.latest.get(key))
+        finally:
+            self.branches.in_steps.discard(task)
+            on_new_task.reset(counter)
+            step_taker.reset(taker)
+
+    def _require_usable(self, step: Step) -> None:
+        if self.is_over:
+            raise asyncio.CancelledError  # In a `finally`, say, as the run is suspended.
+        if step_taker.get() is None or asyncio.get_running_loop() is not self._loop:
+            raise SetupError(
+                f"{step} is inside another step, or in a thread: ask for it in the workflow itself"
+            )
+
+    async def _take(self, step: Step, past: Stepped | None) -> Any:
+        if past is not None:
+            self._count_again(past)
+            self.order.asked_again(past)
+            if past.status in ENDINGS:
+                return await self._replay(step, past)
+        if not self.order.is_live:
+            # What the function cancelled before, by a timer perhaps, it will cancel again.
+            is_patient = past is not None and past.status == "cancelled"
+            self.held += [step] * (past is None)
+            with nullcontext() if is_patient else self.branches.blocking(None):
+                await self.order.live()
+        return await self._perform(step)
+
+    def _count_again(self, past: Stepped) -> None:
+        """A `with Budget` in the function starts from nothing in each replay."""
+        spent = self.record.spent[past.session] if past.session else 0
+        if spent:
+            self.record.spent[past.session] = 0
+            for scope in {*open_scopes()} - self._outer:
+                scope.carry_over(spent, 0, 0)
+
+    async def _replay(self, step: Step, past: Stepped) -> Any:
+        try:
+            recall = step.recall if past.status == "done" else step.recall_error
+            value = await recall(self, past)
+        except Failure as failure:
+            await self.halt(failure)
+        except asyncio.CancelledError:
+            self.order.listen(past)
+            raise
+        await self.order.replay(past)
+        if past.status == "done":
+            return value
+        self._failed[value] = step
+        raise value
+
+    async def _perform(self, step: Step) -> Any:
+        if halt := self.gateway.halt():
+            await self.halt(halt)
+        try:
+            return await self._perform_and_record(step)
+        except Suspended as suspended:
+            why = suspended.why
+        except (Unstorable, JournalError) as failure:
+            await self.halt(failure)
+        except asyncio.CancelledError:
+            await self._cancelled(step)
+            raise
+        try:
+            with self.branches.blocking(why):
+                await asyncio.Future()
+        finally:
+            await self._cancelled(step)
+
+    async def _perform_and_record(self, step: Step) -> Any:
+        try:
+            outcome = await step.perform(self)
+        except Exception as error:
+            if self.suspends(error):
+                assert isinstance(error, Failure)
+                raise Suspended(error) from None
+            if isinstance(error, Suspended | Unstorable | JournalError):
+                raise
+            await self._end(step, "failed", StoredValue(self._stored(error)))
+            self._failed[error] = step
+            raise
+        await self._end(step, "done", outcome.stored, outcome.note)
+        return outcome.value
+
+    def suspends(self, error: BaseException) -> bool:
+        """Whether it is a limit of the workflow's that stopped a step, and not the step's own."""
+        if not isinstance(error, AtLimit) or not error.scope:
+            return False
+        scope = self.gateway.scope
+        if any(each.name == error.scope for each in {*open_scopes()} - self._outer):
+            return False
+        is_named = any(account.name in error.scope for account in scope.accounts)
+        return is_named or any(each.name == error.scope for each in scope.chain)
+
+    def _stored(self, error: Exception) -> str:
+        def safe(value: Any) -> Any:
+            if not isinstance(value, str):
+                return value
+            return clean(mask(self.gateway, keep_ends(value, _ERROR_CHARACTERS)))
+
+        stored = StoredError.of(error)
+        stored.message = safe(stored.message)
+        stored.args = list(map(safe, stored.args))
+        stored.fields = {name: safe(value) for name, value in stored.fields.items()}
+        return msgspec.json.encode(stored).decode()
+
+    async def begin(self, step: Step, terms: object = None, session: str = "") -> None:
+        """Record that a step has begun, with what a later run needs to carry it on."""
+        step.fact = replace(step.fact, session=session)
+        begun = replace(step.fact, value=msgspec.json.encode(terms).decode())
+        await self.record_fact(begun)
+        self.record.begun[begun.key] = begun
+
+    async def _end(
+        self, step: Step, status: Any, stored: StoredValue, note: int | None = None
+    ) -> None:
+        async with self.order.ending():
+            step.fact = replace(step.fact, status=status, value=stored.json, shape=stored.kind)
+            await self.record_fact(step.fact, note)
+
+    async def record_fact(self, fact: Stepped, note: int | None = None) -> None:
+        """Record it. If that fails the run ends, since the function must not go on unrecorded."""
+        try:
+            await self.gateway.record(fact, note)
+        except Failure as failure:
+            await self.halt(failure)
+
+    async def _cancelled(self, step: Step) -> None:
+        if not self.is_over and step.fact.status == "begun":
+            await step.abandon(self)
+            await self.record_fact(replace(step.fact, status="cancelled"))
+
+    async def halt(self, failure: Failure) -> NoReturn:
+        """End the run with this failure. The task waits here until it is cancelled."""
+        if not self.fatal.done():
+            self.fatal.set_result(failure)
+        if not self.is_over:
+            await asyncio.Future()
+        raise asyncio.CancelledError
+
+    async def reopen(self, error: BaseException) -> None:
+        """The function has let `error` out. The steps that caused it are tried again next time."""
+        causes = [error]
+        for cause in causes:
+            step = self._failed.pop(cause, None)
+            if step is not None and step.can_be_reopened:
+                await self.gateway.record(replace(step.fact, status="reopened", value="", shape=""))
+            inner = cause.exceptions if isinstance(cause, BaseExceptionGroup) else ()
+            linked = (*inner, cause.__cause__, cause.__context__)
+            causes += [each for each in linked if each is not None and each not in causes]
+
+
+def new_salt() -> str:
+    """For a run that is beginning."""
+    return os.urandom(8).hex()
