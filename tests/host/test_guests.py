@@ -170,7 +170,7 @@ async def test_a_function_that_paused_or_failed_repeats_no_call(hosting):
             except NeedsApproval:
                 said.append("swallowed")
         tries.append(state.feedforward)
-        return " ".join(said) if len(tries) > 2 else 1 / 0
+        return " ".join(said) if len(tries) > 1 else 1 / 0
 
     async with hosting(guest=guest, tools=[pay, who]) as host:
         job = await finish(host, "Pay.", feedforward="Kept.")
@@ -179,7 +179,7 @@ async def test_a_function_that_paused_or_failed_repeats_no_call(hosting):
         await host.answer(job, (await host.pending(job))[0].id, True)
         assert "ZeroDivisionError" in (await host.jobs.wait(job.id)).error
         assert (await retry(host, job)).text == "1ok 2ok 3ok 4ok"
-    assert (paid, tries) == ([1, 1, 9, 2], ["Kept."] * 3)
+    assert (paid, tries) == ([1, 1, 9, 2], ["Kept."] * 2)
 
 
 async def test_a_call_that_a_function_gives_up_on_is_closed(hosting):

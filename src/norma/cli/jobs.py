@@ -18,6 +18,7 @@ from ..core.money import Money, show_spend
 from ..core.text import one_line, printable
 from ..host.jobs import Job, JobStatus, Pause
 from ..host.places import Places, is_url, workspace_name
+from .events import event_value_options, what_came_of
 from .sessions import as_json_option, print_json, print_table, spelt_out
 
 JobsCommand = Callable[..., None]

@@ -433,7 +433,9 @@ async def send(journal: Journal, root: str, id: str, event: str, value: object) 
 
     id = await named_session(journal, id)
     was_awaited = await sending.send(journal, id, event, value)
-    _say(what_came_of(event, was_awaited, [each.name for each in await sending.awaited(journal, id)]))
+    _say(
+        what_came_of(event, was_awaited, [each.name for each in await sending.awaited(journal, id)])
+    )
 
 
 async def _decide(journal: Journal, id: str, call_id: str | None, allow: bool, why: str) -> None:

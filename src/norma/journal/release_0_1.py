@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 import msgspec
 from msgspec.structs import replace
 
-from ..core.messages import Json, Message, Text
+from ..core.messages import Message, Text
 from .facts import Began, Entry, Fact, Said
 
 _LABEL = re.compile(r"\[run ([\w-]+)\]$", re.MULTILINE)

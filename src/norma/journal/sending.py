@@ -9,7 +9,7 @@ from ..core.messages import MAX_FILE_BYTES, json_form
 from ..core.shapes import Misfit, shape_of_schema
 from ..core.text import one_line
 from .facts import Sent, Stepped, WaitTerms
-from .store import Journal, unknown
+from .store import Journal
 
 MAX_UNTAKEN = 1000
 
@@ -42,8 +42,6 @@ async def send(journal: Journal, session: str, name: str, value: object = None) 
         raise SetupError(f"the event's value cannot be stored: {error}") from None
     if len(encoded) > MAX_FILE_BYTES:
         raise SetupError(f"the event's value is over {MAX_FILE_BYTES >> 20} MB: send its address")
-    if await journal.tenancy(session) is None:
-        raise unknown(session)
     state = await journal.state(session)
     if state.run.reason == "completed":
         raise SetupError(f"{session!r} has completed, so nothing would take the event {name!r}")

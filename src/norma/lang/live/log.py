@@ -7,7 +7,6 @@ made of them, in the order that it heard: evaluation is deterministic given that
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import msgspec
