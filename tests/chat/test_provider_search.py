@@ -7,7 +7,9 @@ from models.searching import QUERY, URL, SearchServer, cited, claude, found, use
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("task", [[], ["-p", "-"]], ids=["chat", "task"])
+@pytest.mark.parametrize(
+    "task", [[], ["-p", "-", "--cost", "1", "--search-at-most", "0.20"]], ids=["chat", "task"]
+)
 def test_searches_and_sources_are_shown(project, task):
     with SearchServer() as server:
         server.script(claude(use(), found(), cited(title="Fjords\x1b[2J"), cited()))

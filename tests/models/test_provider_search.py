@@ -5,6 +5,7 @@ import json
 import random
 
 import pytest
+from models.samples import png
 from models.searching import (
     ANSWER,
     CLAIM,
@@ -29,6 +30,7 @@ from provider import Raw, Status
 from norma import (
     Agent,
     Budget,
+    Media,
     ModelError,
     Money,
     NeedsApproval,
@@ -143,16 +145,33 @@ async def test_another_process_sends_claude_its_blocks_as_they_came(server, tmp_
     assert result.citations == [] and result.messages[1].citations
 
 
+async def test_a_history_that_was_stored_as_json_keeps_its_searches(server):
+    server.script(SEARCHED["anthropic"][0], Turn("More."))
+    agent = searcher(server)
+    messages = (await agent.run(["Go.", Media("image/png", png(8, 8))])).messages
+    stored = json.dumps([each.to_dict() for each in messages])
+    assert (await agent.run("And?", history=json.loads(stored))).messages[:2] == messages
+
+
+async def test_a_typed_answer_may_follow_words_and_a_search(server):
+    server.script(claude(said("I will look."), use(), found(), said('{"answer": 1308}')))
+    assert (await searcher(server).run("Go.", output=int)).output == 1308
+
+
 async def test_a_paused_reply_is_sent_back_as_it_is_and_is_one_turn(server):
     server.script(
-        claude(said("Looking. "), use("a"), stop="pause_turn"),
+        claude(said("Looking."), use("a"), stop="pause_turn"),
         claude(found("a"), use("b"), found("b"), stop="pause_turn"),
         claude(*ANSWER),
         Turn("More."),
     )
     session = searcher(server).session()
     result = await session.run("Go.")
-    assert (result.text, result.turns, result.usage.searches) == (f"Looking. {INTRO}{CLAIM}", 1, 2)
+    assert (result.text, result.turns, result.usage.searches) == (
+        f"Looking.\n\n{INTRO}{CLAIM}",
+        1,
+        2,
+    )
     await session.run("And?")
     first = [["text"], ["text", "server_tool_use"]]
     second = ["web_search_tool_result", "server_tool_use", "web_search_tool_result"]

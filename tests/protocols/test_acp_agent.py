@@ -12,7 +12,7 @@ from acp.connection import Connection
 from click.testing import CliRunner
 from provider import Reply
 
-from norma import Agent, Budget, Permissions, Skills
+from norma import Agent, Budget, Permissions, Skills, events
 from norma.cli.main import norma
 from norma.protocols.acp import AcpAgent
 from norma.protocols.acp.serving import serve
@@ -227,3 +227,11 @@ async def test_a_server_that_both_sides_list_starts_once_behind_skills_too(editi
     same = {"name": "shop", "env": [], **entry}
     async with editing("Done.", servers=[same], more=[skills]) as editor:
         assert await editor.prompt() == "end_turn"
+
+
+async def test_a_providers_own_search_is_shown_as_a_call(editing):
+    search = [events.SearchCall("s", "fjords"), events.SearchResult("s", ("https://example.org",))]
+    async with editing([*search, "Deep."]) as editor:
+        await editor.prompt()
+    (begun,), (ended,) = editor.of("tool_call"), editor.of("tool_call_update")
+    assert (begun["rawInput"], ended["status"]) == ({"query": "fjords"}, "completed")

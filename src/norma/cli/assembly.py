@@ -80,6 +80,7 @@ class Flags:
     env: tuple[str, ...] = ()
     network: bool = False
     provider_search: bool = False
+    search_at_most: str | None = None
     cost: str | None = None
     budget: str | None = None
     time: str | None = None
@@ -315,8 +316,8 @@ class Flags:
         The paths in `also_deny` start from the project's root.
         """
         tools = [*tools, *self._knowledge()]
-        if self.provider_search:
-            search = web_search()
+        if self.provider_search or self.search_at_most:
+            search = web_search(at_most=self.search_at_most and _unexpanded(self.search_at_most))
             tools = [search, *(each for each in tools if getattr(each, "name", "") != search.name)]
         settings = self.settings(approve, usual_mode=self.usual_mode)
         permissions = settings["permissions"]

@@ -35,6 +35,7 @@ _LIMITS = [
     click.option("--env", multiple=True, metavar="NAME", help="Let commands have this secret."),
     click.option("--network", is_flag=True, help="Let sandboxed commands reach any host."),
     click.option("--provider-search", is_flag=True, help="Offer the provider's own web search."),
+    click.option("--search-at-most", metavar="DOLLARS", help="Hold this for an ask's searching."),
     click.option("--cost", metavar="DOLLARS", help="The most to spend, such as 0.50."),
     click.option("--budget", metavar="NAME", help="Draw on this named budget too."),
     click.option("--time", metavar="SPAN", help="The longest to work, such as 10min."),

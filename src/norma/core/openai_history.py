@@ -35,7 +35,7 @@ def from_openai(items: Iterable[Message | Mapping[str, Any]]) -> list[Message]:
     """Norma's messages, from dicts in OpenAI's formats or from its SDK's objects.
 
     Args:
-        items: The history. Norma's own messages may be mixed in, and pass through as they are.
+        items: The history. Norma's own messages may be mixed in, as they are or by `to_dict()`.
 
     Raises:
         SetupError: An item cannot be read. The message gives its index.
@@ -63,6 +63,8 @@ class _HistoryReader:
         if isinstance(given, Message):
             return self._add(given)
         item = _plain(given)
+        if "blocks" in item:
+            return self._add(msgspec.convert(item, Message))
         kind = None if "role" in item else item.get("type")
         if kind in _CALL_ITEMS:
             call = self._call(item.get("call_id"), item)

@@ -78,7 +78,6 @@ class Attempt:
         """The reply, and why it stops. Raises `TooShort`, or a `Failure`."""
         model, request = self.model, self.request
         request.capped = self.gateway.scope.capped
-        model.require_search(request)
         if request.capped:
             model.require_bound()
         caching = Caching(self.gateway, model, request, is_aside=self.aside is not None)
@@ -128,6 +127,7 @@ class Attempt:
 
     async def _encode(self) -> list[msgspec.Raw]:
         model, request = self.model, self.request
+        model.require_search(request)
         transcript = self._transcript()
         anchor = self._anchor()
         if anchor is not None:

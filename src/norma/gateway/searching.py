@@ -127,7 +127,7 @@ class SearchCost:
             return "that covers the at_most= of its web search"
         return (
             f"only {self._model.name}'s limits bound what a web search adds to it, unless "
-            "web_search(at_most=) gives your own figure"
+            "web_search(at_most=) or --search-at-most gives your own figure"
         )
 
     def so_far(self, held: Worst, draft: Draft) -> Worst:

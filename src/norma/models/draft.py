@@ -251,6 +251,17 @@ class Draft:
         """How many searches of its own the provider has begun."""
         return sum(part.kind == "search" for part in self.parts)
 
+    def begin_search(self) -> DraftPart:
+        """Start the block of a search. The text before it is ended as a paragraph.
+
+        That break is a blank block of its own, which is never sent back to the model.
+        """
+        texts = [part for part in self.parts if part.kind == "text" and part.pieces]
+        if texts and not texts[-1].pieces[-1].endswith("\n"):
+            self.open("text")
+            self.text("\n\n")
+        return self.open("search")
+
     def add_search(self, block: SearchBlock, part: DraftPart | None = None) -> None:
         """Keep and show a whole search or its result, in a new block unless one is open for it."""
         block = _checked(block)

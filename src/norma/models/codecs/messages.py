@@ -307,7 +307,7 @@ class MessagesReader(Reader):
                 for citation in block.get("citations") or ():
                     self._keep_citation(part, citation)
             case "server_tool_use" if block.get("name") == "web_search":
-                part = self.draft.open("search")
+                part = self.draft.begin_search()
                 part.replay = block
             case searches.CLAUDE_RESULT:
                 self.draft.add_search(searches.claude_result(block))

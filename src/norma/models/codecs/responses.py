@@ -271,7 +271,10 @@ class _ResponsesReader(Reader):
     def _open(self, item: Json, index: int | None) -> DraftPart | None:
         if (kind := _KINDS.get(item.get("type", ""))) is None:
             return None
-        part = self.draft.open(kind, item.get("call_id") or "", item.get("name") or "")
+        if kind == "search":
+            part = self.draft.begin_search()
+        else:
+            part = self.draft.open(kind, item.get("call_id") or "", item.get("name") or "")
         for key in (item.get("id"), item.get("call_id"), index):
             if key not in (None, ""):
                 self._parts[kind, key] = part

@@ -105,7 +105,8 @@ class Grounding:
         queries = (call.get("args") or {}).get("queries") or ()
         self.queries |= dict.fromkeys(filter(None, queries))
         replay = {"part": {"toolCall": call}}
-        self._draft.add_search(SearchCall(call.get("id") or "", "; ".join(queries), replay))
+        search = SearchCall(call.get("id") or "", "; ".join(queries), replay)
+        self._draft.add_search(search, self._draft.begin_search())
 
     def add_response(self, response: Json) -> None:
         """Take the `toolResponse` part that answers one."""

@@ -4,7 +4,18 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ...core.events import Event, Progress, Retry
-from ...core.messages import Json, Message, Text, Thinking, ToolCall, ToolResult
+from ...core.messages import (
+    WEB_SEARCH,
+    Json,
+    Message,
+    SearchBlock,
+    SearchCall,
+    SearchResult,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+)
 from ...core.text import one_line
 from ...tools.conversation import todo_tool
 
@@ -92,6 +103,11 @@ def updates_of(
                 todos = todo_tool.mend(call.input)["todos"]
                 entries = [{"priority": "medium", **each} for each in todos]
                 yield {"sessionUpdate": "plan", "entries": entries}
+        case SearchCall(id, query):
+            yield from updates_of(ToolCall(id, WEB_SEARCH, {"query": query}), root, calls)
+        case SearchResult(id, error=error):
+            result = ToolResult(id, WEB_SEARCH, event.text, "error" if error else "ok")
+            yield from updates_of(result, root, calls)
         case Retry(why, gives_up=False):
             while calls:
                 yield _call_update(calls.popitem()[0], "failed", [_text(why)])
@@ -105,7 +121,7 @@ def replayed(messages: Sequence[Message], root: Path) -> Iterator[Json]:
         for block in () if message.synthetic else message.blocks:
             if isinstance(block, Text) and message.role != "assistant":
                 yield chunk("user_message", block.text)
-            elif isinstance(block, Text | Thinking | ToolCall | ToolResult):
+            elif isinstance(block, Text | Thinking | ToolCall | ToolResult | SearchBlock):
                 yield from updates_of(block, root, calls)
 
 
