@@ -89,7 +89,7 @@ def itemise(rows: list[Comparison], client: str, *, each_request: bool) -> str:
     return markdown(lines)
 
 
-WIDTH, LEFT, BARS, TOP, STEP = 720, 215, 330, 56, 26
+WIDTH, LEFT, BARS, TOP, STEP = 780, 215, 330, 56, 26
 
 
 def chart(rows: list[Comparison]) -> str:

@@ -210,7 +210,7 @@ WORKLOADS = {
     "parallel": parallel,
     "gather": gather,
     "questions": questions,
-    "question-each": one_question_each("10 documents, a question each", 10),
+    "question-each": one_question_each("10 documents, in two parts", 10),
     "one-question": one_question_each("One document, one question", 1),
 }
 
