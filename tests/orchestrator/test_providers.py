@@ -17,7 +17,7 @@ def test_each_alias_has_a_fixed_command_that_can_be_replaced():
         return " ".join(command_of(Provider(kind, **{kind: Acp(**block)})))
 
     assert command("gemini_acp", model="m", extra_args=("-d",)) == "gemini --acp --model m -d"
-    assert command("claude_code_acp").endswith("claude-code-acp@0.16.2")
+    assert command("claude_code_acp").endswith("claude-agent-acp@0.117.1")
     assert command("codex_acp", model="m", cmd=("mine", "--m={{.Model}}")) == "mine --m=m"
 
 

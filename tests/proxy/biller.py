@@ -49,6 +49,8 @@ class Biller(Provider):
         self.bill += input * self.rates[0] + output * self.rates[1]
         calls = [(f"call_{len(self.requests)}", name, json.dumps(a)) for name, a in step.calls]
         whole, content, ending = self._forms(request.path, body, step.text, calls, input, output)
+        if (step.tokens or 0) > limit and request.path.endswith("/messages"):
+            whole["stop_reason"] = "max_tokens"
         if not (body.get("stream") or "alt=sse" in request.path_qs):
             return web.json_response(whole)
         chunks = [float(step.delay), *content, *([step.then] if step.then else ending)]
@@ -62,7 +64,9 @@ class Biller(Provider):
             return whole | {"usage": usage}, *(list(map(_named, each)) for each in events)
         if path.endswith("/responses"):
             item = {"type": "message", "content": [{"type": "output_text", "text": text}]}
+            item["id"] = f"msg_{len(self.requests)}"
             whole = {"status": "completed", "output": [item], "usage": usage}
+            whole["id"] = f"resp_{len(self.requests)}"
             delta = {"type": "response.output_text.delta", "delta": text}
             return whole, sse(delta), sse({"type": "response.completed", "response": whole})
         if path.endswith("/completions"):

@@ -7,71 +7,16 @@ import io
 import json
 import random
 from contextlib import asynccontextmanager
-from pathlib import Path
-from types import SimpleNamespace
 
 import aiohttp
 import pytest
 from provider import PRICE, Raw, Reply, Status, sse
 from proxy.biller import KEYS
+from proxy.capping import CHAT, GEMINI, HI, LISTED, MESSAGES, PLAIN, RESPONSES, capped, saying
 
-from norma import Budget, Permissions
-from norma.gateway.gateway import Gateway
 from norma.journal.facts import Asked
-from norma.journal.opening import open_journal
-from norma.journal.writer import Writer
 from norma.protocols.messages import MAX_MESSAGE_BYTES
 from norma.protocols.proxy.pricing import Rates
-from norma.protocols.proxy.server import MeteredRun, Proxy
-
-CHAT, RESPONSES = "/openai/v1/chat/completions", "/openai/v1/responses"
-MESSAGES, GEMINI = "/anthropic/v1/messages", "/gemini/v1beta/models/gemini-2.5-pro:generateContent"
-HI = [{"role": "user", "content": "Hi"}]
-PLAIN = {
-    CHAT: {"model": "gpt-5", "messages": HI},
-    RESPONSES: {"model": "gpt-5", "input": "Hi"},
-    MESSAGES: {"model": "claude-sonnet-4-5", "messages": HI, "max_tokens": 50_000},
-    GEMINI: {"contents": [{"parts": [{"text": "Hi"}]}]},
-}
-LISTED, GIVEN = Rates(), Rates({"*": PRICE})
-
-
-@asynccontextmanager
-async def capped(biller, cost=1, rates=GIVEN, env=None):
-    writer = await Writer.open(open_journal(None), "s")
-    scope = Budget(cost=cost).open()
-    shift = MeteredRun(
-        Gateway(writer=writer, scope=scope, name="test", permissions=Permissions(), root=Path())
-    )
-    async with (
-        Proxy(biller.env | (env or {}), rates).listening() as proxy,
-        aiohttp.ClientSession() as http,
-        proxy.metered(shift),
-    ):
-        base = proxy.variables["ANTHROPIC_BASE_URL"].removesuffix("/anthropic")
-
-        def send(path, fields=(), **options):
-            body = {} if "data" in options else {"json": PLAIN.get(path, {}) | dict(fields)}
-            return http.post(base + path, **body, **options)
-
-        async def post(*args, **options):
-            async with send(*args, **options) as reply:
-                return reply.status, await reply.text()
-
-        yield SimpleNamespace(
-            env=proxy.variables,
-            scope=scope,
-            spend=writer.state.run.spend,
-            journal=writer.journal,
-            http=http,
-            base=base,
-            send=send,
-            post=post,
-        )
-
-
-def saying(block):
-    return {"messages": [{"role": "user", "content": [block]}]}
 
 
 def part(**part):
@@ -215,12 +160,15 @@ async def test_an_image_is_held_by_its_pixels(biller):
         (CHAT, {"web_search_options": {}}, "web_search_options"),
         (CHAT, {"modalities": ["text", "audio"]}, "modalities"),
         (CHAT, {"n_predict": 10**6}, "n_predict"),
-        (CHAT, {"novelty": 1}, "--allow-field"),
+        (CHAT, {"turbo_mode": 1}, "--vouch turbo_mode"),
+        (CHAT, {"extra_body": {"best_of": 8}}, "extra_body"),
+        (CHAT, {"tools": [{"type": "web_search"}]}, "web_search"),
         (CHAT, {"n": "8"}, "whole number"),
         (CHAT, {"max_tokens": -1}, "whole number"),
         (CHAT, {"service_tier": "scale"}, "service tier"),
         (CHAT, saying({"type": "input_audio"}), "input_audio"),
-        (RESPONSES, {"tools": [{"type": "web_search"}]}, "web_search"),
+        (RESPONSES, {"tools": [{"type": "code_interpreter"}]}, "--vouch code_interpreter"),
+        (RESPONSES, {"multi_agent": {"enabled": True}}, "multi_agent"),
         (
             RESPONSES,
             {"tools": [{"type": "shell", "environment": {"type": "container_auto"}}]},
@@ -230,18 +178,18 @@ async def test_an_image_is_held_by_its_pixels(biller):
         (RESPONSES, {"background": True}, "background"),
         (RESPONSES, {"prompt": {"id": "p"}}, "prompt"),
         (RESPONSES, {"prompt_cache_options": {"ttl": "12h"}}, "12h"),
-        (MESSAGES, {"tools": [{"type": "web_search_20250305"}]}, "web_search"),
+        (MESSAGES, {"tools": [{"type": "advisor_20260301"}]}, "advisor"),
         (MESSAGES, {"speed": "fast"}, "speed"),
         (MESSAGES, {"fallbacks": [{"model": "claude-opus-4-6"}]}, "fallbacks"),
         (MESSAGES, {"context_management": {"edits": [{"type": "compact_20260112"}]}}, "compact"),
-        (GEMINI, {"tools": [{"google_search": {}}]}, "googleSearch"),
+        (GEMINI, {"tools": [{"google_search": {}}]}, "web search"),
         (GEMINI, {"cached_content": "cachedContents/a"}, "cachedContent"),
         (GEMINI, {"generationConfig": {}, "generation_config": {}}, "two spellings"),
         (GEMINI, part(inlineData={"mimeType": "audio/wav", "data": "AA"}), "audio/wav"),
         (GEMINI.replace("pro", "flash-image"), PLAIN[GEMINI], "output of"),
         (f"{GEMINI}?generationConfig.candidateCount=8", PLAIN[GEMINI], "parameter"),
-        ("/openai/v1/embeddings", {}, "POST /embeddings"),
-        ("/anthropic/v1/messages/batches", {}, "batches"),
+        ("/openai/v1/audio/speech", {}, "--vouch /audio/speech"),
+        ("/anthropic/v1/messages/batches", {}, "no requests"),
         ("/gemini/v1beta/cachedContents", {}, "cachedContents"),
     ],
 )
@@ -252,15 +200,11 @@ async def test_what_cannot_be_priced_is_not_sent(biller, path, fields, words):
     assert not biller.requests
 
 
-async def test_a_field_can_be_vouched_for_unless_it_is_known_to_cost(biller):
-    async with capped(biller, rates=Rates({"*": PRICE}, harmless=["novelty", "plugins"])) as cap:
-        assert (await cap.post(CHAT, {"novelty": 1}))[0] == 200
-        assert (await cap.post(CHAT, {"plugins": [{"id": "web"}]}))[0] == 400
-
-
 @pytest.mark.parametrize("tier", ["priority", None])
 async def test_a_dearer_service_tier_is_held_and_charged(biller, tier):
     def answer(body):
+        if body["service_tier"] == "default":
+            return Status(400, "Unknown parameter: 'service_tier'.")
         usage = {"input_tokens": 10, "output_tokens": body["max_output_tokens"]}
         biller.bill += 25 + 20 * usage["output_tokens"]
         whole = {"status": "completed", "usage": usage, "service_tier": "priority"}

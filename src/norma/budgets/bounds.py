@@ -36,6 +36,8 @@ class Bound(NamedTuple):
     """Whether it asks for all that is left, and waits for that, as after a reply that was cut."""
     lasts: bool = False
     """Whether its work goes on if this process stops, so that another may settle it."""
+    wanted: int = 0
+    """An output limit that it waits for, or else for all that is left. It cannot be asked again."""
 
     @classmethod
     def fixed(cls, amount: int) -> Bound:
@@ -61,6 +63,8 @@ class Bound(NamedTuple):
             room = min(funds.share, funds.free // 2) - prompt
             worth_waiting_for = self.worst.buys(funds.share // 3 - prompt)
             least = max(least, int(min(worth_waiting_for, _USUAL_OUTPUT)))
+        if self.wanted:
+            least = max(least, int(min(self.wanted, self.worst.buys(funds.unspent - prompt))))
         return int(min(self.most, max(least, self.worst.buys(room))))
 
     def cost(self, funds: Funds | None) -> int:

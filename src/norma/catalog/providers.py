@@ -31,6 +31,17 @@ REGIONAL_RATE = Decimal("1.1")
 OPENAI_REGIONAL_HOST = re.compile(r"[a-z]+\.api\.openai\.com")
 OPENROUTER_HOST = re.compile(r"([a-z]+\.)?openrouter\.ai")
 AZURE_HOST = re.compile(r".*\.azure\.(com|us)")
+PROVIDER_HOST = re.compile(
+    r"([a-z]+\.)?api\.openai\.com|chatgpt\.com|api\.anthropic\.com|([a-z]+\.)?openrouter\.ai"
+    r"|(generativelanguage|cloudcode-pa|([a-z0-9-]+-)?aiplatform(\.\w+\.rep)?)\.googleapis\.com"
+    r"|.*\.(openai|services\.ai|inference\.ai|models\.ai|cognitiveservices)\.azure\.(com|us)"
+    r"|(bedrock-(runtime|mantle)(-fips)?|aws-external-anthropic)\.[a-z0-9-]+\.(amazonaws\.com|api\.aws)"
+    r"|api\.(deepseek|groq|cohere|deepinfra)\.com|api\.together\.xyz"
+    r"|api\.(x|z|mistral|together|fireworks|cerebras|perplexity|moonshot|cohere|sambanova)\.ai"
+    r"|dashscope(-\w+)?\.aliyuncs\.com|router\.huggingface\.co|ai-gateway\.vercel\.sh"
+    r"|opencode\.ai|api(\.\w+)?\.githubcopilot\.com"
+)
+"""The hosts that sell models' replies. A capped program may not connect to them directly."""
 
 BEDROCK_AT_LIST_PRICE = ("us-east-1", "us-east-2", "us-west-2")
 """The regions where every model costs what is listed. Claude does in all but GovCloud."""

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -11,27 +13,57 @@ from ..core.failures import Failure, SetupError
 
 if TYPE_CHECKING:
     from ..core.result import Result
+    from ..protocols.proxy.network import NetworkKind
+    from ..protocols.proxy.pricing import Rates
     from ..protocols.proxy.program import CappedProgram
+    from .assembly import Flags
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def rate_options(command: Command) -> Command:
+    """Give a command the options that `rates_of` reads."""
+    price = click.option(
+        "--price",
+        "prices",
+        multiple=True,
+        metavar="[MODEL=]IN,OUT",
+        help="Dollars a million tokens, for one model or for all. It may be repeated.",
+    )
+    window = click.option(
+        "--window", type=int, metavar="TOKENS", help="The models' context window."
+    )
+    vouch = click.option(
+        "--vouch",
+        "--allow-field",
+        "vouched",
+        multiple=True,
+        metavar="NAME",
+        help="A field, tool or path that is refused, and that adds no cost. It may be repeated.",
+    )
+    return price(window(vouch(command)))
+
+
+def rates_of(flags: Flags, prices: tuple[str, ...], vouched: tuple[str, ...]) -> Rates:
+    """What the user says of costs, over the price table."""
+    from ..protocols.proxy.pricing import ANY_MODEL, Rates
+    from .assembly import read_price
+
+    pairs = (each.rpartition("=") for each in (*filter(None, [flags.price]), *prices))
+    priced = {model.strip() or ANY_MODEL: read_price(price) for model, _, price in pairs}
+    return Rates(priced, flags.window, vouched)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--cost", metavar="DOLLARS", help="The most to spend, such as 2.")
 @click.option("--time", metavar="SPAN", help="The longest to run, such as 30min.")
 @click.option("--budget", metavar="NAME", help="A named budget to draw on.")
+@rate_options
 @click.option(
-    "--price",
-    "prices",
-    multiple=True,
-    metavar="[MODEL=]IN,OUT",
-    help="Dollars a million tokens, for one model or for all. It may be repeated.",
-)
-@click.option("--window", type=int, metavar="TOKENS", help="The models' context window.")
-@click.option(
-    "--allow-field",
-    "harmless",
-    multiple=True,
-    metavar="NAME",
-    help="A request field that Norma does not know, and that adds no cost.",
+    "--network",
+    "network_kind",
+    type=click.Choice(["private", "open"], case_sensitive=False),
+    help="Whether HTTPS_PROXY is its only way out. [default: open for a known agent, else private]",
 )
 @click.option("--journal", metavar="FILE", help="Where the asks are recorded.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
@@ -39,7 +71,8 @@ def cap(
     command: tuple[str, ...],
     budget: str | None,
     prices: tuple[str, ...],
-    harmless: tuple[str, ...],
+    vouched: tuple[str, ...],
+    network_kind: NetworkKind | None,
     **given: Any,
 ) -> int:
     """Run COMMAND behind a proxy that keeps its model bill under a cap."""
@@ -47,41 +80,49 @@ def cap(
     from contextlib import nullcontext
 
     from ..budgets.budget import Budget
-    from ..protocols.proxy.pricing import ANY_MODEL, Rates
+    from ..protocols.proxy.launch import CommandToCap
     from ..protocols.proxy.program import CappedProgram, ProgramExited
-    from .assembly import Flags, read_price
+    from .assembly import Flags
 
     flags, env = Flags.of(**given), dict(os.environ)
     if flags.cost is None and budget is None:
         raise SetupError("there is no cap: give --cost DOLLARS, or --budget NAME")
-    pairs = (each.rpartition("=") for each in (*filter(None, [flags.price]), *prices))
-    priced = {model.strip() or ANY_MODEL: read_price(price) for model, _, price in pairs}
-    rates = Rates(priced, flags.window, harmless)
-    program = CappedProgram(command, env, rates, flags.given_budget(), flags.journal_place())
-    if withheld := program.proxy.upstreams.withheld:
-        _say(f"{program.name} does not get {', '.join(withheld)}, whose use would not be metered")
+    rates = rates_of(flags, prices, vouched)
+    to_cap = CommandToCap(command, env, Path.cwd(), rates, network_kind)
+    program = CappedProgram(to_cap, flags.given_budget(), flags.journal_place(), say)
     try:
         with nullcontext() if budget is None else Budget(name=budget):
             result = asyncio.run(program.run())
     except Failure as failure:
         if hasattr(failure, "result") and program.metered is not None:
-            _report(program, failure.result)
+            _report(program, failure.result, failure)
         if isinstance(failure, ProgramExited):
             return failure.code
         raise
-    _report(program, result)
+    _report(program, result, None)
     return 0
 
 
-def _report(program: CappedProgram, result: Result[Any]) -> None:
+def _report(program: CappedProgram, result: Result[Any], failure: Failure | None) -> None:
     from ..core.money import Money, show_spend
 
-    metered = program.metered
-    assert metered is not None
+    metered, proxied = program.metered, program.proxied
+    assert metered is not None and proxied is not None
     for refusal in metered.refusals:
-        _say(f"refused: {refusal}")
+        say(f"refused: {refusal}")
+    if refused := ", ".join(proxied.network.refused):
+        say(f"refused: direct connections to {refused}, which would go around the cap")
+    if proxied.network.went_around:
+        say(
+            f"{program.name} tried to reach another machine without HTTPS_PROXY, which failed: if "
+            "that was no model provider, give --network open"
+        )
+    for remark in metered.remarks:
+        say(remark)
+    if metered.cut is not None and metered.cut is not failure:
+        say(str(metered.cut))
     if not (metered.passed or metered.refusals or metered.over_budget):
-        _say(
+        say(
             f"{program.name} never used the proxy, so nothing that it spent was counted or capped: "
             "set it to use OPENAI_BASE_URL, ANTHROPIC_BASE_URL or GOOGLE_GEMINI_BASE_URL"
         )
@@ -91,12 +132,11 @@ def _report(program: CappedProgram, result: Result[Any]) -> None:
     if limit is not None:
         spent += f" of {limit}"
     tokens = f"{result.usage.input:,} tokens in, {result.usage.output:,} out"
-    _say(f"{spent} ({tokens}), session {result.session_id}")
-    if spend.overrun:
-        _say(f"the provider billed {Money(spend.overrun)} more than was held: check its prices")
+    say(f"{spent} ({tokens}), session {result.session_id}")
 
 
-def _say(line: str) -> None:
+def say(line: str) -> None:
+    """Print a line of Norma's own, apart from the program's output."""
     from ..core.text import printable
 
     click.echo(f"norma: {printable(line)}", err=True)

@@ -41,8 +41,8 @@ Rights = Literal["write", "read", "none"]
 
 _COMMANDS = {
     "opencode_acp": ("opencode", "acp"),
-    "codex_acp": ("npx", "-y", "@normahq/codex-acp-bridge@1.6.3"),
-    "claude_code_acp": ("npx", "-y", "@zed-industries/claude-code-acp@0.16.2"),
+    "codex_acp": ("npx", "-y", "@agentclientprotocol/codex-acp@2.14.1"),
+    "claude_code_acp": ("npx", "-y", "@agentclientprotocol/claude-agent-acp@0.117.1"),
     "copilot_acp": ("copilot", "--acp"),
     "gemini_acp": ("gemini", "--acp"),
 }
@@ -250,6 +250,8 @@ class Crew:
             servers["norma_tasks"] = await stack.enter_async_context(server.listening())
         keys = [*_KEYS.get(provider.type, "").split(), *self.permissions.env]
         env = {key: os.environ[key] for key in keys if key in os.environ}
+        if provider.type == "codex_acp" and env.keys() & _KEYS["codex_acp"].split():
+            env["DEFAULT_AUTH_REQUEST"] = '{"methodId": "api-key"}'  # Used if it has no login.
         deny = [*self.permissions.deny]
         if seat.rights == "write" and provider.activates:
             env |= await blocking(environment.variables, self.repo.folder, root, python_only=True)
@@ -267,10 +269,12 @@ class Crew:
             meta=read_meta(provider.acp.meta),
             mcp_servers={"servers": servers},
             price=Price(**asdict(provider.acp.price)) if provider.acp.price else None,
+            vouch=provider.acp.vouch,
+            network=provider.acp.network,
         )
         if errors:
             copier = _installed("bash"), "-c", _COPYING_ERRORS, _installed("tee"), str(errors)
-            agent.argv = [*copier, *agent.argv]
+            agent.wrapper = [*copier]
         return agent
 
     def _model(self, name: str) -> Model:

@@ -75,6 +75,10 @@ class Acp(Struct, frozen=True):
     """Whether a writer gets the worktree's Python. Left out: all but `generic_acp` do."""
     price: PriceSettings | None = None
     """For a cost limit, if the price table does not know the model."""
+    vouch: tuple[str, ...] = ()
+    """For a cost limit: what the metering proxy refuses, and adds no cost."""
+    network: Literal["private", "open"] | None = None
+    """For a cost limit: as `norma cap --network`."""
 
 
 class PoolSettings(Struct, frozen=True):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import importlib
 import os
 import shlex
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,10 +17,11 @@ from ...budgets.ledger import Scope
 from ...budgets.prices import Price
 from ...core.failures import SetupError
 from ...core.messages import Json
-from ...gateway.gateway import Gateway
+from ...models.extras import merged
 from ...permissions import Permissions
 from ...system.processes import child_environment
 from ...system.threads import in_thread
+from ..child import require_program
 from ..extras import require
 from ..mcp.config import ServerEntry, ServersSource, read_servers
 from .reading import UNCLEAR
@@ -28,6 +29,8 @@ from .reading import UNCLEAR
 if TYPE_CHECKING:
     from ...agent.agent import Agent
     from ...agent.guest import Guest
+    from ..proxy.launch import CommandToCap
+    from ..proxy.network import NetworkKind
 
 
 async def _converse(run: ActiveRun, agent: AcpAgent) -> Any:
@@ -43,20 +46,30 @@ async def _converse(run: ActiveRun, agent: AcpAgent) -> Any:
     recorder = Recorder(gateway, metered=is_capped)
     tries = run.request.tries or agent.tries
     dialogue = Dialogue(gateway, run.mailbox, recorder, agent.system, run.request.answer, tries)
-    async with _proxy(agent, gateway) if is_capped else nullcontext({}) as variables:
-        env = child_environment({**agent.env, **variables})
-        return await dialogue.run(
-            Launch(agent.program, agent.argv, agent.root, env, **agent.choices)
-        )
-
-
-def _proxy(agent: AcpAgent, gateway: Gateway) -> AbstractAsyncContextManager[Mapping[str, str]]:
-    """It gives the variables that send the agent's asks through the metering proxy."""
+    env = child_environment(agent.env)
+    launch = Launch(agent.program, [*agent.wrapper, *agent.argv], agent.root, env, **agent.choices)
+    if not is_capped:
+        return await dialogue.run(launch)
     from ..proxy.meter import metered
+
+    require_program(agent.argv[0], agent.root, env)
+    async with metered(_to_cap(agent, env), gateway) as proxied:
+        behind_proxy = replace(
+            launch,
+            argv=[*agent.wrapper, *proxied.argv],
+            env=env | proxied.variables,
+            meta=merged(launch.meta or {}, proxied.meta),
+        )
+        return await dialogue.run(behind_proxy)
+
+
+def _to_cap(agent: AcpAgent, env: Mapping[str, str]) -> CommandToCap:
+    from ..proxy.launch import CommandToCap
     from ..proxy.pricing import ANY_MODEL, Rates
 
     prices = {ANY_MODEL: agent.price} if isinstance(agent.price, Price) else agent.price
-    return metered(child_environment(agent.env), Rates(prices or {}), gateway)
+    rates = Rates(prices or {}, vouched=agent.vouched)
+    return CommandToCap(agent.argv, env, agent.root, rates, agent.network)
 
 
 def _for_a_guest(permissions: Permissions) -> Permissions:
@@ -66,7 +79,15 @@ def _for_a_guest(permissions: Permissions) -> Permissions:
 
 
 class AcpAgent(BaseAgent):
-    """Any ACP agent, such as `AcpAgent("opencode acp")`, used as one would use an `Agent`."""
+    """Any ACP agent, such as `AcpAgent("opencode acp")`, used as one would use an `Agent`.
+
+    Under a cost limit it runs behind the metering proxy, to which the last three settings apply.
+
+    Args:
+        price: That of all models, or of each by its name, over the price table.
+        vouch: The names of fields, tools and paths that the proxy refuses, and that add no cost.
+        network: "private" or "open", as for `norma cap --network`.
+    """
 
     can_pause = False
     narrow = staticmethod(_for_a_guest)
@@ -87,8 +108,16 @@ class AcpAgent(BaseAgent):
         auth: str | None = None,
         meta: Json | None = None,
         price: Price | Mapping[str, Price] | None = None,
+        vouch: Collection[str] = (),
+        network: NetworkKind | None = None,
     ) -> None:
         require("acp")
+        if network not in (None, "private", "open"):
+            raise SetupError(f'network= is "private" or "open", not {network!r}')
+        self.vouched = (vouch,) if isinstance(vouch, str) else tuple(vouch)
+        self.network = network
+        self.wrapper: list[str] = []
+        """The words of a program that starts the agent's, if there is one."""
         self.argv = _words(command)
         self.program = Path(self.argv[0]).name
         name = f"acp:{self.program}{f'/{model}' if model else ''}"

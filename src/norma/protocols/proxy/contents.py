@@ -1,6 +1,7 @@
 """What a foreign prompt holds besides text: attachments, links, tools and cache marks.
 
-Only what is listed here is let through, since anything new may come with a fee.
+An item of an unknown type is input, and counts by its bytes. What may bring a fee of its own, such
+as sound or a tool that the provider runs, is noted as a doubt, which only the user can settle.
 """
 
 import base64
@@ -9,14 +10,14 @@ from typing import Any
 
 import msgspec
 
-from ...core.failures import SetupError
 from ...core.messages import Json, Media
-from ...core.text import one_line
+from .refusals import misshapen
 
 _OWN_TOOLS = ("function", "custom", "namespace")
 _CLIENT_TOOLS = re.compile(
     r"(bash|text_editor|computer|memory)_\d+|local_shell|apply_patch|computer(_use_preview)?"
 )
+SEARCH_TOOLS = re.compile(r"web_search(_preview)?(_[\d_]+)?")
 _TOOL_GUIDE = 4096
 """Room for the description that a provider adds for a tool that it defines and the client runs."""
 _CALLS = ("function", "custom_tool", "local_shell", "shell", "apply_patch", "computer")
@@ -37,26 +38,18 @@ _TEXT = {
     "additional_tools",
     "tool_search_call",
     "tool_search_output",
+    "web_search_call",
+    "web_search_result",
     *(f"{call}_call{end}" for call in _CALLS for end in ("", "_output")),
 }
+_SOUND = re.compile(r"audio|video|speech|voice")
+_LINKING_TYPES = re.compile(r"image|file|document|screenshot|media|reference|container")
+_LINKING_FIELDS = re.compile(r"(.*_)?ur[li]s?|file_ids?|source")
 _PLAIN_FIELDS = frozenset({"role", "content", "name", "tool_call_id"})
 """Most messages have only these."""
 _GEMINI_TEXT = ("text", "thought", "thoughtSignature", "functionCall", "partMetadata")
 _DATA_URL = re.compile(r"data:([^;,]*)[^,]{0,200};base64,")
 _SNAKE = re.compile(r"_([a-z])")
-
-
-def unbounded(what: str) -> SetupError:
-    """The refusal of a request that uses something whose cost has no known bound."""
-    return SetupError(
-        f"what {one_line(what, 100)} costs has no known bound, so a cost limit cannot hold: "
-        "turn it off in the program"
-    )
-
-
-def misshapen(what: str) -> SetupError:
-    """The refusal of a request that cannot be read well enough to price it."""
-    return SetupError(f"the request cannot be priced, because {what}")
 
 
 def fields(value: Any, what: str) -> Json:
@@ -87,7 +80,7 @@ def _several(value: Any) -> list[Any]:
 class Contents:
     """A tally of what a request holds that may cost more than its text.
 
-    Each method reads one part of a request, and raises `SetupError` for what cannot be priced.
+    Each method reads one part of a request, and raises `SetupError` if that is misshapen.
     """
 
     def __init__(self) -> None:
@@ -95,6 +88,13 @@ class Contents:
         """The type and the base64 of each image and PDF."""
         self.points_elsewhere = False
         """Whether the provider adds input of a size that the request does not show."""
+        self.stored: list[str] = []
+        """The ids of the responses, items and files at the provider that it draws on."""
+        self.doubts: dict[str, str] = {}
+        """What has no known bound: the name by which a user can vouch for it, and what it is."""
+        self.searches: list[Json] = []
+        """The tools with which the provider would search the web."""
+        self.compacts = False
         self.lifetimes: set[str] = set()
         """Those that it asks of the cache."""
         self.added = 0
@@ -112,10 +112,7 @@ class Contents:
             self.lifetimes.add(str(ttl))
 
     def tools(self, tools: Any) -> None:
-        """Read tools in OpenAI's and Anthropic's formats.
-
-        Those that a provider runs are refused.
-        """
+        """Read tools in OpenAI's and Anthropic's formats."""
         for each in _several(tools):
             tool = fields(each, "a tool")
             kind = str(tool.get("type", "custom"))
@@ -123,11 +120,14 @@ class Contents:
             if (
                 _CLIENT_TOOLS.fullmatch(kind)
                 or (kind == "shell" and place.get("type", "local") == "local")
-                or (kind == "tool_search" and tool.get("execution") == "client")
+                or tool.get("execution") == "client"
             ):
                 self.added += _TOOL_GUIDE
+            elif SEARCH_TOOLS.fullmatch(kind):
+                self.searches.append(tool)
             elif kind not in _OWN_TOOLS:
-                raise unbounded(f"the provider's tool {kind}")
+                self.added += _TOOL_GUIDE
+                self.doubts[kind] = f"the provider's tool {kind}"
             self._tools.append(tool)
             self.mark(tool.get("cache_control"))
             self.tools(tool.get("tools"))
@@ -147,17 +147,19 @@ class Contents:
 
     def _block(self, block: Json) -> None:
         kind = block.get("type") or ("message" if "role" in block else "item_reference")
+        if not isinstance(kind, str):
+            raise misshapen("the type of an item is not a name")
         if "cache_control" in block:
             self.mark(block["cache_control"])
         if block.get("audio"):
-            raise unbounded("audio")
+            self.doubts["audio"] = "audio"
         if isinstance(cites := block.get("citations"), dict) and cites.get("enabled"):
             self.points_elsewhere = True  # Each sentence gets markup of the provider's own.
         if "tools" in block:
             self.tools(block["tools"])
-        if str(kind) not in _TEXT:
-            self._other(str(kind), block)
-        for inner in (block.get("content"), block.get("output")):
+        if kind not in _TEXT:
+            self._other(kind, block)
+        for inner in (block.get("content"), block.get("output"), block.get("tool")):
             if inner and not isinstance(inner, str) and kind != "shell_call_output":
                 self.blocks(inner)
 
@@ -176,24 +178,41 @@ class Contents:
                 elif source.get("type") in ("text", "content"):
                     self.blocks(source)
                 else:
-                    self.points_elsewhere = True
-            case "reasoning":
-                self.points_elsewhere |= bool(
-                    block.get("id") and not block.get("encrypted_content")
-                )
-            case "item_reference" | "compaction":
-                self.points_elsewhere = True
+                    self._link(None, source)
+            case "reasoning" | "compaction":
+                if block.get("id") and not block.get("encrypted_content"):
+                    self.draw_on(block["id"])
+            case "item_reference":
+                self.draw_on(block.get("id"))
+            case "compaction_trigger":
+                self.compacts = True
             case "tool_reference":
-                named = [tool for tool in self._tools if tool.get("name") == block.get("tool_name")]
+                name = block.get("tool_name") or block.get("name")
+                named = [tool for tool in self._tools if tool.get("name") == name]
                 self.added += len(msgspec.json.encode(named))
             case _:
-                raise unbounded(f"input of the type {kind}")
+                self._unknown(kind, block)
+
+    def _unknown(self, kind: str, block: Json) -> None:
+        if _SOUND.search(kind):
+            self.doubts[kind] = f"input of the type {kind}"
+        if _LINKING_TYPES.search(kind) or any(map(_LINKING_FIELDS.fullmatch, block)):
+            self._link(None, block)
+
+    def draw_on(self, id: Any) -> None:
+        """Note that the provider adds what it keeps under an id."""
+        if not isinstance(id, str):
+            raise misshapen("an item has neither content nor an id")
+        self.stored.append(id)
 
     def gemini_tools(self, tools: Any) -> None:
-        """Refuse any of Gemini's tools but declared functions."""
+        """Read tools in Gemini's format."""
         for tool in _several(tools):
             for kind in gemini_fields(tool, "a tool").keys() - {"functionDeclarations"}:
-                raise unbounded(f"the provider's tool {kind}")
+                if kind == "googleSearch":
+                    self.searches.append(tool)
+                else:
+                    self.doubts[kind] = f"the provider's tool {kind}"
 
     def gemini_turns(self, turns: Any) -> None:
         """Read the parts of turns in Gemini's format."""
@@ -210,30 +229,32 @@ class Contents:
                 inline = gemini_fields(value, kind)
                 self._attach(inline.get("mimeType"), inline.get("data"))
             elif kind == "fileData":
-                _require_usual_rate(str(gemini_fields(value, kind).get("mimeType", "unknown")))
+                self._check_rate(str(gemini_fields(value, kind).get("mimeType", "unknown")))
                 self.points_elsewhere = True
             elif kind not in _GEMINI_TEXT:
-                raise unbounded(f"input of the type {kind}")
+                self._unknown(kind.lower(), value if isinstance(value, dict) else {})
 
     def _link(self, url: Any, holder: Json) -> None:
         inline = _DATA_URL.match(url) if isinstance(url, str) else None
         if inline:
             self._attach(inline[1], url[inline.end() :])
-        self.points_elsewhere |= not inline or any(map(holder.get, ("file_id", "file_url")))
+        if file := holder.get("file_id"):
+            self.draw_on(file)
+        if holder.get("file_url") or not (inline or (file and not url)):
+            self.points_elsewhere = True
 
     def _attach(self, mime: Any, data: Any) -> None:
         mime = str(mime).lower()
-        _require_usual_rate(mime)
+        self._check_rate(mime)
         if mime == "application/pdf" or mime.startswith("image/"):
             self.attached.append((mime, str(data)))
         elif not mime.startswith("text/"):
             self.points_elsewhere = True  # An office file unpacks to any size.
 
-
-def _require_usual_rate(mime: str) -> None:
-    """Sound, which video has too, is billed at rates of its own."""
-    if not mime.lower().startswith(("image/", "text/", "application/")):
-        raise unbounded(f"an attachment of the type {mime}")
+    def _check_rate(self, mime: str) -> None:
+        """Sound, which video has too, is billed at rates of its own."""
+        if not mime.lower().startswith(("image/", "text/", "application/")):
+            self.doubts[mime] = f"an attachment of the type {mime}"
 
 
 def as_media(mime: str, encoded: str) -> Media:

@@ -1,32 +1,35 @@
 """The proxy in front of an ACP agent, for as long as its session keeps the program."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from ...budgets.bounds import NOTHING
 from ...core.events import Event
-from ...core.failures import ModelError, SetupError
+from ...core.failures import Failure, ModelError, SetupError
 from ...core.messages import ToolCall
 from ...gateway.expense import Expense
 from ...gateway.gateway import Gateway
 from ...models.billing import Bill
 from .. import log
 from ..kept import Kept
-from .passage import BY
-from .pricing import Rates
-from .server import MeteredRun, Proxy
+from .launch import CommandToCap, ProxiedCommand
+from .metered import BY, MeteredRun
+from .refusals import as_said
+
+_QUOTED = 60
+"""An answer that has so many characters from the start of a refusal is that refusal."""
 
 
 class _Post:
     """A session's proxy. Its address stays the same, so the program need not start anew."""
 
     def __init__(self) -> None:
-        self._kept: Kept[Proxy] | None = None
+        self._kept: Kept[ProxiedCommand] | None = None
 
-    async def proxy(self, env: Mapping[str, str], rates: Rates) -> Proxy:
+    async def proxied(self, command: CommandToCap) -> ProxiedCommand:
         if self._kept is None or self._kept.over:
-            self._kept = Kept(Proxy(env, rates).listening, self)
+            self._kept = Kept(command.proxied, self)
         return await self._kept.get()
 
     async def __aenter__(self) -> None: ...
@@ -37,11 +40,9 @@ class _Post:
 
 
 @asynccontextmanager
-async def metered(
-    env: Mapping[str, str], rates: Rates, gateway: Gateway
-) -> AsyncIterator[Mapping[str, str]]:
+async def metered(command: CommandToCap, gateway: Gateway) -> AsyncIterator[ProxiedCommand]:
     """The run ends when the money does, or when the agent is seen to work without the proxy."""
-    proxy = await gateway.kit.get(_Post).proxy(env, rates)
+    proxied = await gateway.kit.get(_Post).proxied(command)
     stop = asyncio.timeout(None)
 
     def end() -> None:
@@ -54,35 +55,45 @@ async def metered(
 
     metered, working = MeteredRun(gateway, end), True
     try:
-        async with proxy.metered(metered), stop:
+        async with proxied.proxy.metered(metered), stop:
             try:
                 with gateway.watched_by(watch):
-                    yield proxy.variables
+                    yield proxied
             finally:
                 working = False
     except TimeoutError:
         if not stop.expired():
             raise
     except ModelError:
-        if not (
-            metered.over_budget or metered.blocked or (metered.refusals and not metered.passed)
-        ):
+        if not (_failure(metered) or (proxied.network.refused and not metered.passed)):
             raise
-    await _judge(metered, stop.expired())
-
-
-async def _judge(metered: MeteredRun, stopped: bool) -> None:
-    """An agent may well end its turn as if all were fine, after its ask was refused."""
-    gateway, first = metered.gateway, next(iter(metered.refusals.values()), None)
-    if failure := metered.over_budget or metered.blocked or (None if metered.passed else first):
+    if failure := _failure(metered):
         raise failure
     for refusal in metered.refusals:
         log.warning("an ask of %s was refused: %s", gateway.name, refusal)
-    if stopped or not metered.passed:
-        expense = await Expense.open(gateway, gateway.name, NOTHING, by=BY, priced=False)
-        await expense.settle(Bill(None))
-        raise SetupError(
-            f"{gateway.name} did not send its asks to the metering proxy, so a cost limit "
-            "cannot hold: set it to use OPENAI_BASE_URL, ANTHROPIC_BASE_URL or "
-            "GOOGLE_GEMINI_BASE_URL, or limit its time or turns instead"
-        )
+    for remark in metered.remarks:
+        log.warning("%s: %s", gateway.name, remark)
+    if stop.expired() or not metered.passed:
+        raise await _unmetered(gateway, proxied)
+
+
+def _failure(metered: MeteredRun) -> Failure | None:
+    """An agent may well end its turn as if all were fine, with our refusal as its answer."""
+    answer = metered.gateway.state.run.text
+    for refusal in metered.refusals.values():
+        if not metered.passed or as_said(refusal)[:_QUOTED] in answer:
+            return metered.short_of_money or metered.blocked or refusal
+    return metered.short_of_money or metered.blocked
+
+
+async def _unmetered(gateway: Gateway, proxied: ProxiedCommand) -> SetupError:
+    """What it spent is unknown, which is not the same as nothing."""
+    expense = await Expense.open(gateway, gateway.name, NOTHING, by=BY, priced=False)
+    await expense.settle(Bill(None))
+    refused = " or ".join(proxied.network.refused)
+    tried = f" (it tried {refused}, which was refused)" if refused else ""
+    return SetupError(
+        f"{gateway.name} did not send its asks to the metering proxy{tried}, so a cost limit "
+        "cannot hold: set it to use OPENAI_BASE_URL, ANTHROPIC_BASE_URL or "
+        "GOOGLE_GEMINI_BASE_URL, or limit its time or turns instead"
+    )

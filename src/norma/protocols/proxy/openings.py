@@ -13,8 +13,9 @@ import msgspec
 
 from ...core.messages import Json
 from ..messages import read_object
-from .contents import Contents, misshapen
+from .contents import Contents
 from .recent import Recent
+from .refusals import misshapen
 from .wires import Wire
 
 _LEAST = 4096
@@ -43,6 +44,14 @@ class RequestReading(NamedTuple):
     opening: _Opening | None = None
 
 
+def parsed(data: bytes, what: str = "its body") -> Json:
+    """The JSON object that a program sent. Raises `SetupError` if it is anything else."""
+    try:
+        return read_object(data)
+    except ValueError as error:
+        raise misshapen(f"{what} is {error}") from None
+
+
 class Openings:
     """The plain turns that recent requests began with, which need not be parsed again."""
 
@@ -61,10 +70,7 @@ class Openings:
                     if reading := self._read_after(opening, data, start.end()):
                         return reading
                     break
-        try:
-            return RequestReading(kind, read_object(data), data)
-        except ValueError as error:
-            raise misshapen(f"its body is {error}") from None
+        return RequestReading(kind, parsed(data), data)
 
     def _read_after(self, opening: _Opening, data: bytes, at: int) -> RequestReading | None:
         """A mark stands in for it, and shows whether it was where the turns begin."""

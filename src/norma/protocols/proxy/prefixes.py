@@ -8,6 +8,8 @@ from .wires import Wire
 
 _TRIMMING = ("truncation", "context_management")
 """With these the provider may have counted less than it was sent."""
+_UNREAD = dict.fromkeys(["metadata", "client_metadata", "safeguards", "user", "stream"])
+"""These change from one ask to the next, and the model is not shown them."""
 
 
 class _Counted(NamedTuple):
@@ -46,7 +48,9 @@ class Prefixes:
 
 def _split(wire: Wire, tokens: int) -> _Counted | None:
     body, contents = wire.body, wire.contents
-    if wire.turns is None or contents.points_elsewhere or any(map(body.get, _TRIMMING)):
+    if wire.turns is None or any(map(body.get, _TRIMMING)):
         return None
-    rest = body | {wire.turns_field: None, "model": wire.model}
+    if contents.points_elsewhere or contents.stored:
+        return None
+    rest = body | _UNREAD | {wire.turns_field: None, "model": wire.model}
     return _Counted(rest, wire.turns, len(contents.attached), tokens)

@@ -1,31 +1,40 @@
 """The most that a program's request can cost."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from ...budgets.bounds import FLOOR, Bound, likely_unspent
-from ...budgets.ledger import Scope
-from ...budgets.prices import Price
+from ...budgets.prices import Price, Worst
 from ...core.failures import ModelError, SetupError
+from ...core.messages import Json
+from ...core.money import MICRO
 from ...core.text import clean, one_line, printable
 from ...gateway import sizing
 from ...gateway.sizing import Size
+from ...models import extras
+from ...models.codecs.base import Codec
 from ...models.endpoint import Endpoint
 from ...models.media import UNBOUNDED
 from ...models.model import Model
 from ...models.settings import ModelSettings
 from ...models.transport import fetch
 from ...system.threads import in_thread
-from .contents import as_media, unbounded
+from .contents import as_media
+from .metered import MeteredRun
 from .prefixes import Prefixes
+from .recent import Recent
+from .refusals import unbounded
+from .relay import Leg
 from .wires import Wire
 
 ANY_MODEL = "*"
+SEARCH = "web_search"
+"""The name by which a user vouches that searches bring no more than they usually do."""
 
 _STANDARD_TIERS = ("default", "standard", "standard_only", "unspecified", "flex", "auto", "")
 _ACCOUNT_TIERS = ("priority", "fast")
@@ -33,6 +42,12 @@ _ACCOUNT_TIERS = ("priority", "fast")
 _SHORT_LIVES = {"5m", "30m"}
 _WIDE_WINDOW = 1_000_000
 _COUNT_SECONDS = 20
+_MODELS_KEPT = 1000
+_AMPLE_OUTPUT = 32_000
+"""An ask waits for others rather than go with a lower limit, since it cannot be asked again."""
+_LEAST_WITH_SEARCH = 8192
+_USUAL_RESULTS = 50_000
+"""The tokens that are held for each search that the user has vouched for."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +57,8 @@ class Rates:
     prices: Mapping[str, Price] = field(default_factory=dict)
     """By model, or under "*" for all the others."""
     window: int | None = None
-    harmless: Collection[str] = ()
-    """Request fields that add no cost."""
+    vouched: Collection[str] = ()
+    """The fields, tools, types of input and paths that add no cost."""
 
     def __post_init__(self) -> None:
         ModelSettings(window=self.window)
@@ -51,48 +66,154 @@ class Rates:
             ModelSettings(price=price)
 
 
+class _Terms(NamedTuple):
+    """All of a request that decides its rates."""
+
+    preset: str
+    id: str
+    base: str
+    tier: str = ""
+    choices: int = 1
+    lives: frozenset[str] = frozenset()
+    is_wide: bool = False
+
+
+@dataclass(frozen=True)
+class Quote:
+    """A request as it will be forwarded, and what bounds its cost."""
+
+    wire: Wire
+    model: Model
+    """At the price that was asked for."""
+    dearest: Model
+    """At the dearest price that could apply."""
+    size: Size
+    pins_tier: bool
+    """Whether the proxy names the default service tier, so that no dearer one can apply."""
+    searches: int
+    trusts_searches: bool
+
+    def bound(self, most: int) -> Bound:
+        """Its worst case, and the range of its output limit.
+
+        `most` is the output limit for a request that has none. One that it has is never raised.
+        """
+        wire, dearest = self.wire, self.dearest
+        if self.size.most >= UNBOUNDED and dearest.window is None:
+            raise SetupError(
+                f"input that the request only points to could fill the window of {dearest.name}, "
+                "which is unknown, so a cost limit cannot hold: give --window"
+            )
+        most = wire.limit or most
+        thinking = wire.thinking or dearest.route.codec.tuning.thinking_tokens
+        least = max(FLOOR + thinking, wire.least_limit, _LEAST_WITH_SEARCH * bool(self.searches))
+        least = min(most, least) if wire.takes_limit else most
+        return Bound(self._worst(), least, most, wanted=_AMPLE_OUTPUT)
+
+    def body(self, limit: int, codec: Codec) -> Json:
+        """What to forward, with this output limit."""
+        body = self.wire.limited(limit, codec)
+        if self.wire.searches:
+            body = self.wire.searching(body, self.searches)
+        if self.pins_tier:
+            body = body | {"service_tier": "default"}
+        price_limit = self.model.price_limit()
+        return extras.merged(body, price_limit) if price_limit else body
+
+    def _worst(self) -> Worst:
+        size, model, uses = self.size, self.dearest, self.searches
+        if not uses:
+            return sizing.worst_case(size, model, capped=True)
+        if self.trusts_searches and model.price is not None:
+            found = size._replace(new=size.new + uses * _USUAL_RESULTS)
+            worst = sizing.worst_case(found, model, capped=True)
+            return worst._replace(fixed=worst.fixed + model.price.fees(uses) * MICRO)
+        try:
+            return sizing.worst_case_searching(size, model, uses)
+        except SetupError:
+            raise unbounded(f"a web search by {model.name}", vouch=SEARCH) from None
+
+
 class Pricer:
     """Finds the prices and the size of a program's requests, and remembers what it has found."""
 
     def __init__(self, rates: Rates) -> None:
-        self._rates = rates
-        self._models: dict[tuple[Any, ...], tuple[Model, Model]] = {}
+        self.rates = rates
         self.prefixes = Prefixes()
+        self.uploads: Recent[tuple[str, str, str]] = Recent()
+        """The id, the type and the base64 of the images and PDFs that were uploaded last."""
+        self.unpinned: set[str] = set()
+        """The addresses of servers that have refused a service tier."""
+        self._models: dict[_Terms, tuple[Model, Model]] = {}
         self._uncounted: set[str] = set()
 
-    async def models(self, wire: Wire, base: str, betas: str) -> tuple[Model, Model]:
-        """The model at the price that was asked for, and at the dearest that could apply."""
-        lives = frozenset(wire.contents.lifetimes - _SHORT_LIVES)
-        key = wire.preset, wire.model, str(wire.tier or ""), wire.choices, lives
-        wide = "context-1m" in betas
-        if (*key, wide) not in self._models:
-            self._models[*key, wide] = await in_thread(self._look_up, *key, wide, base)
-        return self._models[*key, wide]
+    async def model(self, preset: str, id: str, leg: Leg, metered: MeteredRun) -> Model:
+        """A model at its usual price. Raises `SetupError` if it has none, or may not be used."""
+        metered.check_model(id)
+        return (await self._priced(_Terms(preset, id, leg.upstream.endpoint.base, "default")))[0]
 
-    def _look_up(
-        self,
-        preset: str,
-        id: str,
-        tier: str,
-        choices: int,
-        lives: frozenset[str],
-        wide: bool,
-        base: str,
-    ) -> tuple[Model, Model]:
-        prices, window = self._rates.prices, self._rates.window
-        given = prices.get(id, prices.get(ANY_MODEL))
+    async def quote(
+        self, wire: Wire, leg: Leg, metered: MeteredRun, *, may_count: bool = True
+    ) -> Quote:
+        """Price a request. Raises `SetupError` if that cannot be done, or its model is not allowed.
+
+        Unless it `may_count`, the provider is not asked for the size.
+        """
+        metered.check_model(wire.model)
+        for name in wire.unknown:
+            metered.remark(f"the unknown field {name} was passed on, and counted as input")
+        terms = _Terms(
+            preset=wire.preset,
+            id=wire.model,
+            base=leg.upstream.endpoint.base,
+            tier=str(wire.tier or "").lower(),
+            choices=wire.choices,
+            lives=frozenset(wire.contents.lifetimes - _SHORT_LIVES),
+            is_wide="context-1m" in leg.headers.get("anthropic-beta", ""),
+        )
+        model, dearest = await self._priced(terms)
+        pins_tier = _leaves_tier_open(terms, model) and terms.base not in self.unpinned
+        if pins_tier:
+            model, dearest = await self._priced(terms._replace(tier="default"))
+        size = await self._size(wire, dearest, metered)
+        may_count = may_count and not (wire.contents.stored or wire.searches)
+        unspent = likely_unspent(metered.gateway.scope)
+        if may_count and sizing.worth_counting(size, dearest, unspent):
+            size = await self._counted(wire, dearest, leg.endpoint) or size
+        return Quote(
+            wire=wire,
+            model=model,
+            dearest=dearest,
+            size=size,
+            pins_tier=pins_tier,
+            searches=wire.searches,
+            trusts_searches=SEARCH in self.rates.vouched,
+        )
+
+    async def _priced(self, terms: _Terms) -> tuple[Model, Model]:
+        """The model at the price that was asked for, and at the dearest that could apply."""
+        found = self._models.get(terms)
+        if found is None:
+            found = await in_thread(self._look_up, terms)
+            if len(self._models) >= _MODELS_KEPT:
+                self._models.clear()
+            found = self._models.setdefault(terms, found)
+        return found
+
+    def _look_up(self, terms: _Terms) -> tuple[Model, Model]:
+        prices, window, tier = self.rates.prices, self.rates.window, terms.tier
+        given = prices.get(terms.id, prices.get(ANY_MODEL))
 
         def make(price: Price | None, window: int | None, **extra: Any) -> Model:
             return Model(
-                f"{preset}:{printable(clean(id))}",
-                base_url=base,
+                f"{terms.preset}:{printable(clean(terms.id))}",
+                base_url=terms.base,
                 api_key="unused",
                 price=price,
                 window=window,
-                extra={"n": choices, **extra},
+                extra={"n": terms.choices, **extra},
             )
 
-        tier = tier.lower()
         model = make(given, window, **({} if tier in _STANDARD_TIERS else {"service_tier": tier}))
         model.require_bound()
         price, listed, tiers = model.dearest_price, model.terms.window, model.terms.tiers
@@ -102,30 +223,33 @@ class Pricer:
                 f"the price of {model.name} at the service tier {one_line(tier, 40)!r} is unknown, "
                 "so a cost limit cannot hold: give a --price that covers it"
             )
-        if tier in ("", "auto") and preset.startswith("openai"):
+        if _leaves_tier_open(terms, model):
             possible = [price, *(tiers[name] for name in _ACCOUNT_TIERS if name in tiers)]
             price = max(possible, key=lambda each: each.input + each.output)
-        if lives and (lives != {"1h"} or preset != "anthropic" or price.cache_write_1h is None):
-            raise unbounded(f"a cache that lasts {max(lives)}")
-        window = max(window or listed or 0, _WIDE_WINDOW * wide) or None
-        return model, make(_cached_long(price) if lives else price, window)
+        if terms.lives:
+            if terms.lives != {"1h"} or terms.preset != "anthropic" or price.cache_write_1h is None:
+                raise unbounded(f"a cache that lasts {max(terms.lives)}")
+            price = _cached_long(price)
+        window = max(window or listed or 0, _WIDE_WINDOW * terms.is_wide) or None
+        return model, make(price, window)
 
-    async def size(
-        self, wire: Wire, model: Model, scope: Scope, counter: Callable[[], Endpoint]
-    ) -> Size:
-        """The most input that a request can come to.
-
-        `counter` makes the endpoint at which the provider would count this request.
-        """
+    async def _size(self, wire: Wire, model: Model, metered: MeteredRun) -> Size:
+        """The most input that a request can come to, going by what the proxy has seen."""
         contents, framing = wire.contents, model.route.codec.framing_tokens
         known, new = self.prefixes.measure(wire) or (0, len(msgspec.json.encode(wire.body)))
         if contents.attached and not known:
             new += await in_thread(_attachments, contents.attached, model)
-        new += UNBOUNDED * contents.points_elsewhere
-        size = Size(known, new, framing + contents.added)
-        if sizing.worth_counting(size, model, likely_unspent(scope)):
-            return await self._counted(wire, model, counter()) or size
-        return size
+        is_unbounded = contents.points_elsewhere
+        if contents.stored:
+            sizes = await metered.stored.sizes(contents.stored)
+            uploads = {id: (mime, data) for id, mime, data in self.uploads}
+            for id in contents.stored:
+                if id in uploads:
+                    known += await in_thread(_tokens, *uploads[id], model)
+                else:
+                    known += sizes[id] or 0
+                    is_unbounded = is_unbounded or sizes[id] is None
+        return Size(known, new + UNBOUNDED * is_unbounded, framing + contents.added)
 
     async def _counted(self, wire: Wire, model: Model, at: Endpoint) -> Size | None:
         codec = model.route.codec
@@ -144,20 +268,10 @@ class Pricer:
         return Size(count, left_out, count // 20 + codec.framing_tokens) if count > 0 else None
 
 
-def bound(wire: Wire, size: Size, dearest: Model, most: int) -> Bound:
-    """A request's worst case, and the range of its output limit.
-
-    `most` is the output limit for a request that has none. One that it has is never raised.
-    """
-    if size.most >= UNBOUNDED and dearest.window is None:
-        raise SetupError(
-            f"input that the request only points to could fill the window of {dearest.name}, "
-            "which is unknown, so a cost limit cannot hold: give --window"
-        )
-    worst = sizing.worst_case(size, dearest, capped=True)
-    most = wire.limit or most
-    thinking = wire.thinking or dearest.route.codec.tuning.thinking_tokens
-    return Bound(worst, min(most, FLOOR + thinking), most)
+def _leaves_tier_open(terms: _Terms, model: Model) -> bool:
+    """Whether the settings of an OpenAI project could choose a dearer tier for the request."""
+    has_dearer = any(name in model.terms.tiers for name in _ACCOUNT_TIERS)
+    return has_dearer and terms.tier in ("", "auto") and terms.preset.startswith("openai")
 
 
 def _cached_long(price: Price) -> Price:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import signal
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,14 +13,14 @@ from ...agent.run.active import ActiveRun
 from ...agent.run.request import RunRequest
 from ...budgets.bounds import NOTHING, reserve
 from ...budgets.budget import Budget
-from ...core.failures import Failure
+from ...core.failures import Failure, SetupError
 from ...core.messages import user_message
 from ...core.result import Result
 from ...core.text import clean
 from ...system.processes import Attached
 from ..child import require_program
-from .pricing import Rates
-from .server import MeteredRun, Proxy
+from .launch import CommandToCap, ProxiedCommand
+from .metered import MeteredRun
 
 _GRACE = 2
 
@@ -58,44 +58,57 @@ class CappedProgram:
     """A program run under a cap. Its arguments may hold secrets, so only its name is recorded."""
 
     def __init__(
-        self,
-        argv: Sequence[str],
-        env: Mapping[str, str],
-        rates: Rates,
-        budget: Budget,
-        journal: str,
+        self, command: CommandToCap, budget: Budget, journal: str, say: Callable[[str], object]
     ) -> None:
-        require_program(argv[0], Path.cwd(), env)
-        self.name = clean(Path(argv[0]).name)
-        self.proxy, self._argv, self._env = Proxy(env, rates), argv, env
+        """`say` is told what the user should know before the program starts."""
+        require_program(command.argv[0], command.cwd, command.env)
+        self.name = clean(Path(command.argv[0]).name)
         self.metered: MeteredRun | None = None
-        self._harness, self._budget = Harness(f"cap:{self.name}", journal=journal), budget
+        self.proxied: ProxiedCommand | None = None
+        self._command = command
+        self._budget = budget
+        self._say = say
+        self._harness = Harness(f"cap:{self.name}", journal=journal)
 
     async def run(self) -> Result[Any]:
-        """Run it to its end. Raises `OverBudget` if the cap refused an ask, or `ProgramExited`."""
+        """Run it to its end.
+
+        Raises:
+            OverBudget: The cap refused an ask or cut a reply, or a reply billed more than was held.
+            ProgramExited: It failed for another reason.
+        """
         request = RunRequest(budget=self._budget, scope_name="the cap")
         session = self._harness.journal.new_id()
         return await ActiveRun(self._harness, session, request).work(self._drive)
 
     async def _drive(self, run: ActiveRun) -> None:
-        gateway = run.gateway
+        gateway, command = run.gateway, self._command
         await run.mailbox.submit(user_message(f"norma cap -- {self.name}"))
         # A budget's name that is wrong should fail before the program starts.
         await (await reserve(gateway.scope, NOTHING)).settle(0)
-        self.metered = metered = MeteredRun(gateway)
+        metered = MeteredRun(gateway)
         process = None
-        async with self.proxy.listening() as proxy:
-            argv = list(map(proxy.upstreams.masked, self._argv))
-            env = {**self._env, **proxy.variables}
+        async with command.proxied() as proxied:
+            self._introduce(proxied)
+            self.metered, self.proxied = metered, proxied
+            env = {**command.env, **proxied.variables}
             try:
-                async with proxy.metered(metered):
-                    process = Attached(argv, cwd=Path(), env=env)
+                async with proxied.proxy.metered(metered):
+                    process = Attached(proxied.argv, cwd=command.cwd, env=env)
                     with _passing_signals(process):
                         await process.wait()
             finally:
                 if process is not None:
                     await process.stop(_GRACE)
-        if metered.over_budget is not None:
-            raise metered.over_budget
+        if metered.short_of_money is not None:
+            raise metered.short_of_money
         if code := process.exit.result():
             raise ProgramExited(self.name, code)
+
+    def _introduce(self, proxied: ProxiedCommand) -> None:
+        if withheld := ", ".join(proxied.proxy.upstreams.withheld):
+            self._say(f"{self.name} does not get {withheld}, whose use would not be metered")
+        if problem := proxied.network.not_private:
+            if self._command.network == "private":
+                raise SetupError(f"{problem}: give --network open")
+            self._say(f"only connections that heed HTTPS_PROXY are checked, since {problem}")
