@@ -211,9 +211,12 @@ def openai(handler, path, query, data):
             head = f"Content-Type: {handler.headers['Content-Type']}\r\n\r\n".encode()
             parts = email.message_from_bytes(head + data).get_payload()
             form = {part.get_param("name", header="content-disposition"): part for part in parts}
+            id = f"file{len(server.files)}"
+            if form["purpose"].get_payload() == "vision":
+                server.files[id] = []
+                return {"id": id}
             assert form["purpose"].get_payload() == "batch"
             assert form["file"].get_filename().endswith(".jsonl")
-            id = f"file{len(server.files)}"
             lines = form["file"].get_payload(decode=True).splitlines()
             server.files[id] = list(map(json.loads, lines))
             return {"id": id}
@@ -224,6 +227,8 @@ def openai(handler, path, query, data):
             rows = {line["custom_id"]: line["body"] for line in lines}
             job = server.add(body["metadata"]["norma"], rows)
             return server.on_create(job) or shown(job)
+        case "GET", ["files", id, "content"] if id in server.files:
+            return server.files[id]
         case "GET", ["batches"]:
             jobs, more = server.page(query.get("after"))
             return {"data": list(map(shown, jobs)), "has_more": more}

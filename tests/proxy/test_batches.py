@@ -1,6 +1,5 @@
 """Files and batches, sent through the proxy by the providers' own clients."""
 
-import asyncio
 import io
 import json
 
@@ -70,7 +69,11 @@ async def test_openais_batch_gets_output_limits_that_fit(server):
     async with capped(server, 0.1, LISTED) as cap, openai_client(cap) as client:
         file = ("rows.jsonl", "\r\n".join([*lines, ""]).encode())
         made = await client.files.create(file=file, purpose="batch")
-        options = {"endpoint": "/v1/responses", "completion_window": "24h"}
+        options = {
+            "endpoint": "/v1/responses",
+            "completion_window": "24h",
+            "metadata": {"norma": "a"},
+        }
         batch = await client.batches.create(input_file_id=made.id, **options)
         limits = [row["max_output_tokens"] for row in server.jobs[batch.id].rows.values()]
         assert limits[0] == 100 and 10_000 < sum(limits) < 20_000
@@ -84,7 +87,6 @@ async def test_a_batch_that_outlives_its_program_counts_in_full(server):
     async with capped(server, 0.1, LISTED) as cap, anthropic_client(cap) as client:
         await client.messages.batches.create(requests=claude_rows(5))
         held = cap.scope.held
-        await asyncio.sleep(0)
     assert cap.spend.up_to == cap.scope.spent == held and not cap.spend.open
 
 

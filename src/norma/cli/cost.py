@@ -26,7 +26,8 @@ _SESSIONS_NAMED = 5
     multiple=True,
     default=["day"],
     metavar="GROUP",
-    help="day, model, session, project, owner or label:NAME. It may be repeated. [default: day]",
+    help="day, model, session, project, budget, key, program, owner or label:NAME. It may be "
+    "repeated. [default: day]",
 )
 @click.option("--since", type=click.DateTime(["%Y-%m-%d"]), help="The first day, in local time.")
 @click.option("--here", is_flag=True, help="Only this project.")

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from ..core.failures import SetupError
+from ..core.limits import OWN
 from ..core.messages import Usage
 from .cache_misses import KINDS, CacheWatch
-from .facts import Asked, Settled
+from .facts import Asked, Began, Settled
 from .owners import ANYONE, Tenancy
 from .store import About, ExpiredAsk, Journal, Stored
 
@@ -22,6 +23,9 @@ GROUPS: dict[str, Grouping] = {
     "session": lambda at, model, session: session.id,
     "project": lambda at, model, session: session.root or "",
     "owner": lambda at, model, session: session.owner or "",
+    "budget": lambda at, model, session: session.labels.get("budget", ""),
+    "key": lambda at, model, session: session.labels.get("key", ""),
+    "program": lambda at, model, session: session.labels.get("program", ""),
 }
 LABEL = "label:"
 """With a label's name after it, this groups by that label."""
@@ -94,6 +98,8 @@ async def spending(
     `tenancy` keeps to the sessions that it picks. Expired sessions count as they did before.
     """
     groupings = [grouping(name) for name in by]
+    if "budget" in by:
+        groupings[by.index("budget")] = await _by_budget(journal, tenancy.owner)
     groups: dict[tuple[str, ...], Total] = {}
     everything = Total()
     tops: dict[str, About | None] = {}
@@ -131,6 +137,23 @@ async def spending(
         for total in (group, everything):
             total.add(Settled(ask, held, confirmed=False))
     return groups, everything
+
+
+async def _by_budget(journal: Journal, owner: str | None) -> Grouping:
+    """The named budgets that an ask's run began under. An expired session has only its label."""
+    runs: dict[str, list[tuple[float, str]]] = {}
+    async for _, session, (at, fact) in _entries(journal, ("began",), 0, owner):
+        if isinstance(fact, Began):
+            names = {each.name for each in (*fact.limits.accounts, *fact.outer.accounts)}
+            shown = ", ".join(sorted(name for name in names if not name.startswith(OWN)))
+            if shown or session in runs:
+                runs.setdefault(session, []).append((at, shown))
+
+    def budget(at: float, model: str, session: About) -> str:
+        earlier = (name for began, name in reversed(runs.get(session.id, ())) if began <= at)
+        return next(earlier, GROUPS["budget"](at, model, session))
+
+    return budget
 
 
 async def asks_to_keep(journal: Journal, top: About, family: Sequence[str]) -> list[ExpiredAsk]:

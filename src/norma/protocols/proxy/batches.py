@@ -26,7 +26,7 @@ from ...models.billing import Bill, bill
 from ...models.draft import Draft
 from ...models.model import Model
 from ..messages import as_object, read_object
-from . import services
+from . import fixed_costs
 from .files import id_in
 from .metered import MeteredRun, start
 from .openings import parsed
@@ -126,10 +126,13 @@ class Batches:
         batch = read_object(body_of(response))
         files = [batch.get(name) for name in ("output_file_id", "error_file_id")]
         await metered.stored.note({file: None for file in files if isinstance(file, str)})
-        if batch.get("results_url"):  # Anthropic's clients follow it, and would go around us.
-            here = str(leg.request.url.with_query(None)).removesuffix("/cancel")
+        has_results = batch.get("processing_status") == "ended"
+        if has_results:  # Anthropic's clients follow `results_url`, which would go around us.
+            request = leg.request
+            scheme = "https" if request.headers.get("x-forwarded-proto") == "https" else "http"
+            here = f"{scheme}://{request.host}{request.path}".removesuffix("/cancel")
             response.body = msgspec.json.encode(batch | {"results_url": f"{here}/results"})
-        if (pending := self._pending.get(id)) and (batch.get("results_url") or any(files)):
+        if (pending := self._pending.get(id)) and (has_results or any(files)):
             pending.look_now.set()
             await asyncio.wait([pending.task], timeout=_SETTLE_SECONDS)
         return response
@@ -138,7 +141,7 @@ class Batches:
         pricer = self._pricer
         if path == "/v1/embeddings":
             model = await pricer.model("openai", model_named(body.get("model")), leg, metered)
-            cost = services.embedding(_at_batch_prices(model), body)
+            cost = fixed_costs.embedding(_at_batch_prices(model), body)
             return _Row(cost.bound, lambda limit: body, cost.charge)
         if path not in _WIRES or (path == "/v1/messages") != (leg.upstream.provider == "anthropic"):
             raise unbounded(f"a batch for {path}")
@@ -148,7 +151,7 @@ class Batches:
 
 def _ask(asked: Quote) -> _Row:
     model = _at_batch_prices(asked.model)
-    is_plain = asked.dearest.price == asked.model.price  # No dearer rate can apply.
+    is_plain = asked.dearest.price == asked.model.dearest_price  # No dearer rate can apply.
     quoted = replace(asked, pins_tier=False, dearest=model if is_plain else asked.dearest)
     bound = quoted.bound(model.route.most_output)
     if asked.wire.limit:

@@ -12,13 +12,13 @@ from aiohttp import web
 from ...core.failures import Failure, ModelError, SetupError
 from ...core.messages import Json
 from ...models.errors import http_error
-from . import files, services
+from . import files, fixed_costs
 from .batches import Batches
 from .metered import MeteredRun, start
 from .openings import Openings, parsed
 from .passage import Passage
 from .pricing import Pricer, Rates
-from .refusals import NotServed, error_response, misshapen, status_of, unbounded
+from .refusals import NotServed, error_response, misshapen, refusal, unbounded
 from .relay import Leg, body_of, end_to_end
 from .upstreams import Upstream
 from .wires import (
@@ -113,12 +113,11 @@ class Forwarder:
         except Failure as failure:
             if request.writer.output_size and request.transport:
                 request.transport.close()  # A reply that broke off must not look whole.
-            status = status_of(failure, request)
             if isinstance(failure, ModelError):
                 why = f"{upstream.endpoint.shown}: {failure}"
-                return error_response(upstream.provider, status, why)
+                return error_response(upstream.provider, 502, why)
             metered.refuse(failure)
-            response = error_response(upstream.provider, status, failure)
+            response = refusal(upstream.provider, failure, request)
             if request.content.exception():  # Nothing more can be read from this connection.
                 request.content.feed_eof()
                 response.force_close()
@@ -176,7 +175,7 @@ class Forwarder:
         body = parsed(await leg.read())
         id = model_named(named or body.get("model"))
         model = await self._pricer.model(leg.upstream.provider, id, leg, metered)
-        return await services.pay_for(services.embedding(model, body), body, leg, metered)
+        return await fixed_costs.pay_for(fixed_costs.embedding(model, body), body, leg, metered)
 
     async def _search(self, call: _Call) -> web.StreamResponse:
         leg, metered, _ = call
@@ -184,7 +183,7 @@ class Forwarder:
             return await self._free(call)
         body = parsed(await leg.read())
         model = await self._pricer.model("openai", model_named(body.get("model")), leg, metered)
-        return await services.pay_for(services.search(model, body), body, leg, metered)
+        return await fixed_costs.pay_for(fixed_costs.search(model, body), body, leg, metered)
 
     async def _upload(self, call: _Call) -> web.StreamResponse:
         return await files.upload(call.leg, self._pricer, call.metered)

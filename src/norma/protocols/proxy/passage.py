@@ -147,4 +147,4 @@ class Passage:
             # An item of a search stands for results, which are not part of the output.
             each = usage and (usage.total if usage.searches else usage.output)
             items = {item.id: each for item in kept.output if item.id}
-            await metered.stored.note(items | {kept.id: usage and usage.total})
+            await metered.stored.note(items | {kept.id: usage and usage.total}, expiring=True)

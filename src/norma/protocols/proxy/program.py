@@ -16,7 +16,8 @@ from ...budgets.budget import Budget
 from ...core.failures import Failure, SetupError
 from ...core.messages import user_message
 from ...core.result import Result
-from ...core.text import clean
+from ...core.text import clean, printable
+from ...journal.owners import MAX_LENGTH, Tenancy
 from ...system.processes import Attached
 from ..child import require_program
 from .launch import CommandToCap, ProxiedCommand
@@ -77,7 +78,9 @@ class CappedProgram:
             OverBudget: The cap refused an ask or cut a reply, or a reply billed more than was held.
             ProgramExited: It failed for another reason.
         """
-        request = RunRequest(budget=self._budget, scope_name="the cap")
+        labels = {"program": printable(self.name)[:MAX_LENGTH]}
+        tenancy = Tenancy(labels=labels)
+        request = RunRequest(budget=self._budget, scope_name="the cap", tenancy=tenancy)
         session = self._harness.journal.new_id()
         return await ActiveRun(self._harness, session, request).work(self._drive)
 

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from ...core.failures import Failure, ModelError, OverBudget, SetupError
+from ...core.failures import Failure, OverBudget, SetupError
 from ...core.messages import Json
 from ...core.money import Money
 from ...core.text import one_line, printable
@@ -59,15 +59,21 @@ def as_said(failure: Failure | str) -> str:
     return f"norma: {printable(one_line(str(failure), 500))}"
 
 
-def status_of(failure: Failure, request: web.Request) -> int:
+def _status_of(failure: Failure, request: web.Request) -> int:
     """Clients retry a 429 or a 5xx. Codex, which sends `originator`, retries a 402 as well."""
     if isinstance(failure, NotServed):
         return failure.status
     if isinstance(failure, OverBudget):
         return 400 if "originator" in request.headers else 402
-    if isinstance(failure, SetupError):
-        return 400
-    return 502 if isinstance(failure, ModelError) else 503
+    return 400 if isinstance(failure, SetupError) else 503
+
+
+def refusal(provider: str, failure: Failure, request: web.Request) -> web.Response:
+    """The reply to a request that failed. A fault of the journal's is not the program's to read."""
+    status = _status_of(failure, request)
+    if isinstance(failure, SetupError | OverBudget):
+        return error_response(provider, status, failure)
+    return error_response(provider, status, "the proxy cannot record asks just now: try again")
 
 
 def error_response(provider: str, status: int, why: Failure | str) -> web.Response:
@@ -84,5 +90,5 @@ def error_response(provider: str, status: int, why: Failure | str) -> web.Respon
     else:
         code = "insufficient_quota" if status == 402 else None
         body = {"error": {"message": message, "type": code or kind, "param": None, "code": code}}
-    headers = {} if status >= 500 else {"x-should-retry": "false"}
+    headers = {} if status >= 500 or status == 429 else {"x-should-retry": "false"}
     return web.json_response(body, status=status, headers=headers)

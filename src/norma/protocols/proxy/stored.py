@@ -21,8 +21,8 @@ class StoredThings:
     def __init__(self) -> None:
         self._sizes: dict[str, int | None] = {}
 
-    async def note(self, sizes: Sizes) -> None:
-        """Remember what the provider has just stored."""
+    async def note(self, sizes: Sizes, *, expiring: bool = False) -> None:
+        """Remember what the provider has just stored. It lets go of what is `expiring`."""
         self._sizes.update(sizes)
         if len(self._sizes) > 2 * _REMEMBERED:
             self._sizes = dict(list(self._sizes.items())[-_REMEMBERED:])
