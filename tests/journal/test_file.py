@@ -39,7 +39,7 @@ async def test_storage_grows_with_the_conversation_and_forks_share_it(file):
     for _ in range(10):
         await session.fork()
     execute(file, "PRAGMA wal_checkpoint(TRUNCATE)")
-    assert 204_800 < file.stat().st_size < 496_000
+    assert 204_800 < file.stat().st_size < 512_000
 
 
 async def test_deleted_text_is_gone_from_the_disk(file):

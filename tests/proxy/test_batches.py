@@ -95,8 +95,8 @@ async def test_an_uploaded_image_is_held_by_its_pixels(server):
 
     Image.new("1", (64, 64)).save(image := io.BytesIO(), "PNG")
     async with capped(server, 0.5, LISTED) as cap, openai_client(cap) as client:
-        for name, status in (("a.png", 404), ("a.docx", 402)):
+        for name, status in (("a.png", 401), ("a.docx", 402)):
             made = await client.files.create(file=(name, image.getvalue()), purpose="vision")
             said = [{"role": "user", "content": [{"type": "input_image", "file_id": made.id}]}]
-            # The server has no model, so a 404 shows that the ask was sent.
+            # It carries no key, so a 401 shows that the ask was sent.
             assert (await cap.post(RESPONSES, {"model": "gpt-6.2-sol", "input": said}))[0] == status

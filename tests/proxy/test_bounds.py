@@ -116,7 +116,7 @@ async def test_a_stored_response_is_held_at_the_size_that_it_had(biller, stream)
 
 
 async def test_a_search_gets_as_many_uses_as_the_money_pays_for(biller):
-    searched = {"type": "web_search_call", "action": {"type": "search"}}
+    searched = {"type": "web_search_call", "id": "ws_1", "action": {"type": "search"}}
     usage = {"input_tokens": 1000, "output_tokens": 100}
     biller.answer = whole(status="completed", output=[searched], usage=usage)
     search = {"model": "gpt-6.2-sol", "tools": [{"type": "web_search"}]}
@@ -138,6 +138,15 @@ async def test_a_search_that_does_not_fit_is_left_out_unless_it_is_the_point(bil
         assert (await cap.post(MESSAGES, only))[0] == 200
     sent = [each["tools"] for each in biller.requests]
     assert sent == [[OWN_TOOL], [CLAUDES_SEARCH | {"max_uses": 4}]]
+
+
+async def test_a_search_that_is_given_up_early_does_not_count_in_full(biller):
+    biller.answer = Reply("Hello.", then="hang")
+    fields = {"model": "claude-opus-5-6", "tools": [CLAUDES_SEARCH], "stream": True}
+    async with capped(biller, 100, LISTED) as cap, cap.send(MESSAGES, fields) as reply:
+        await reply.content.readuntil(b"lo.")
+        assert cap.scope.held.micros > 50_000_000
+    assert 0 < cap.spend.up_to.micros < 2_000_000
 
 
 async def test_codexs_own_search_counts_for_each_query(biller):

@@ -73,9 +73,10 @@ def _gemini_texts(body: Json, model: Model) -> list[Any]:
             raise misshapen("it names two models")
         parts = gemini_fields(request.get("content"), "a content").get("parts")
         for part in parts if isinstance(parts, list) else [parts]:
-            if gemini_fields(part, "a part").keys() != {"text"}:
+            said = gemini_fields(part, "a part")
+            if said.keys() != {"text"}:
                 raise unbounded("an embedding of anything but text")
-            texts.append(part["text"])
+            texts.append(said["text"])
         texts.append(msgspec.json.encode(request | {"content": None}).decode())  # As its title.
     return texts
 

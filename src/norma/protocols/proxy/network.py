@@ -52,7 +52,7 @@ class ProgramNetwork:
         self._private: PrivateNetwork | None = None
         self._proxy = HostProxy(self._refusal, guard=AddressGuard(allowed=bool), env=env)
         self._forwarded: set[Endpoint] = set()
-        self._published: dict[int, int] = {}
+        self._exposed: dict[int, int] = {}
 
     def command(self, argv: Sequence[str]) -> list[str]:
         """`argv` as it runs on this network. It also needs `variables`."""
@@ -144,11 +144,11 @@ class ProgramNetwork:
 
     def _share(self, network: PrivateNetwork, tables: Path) -> None:
         ours = {network.proxy_port, *(each.port for each in self._forwarded)}
-        for port in {each.port for each in _servers(tables)} - ours - self._published.keys():
+        for port in {each.port for each in _servers(tables)} - ours - self._exposed.keys():
             with suppress(OSError, NoPrivateNetwork):
-                self._published[port] = network.publish(port)
+                self._exposed[port] = network.expose(port)
         for server in _servers(Path("/proc/self/net")) - self._forwarded:
-            if server.port not in self._published.values():
+            if server.port not in self._exposed.values():
                 with suppress(OSError, NoPrivateNetwork):  # The program has that port.
                     network.forward(server)
                     self._forwarded.add(server)
@@ -176,7 +176,7 @@ def _servers(tables: Path) -> set[Endpoint]:
 
 def _had_no_route(tables: Path) -> bool:
     """Whether a packet was meant for another machine, or for a resolver that is not there."""
-    counts = {}
+    counts: dict[str, str] = {}
     with suppress(OSError):
         lines = [line.split() for line in (tables / "snmp").read_text().splitlines()]
         for names, values in zip(lines[::2], lines[1::2], strict=False):

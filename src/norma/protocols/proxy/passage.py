@@ -130,9 +130,10 @@ class Passage:
             error = None if tally.is_whole else error
             if error and wire.choices > 1:
                 draft.usage = draft.charged = None  # The other choices may have gone on.
-            stops_at_hang_up = wire.body.get("stream") and not self.quote.searches
-            seconds = time.monotonic() - sent_at if stops_at_hang_up else None
-            charge = bill(self.quote.model, draft, bound.worst, seconds)
+            worst, seconds = bound.worst, None
+            if wire.body.get("stream") and draft.usage is None:
+                worst, seconds = self.quote.worst_so_far(worst, draft), time.monotonic() - sent_at
+            charge = bill(self.quote.model, draft, worst, seconds)
             await self.metered.settle(expense, bound, charge, usage=draft.usage, error=error)
 
     async def _take_note(self, expense: Expense, bound: Bound, draft: Draft, tally: Tally) -> None:
@@ -144,7 +145,9 @@ class Passage:
         if usage is not None and not (usage.searches or wire.contents.compacts):
             self.pricer.prefixes.note(wire, usage.input)
         if (kept := wire.kept(tally.last)) is not None and kept.id:
-            # An item of a search stands for results, which are not part of the output.
-            each = usage and (usage.total if usage.searches else usage.output)
+            whole = each = None
+            if usage is not None:
+                whole = usage.total
+                each = whole if usage.searches else usage.output  # Results are not output.
             items = {item.id: each for item in kept.output if item.id}
-            await metered.stored.note(items | {kept.id: usage and usage.total}, expiring=True)
+            await metered.stored.note(items | {kept.id: whole}, expiring=True)

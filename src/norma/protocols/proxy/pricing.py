@@ -15,12 +15,15 @@ from ...core.messages import Json
 from ...core.money import MICRO
 from ...core.text import clean, one_line, printable
 from ...gateway import sizing
+from ...gateway.searching import SearchCost
 from ...gateway.sizing import Size
 from ...models import extras
 from ...models.codecs.base import Codec
+from ...models.draft import Draft
 from ...models.endpoint import Endpoint
 from ...models.media import UNBOUNDED
 from ...models.model import Model
+from ...models.request import SearchSettings
 from ...models.settings import ModelSettings
 from ...models.transport import fetch
 from ...system.threads import in_thread
@@ -30,7 +33,7 @@ from .prefixes import Prefixes
 from .recent import Recent
 from .refusals import unbounded
 from .relay import Leg
-from .wires import Wire
+from .wires import BLANK, Wire
 
 ANY_MODEL = "*"
 SEARCH = "web_search"
@@ -119,6 +122,14 @@ class Quote:
             body = body | {"service_tier": "default"}
         price_limit = self.model.price_limit()
         return extras.merged(body, price_limit) if price_limit else body
+
+    def worst_so_far(self, held: Worst, draft: Draft) -> Worst:
+        """What bounds a streamed reply that broke off, going by the searches that it had begun."""
+        may_have_waited = b'"server_tool_use"' in (self.wire.turns or b"")
+        if not self.searches or may_have_waited:
+            return held
+        search = SearchSettings(max_uses=self.searches)
+        return SearchCost(self.dearest, BLANK, search, self.size).so_far(held, draft)
 
     def _worst(self) -> Worst:
         size, model, uses = self.size, self.dearest, self.searches

@@ -8,7 +8,7 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -126,6 +126,6 @@ def jsonc(text: str) -> Any:
 def env_file(path: Path) -> dict[str, str]:
     """The variables in a `.env` file, as far as its lines can be read."""
     try:
-        return replace(EnvFile.read(path), fault=None).values()
+        return EnvFile.read(path)._replace(fault=None).values()
     except SetupError:
         return {}

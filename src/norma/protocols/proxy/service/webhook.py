@@ -57,7 +57,7 @@ class Webhook:
     async def _send(self, message: Json) -> None:
         """It is tried again only if it surely was not taken, so that nobody is told twice."""
         endpoint, problem = self._endpoint, ""
-        options = request_options(endpoint) | {"timeout": aiohttp.ClientTimeout(_SECONDS)}
+        options: Json = request_options(endpoint) | {"timeout": aiohttp.ClientTimeout(_SECONDS)}
         for pause in _PAUSES:
             await asyncio.sleep(pause)
             try:
