@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 _INSIDE = "REAL_ISOLATED"
-_KEPT = ("HOME", "PATH", "REAL_NODE", "REAL_NODE_MODULES")
+_KEPT = ("HOME", "PATH", "REAL_NODE", "REAL_NODE_MODULES", "REAL_AGENTS")
 
 
 def isolated(test):
@@ -24,7 +24,7 @@ def isolated(test):
             pytest.skip("it needs a network namespace")
         if "REAL_NODE" not in os.environ:
             pytest.fail("REAL_NODE is not set: run `scripts/test --real`.", pytrace=False)
-        env = {name: os.environ[name] for name in _KEPT} | {_INSIDE: "1"}
+        env = {name: os.environ[name] for name in _KEPT if name in os.environ} | {_INSIDE: "1"}
         env["PATH"] = f"{Path(env['REAL_NODE']).parent}:{env['PATH']}"
         name = os.environ["PYTEST_CURRENT_TEST"].removesuffix(" (call)")
         enter = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]

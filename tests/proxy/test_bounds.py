@@ -161,17 +161,17 @@ async def test_codexs_own_search_counts_for_each_query(biller):
 
 async def test_embeddings_are_held_and_moderation_is_free(biller):
     path, model = "/openai/v1/embeddings", {"model": "text-embedding-3-large"}
-    biller.answer = whole(data=[], usage={"prompt_tokens": 1000})
+    biller.answer = whole(results=[])
     async with capped(biller, 0.001, LISTED) as cap:
         for input, status in (
-            ("x" * 4000, 200),
+            (["word"] * 100, 200),
             ([[7] * 1000], 200),
             ("x" * 9000, 402),
             ([{}], 400),
         ):
             assert (await cap.post(path, model | {"input": input}))[0] == status
         assert (await cap.post("/openai/v1/moderations", {"input": "x" * 9000}))[0] == 200
-        assert cap.spend.counted == 260 and not cap.spend.up_to
+        assert cap.spend.counted == 13 + 1 and not cap.spend.up_to
     biller.answer = whole(embedding={"values": [1]})
     path = GEMINI.replace("2.5-pro:generate", "embedding-001:embed")
     async with capped(biller) as cap:
