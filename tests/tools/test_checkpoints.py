@@ -64,6 +64,7 @@ def session_in(project, *lines, journal=None, **rules):
         "mv docs moved; mkdir -p x/y; echo z > x/y/z; echo ONE > a",
         "rm -r docs a; echo file > docs; mkdir a; touch a/b",
         "echo .gi[t] | xargs rm -rf; rm .gitignore a",
+        "mv docs moved; ln -s moved docs",
         "git init -q inner; echo x > inner/x",
     ],
 )

@@ -13,8 +13,9 @@ import tempfile
 import threading
 import time
 import weakref
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Set
 from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
@@ -26,6 +27,9 @@ MAX_BYTES = 1 << 30
 
 _Stamp = tuple[int, int, int, int, int]
 """A file's mode, inode, size, time of writing and time of any change."""
+_stamp: Callable[[os.stat_result], _Stamp] = attrgetter(
+    "st_mode", "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns"
+)
 
 
 class KeptPath(NamedTuple):
@@ -64,41 +68,64 @@ class Checkpoint:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
+        """To be held from `stale` to `update`."""
         self.paths: dict[str, KeptPath] = {}
-        """The files, and the folders that hold them. Each `update` makes a new mapping."""
+        """The files, and the folders that hold them. A change makes a new mapping."""
         self.taken_at = 0
-        """A time in nanoseconds that no later change to a file is stamped before."""
+        """When `stale` last began, in nanoseconds, by the clock that stamps files."""
         self._copy = tempfile.TemporaryFile()  # noqa: SIM115
         self._size = 0
         self._close = weakref.finalize(self, self._copy.close)
 
-    def update(self, root: str, names: Collection[str], is_hidden: Callable[[str], bool]) -> None:
-        """Look at these files, and keep what is new in them. One that is hidden is not read."""
+    def stale(self, root: str) -> set[str]:
+        """The names that may have changed since they were kept."""
         os.utime(self._copy.fileno())
         self.taken_at = os.fstat(self._copy.fileno()).st_ctime_ns
-        earlier = self.paths
-        found: dict[str, KeptPath] = {}
+        found = set()
+        folder = os.open(root, os.O_RDONLY)
+        try:
+            for name, kept in self.paths.items():
+                try:
+                    if _stamp(os.lstat(name, dir_fd=folder)) != kept.stamp or not kept.is_settled:
+                        found.add(name)
+                except OSError:
+                    found.add(name)
+        finally:
+            os.close(folder)
+        # What a folder held may look the same through a link that has taken its place.
+        folders = {name for name in found if self.paths[name].kind == "folder"}
+        if gone := tuple(f"{name}/" for name in folders - _real_folders(root, folders).keys()):
+            found.update(name for name in self.paths if name.startswith(gone))
+        return found
+
+    def update(self, root: str, names: Collection[str], is_hidden: Callable[[str], bool]) -> None:
+        """Look at these names again, and keep what is new in them. A hidden file is not read."""
+        paths = dict(self.paths)
         folders = _real_folders(root, {name.rpartition("/")[0] for name in names})
         for name in names:
+            earlier = paths.pop(name, None)
             if name.rpartition("/")[0] not in folders:
                 continue
             try:
                 stamp = _stamp(os.lstat(f"{root}/{name}"))
             except PermissionError:  # It is not gone, and nothing can be said of it.
-                found |= {name: earlier[name]} if name in earlier else {}
+                paths |= {name: earlier} if earlier else {}
                 continue
             except OSError:
                 continue
-            kept = earlier.get(name)
-            if kept is not None and kept.stamp == stamp and kept.is_settled:
-                found[name] = kept
-            elif stat.S_ISREG(stamp[0]) or stat.S_ISLNK(stamp[0]):
-                if not is_hidden(f"{root}/{name}"):
-                    found[name] = self._keep(Path(root, name), stamp, kept)
-            elif stat.S_ISDIR(stamp[0]):
+            if stat.S_ISDIR(stamp[0]):
                 folders[name] = stamp
+            elif not is_hidden(f"{root}/{name}"):
+                paths[name] = self._keep(Path(root, name), stamp, earlier)
         del folders[""]
-        self.paths = found | {name: KeptPath(each, "folder", 0) for name, each in folders.items()}
+        self.paths = paths | {name: KeptPath(each, "folder", 0) for name, each in folders.items()}
+
+    def forget_all_but(self, names: Set[str]) -> None:
+        """Stop looking at the files that are not among these, such as those now ignored."""
+        if others := [n for n in self.paths.keys() - names if self.paths[n].kind != "folder"]:
+            self.paths = dict(self.paths)
+            for name in others:
+                del self.paths[name]
 
     def content(self, kept: KeptPath) -> Content | None:
         """What was kept of a path, or None if it was too large or could not be read."""
@@ -126,10 +153,6 @@ class Checkpoint:
 
     async def __aexit__(self, *_: object) -> None:
         self._close()
-
-
-def _stamp(status: os.stat_result) -> _Stamp:
-    return status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _tick(time_ns: int) -> int:

@@ -3,13 +3,13 @@
 import logging
 import os
 import re
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from ...core.changes import Change
-from ...core.database_files import is_database_file
 from ...core.failures import JournalError
 from ...permissions.repository import find_repository, small_file
 from ...system.git import Git, GitTooSlow
@@ -125,7 +125,9 @@ class _Watch:
         """Take the checkpoint, unless the line only reads. This blocks."""
         if line is not None and self._ctx.permissions.only_reads(line, self._ctx.root):
             return False
-        self._before, self._began = self._look(also=())
+        if not self._ctx.root.is_dir():
+            return False
+        self._before, self._began = self._look(is_before=True)
         return True
 
     async def record(self) -> None:
@@ -135,22 +137,23 @@ class _Watch:
             some = changed[start : start + _AT_ONCE]
             await announce(self._ctx, self._changes(some), by_command=True)
 
-    def _look(self, also: Iterable[str]) -> tuple[dict[str, KeptPath], int]:
+    def _look(self, *, is_before: bool) -> tuple[dict[str, KeptPath], int]:
         ctx = self._ctx
         checkpoint = ctx.kit.get(Checkpoint)
-        is_denied = ctx.permissions.hidden(ctx.root)
-
-        def is_hidden(path: str) -> bool:
-            return bool(is_denied and is_denied(path)) or is_database_file(path)
-
-        with checkpoint.lock:
-            names = ctx.kit.get(_Listing).names(ctx).union(self._edited, also)
-            checkpoint.update(self._root, names, is_hidden)
+        is_denied = ctx.permissions.hidden(ctx.root) or (lambda _: False)
+        with checkpoint.lock, ThreadPoolExecutor(1) as beside:
+            listing = beside.submit(ctx.kit.get(_Listing).names, ctx)
+            stale = checkpoint.stale(self._root)
+            names = listing.result()
+            names.update(self._edited)
+            checkpoint.update(self._root, stale | names.difference(checkpoint.paths), is_denied)
+            if is_before:
+                checkpoint.forget_all_but(names)
             return checkpoint.paths, checkpoint.taken_at
 
     def _changed(self) -> list[_Changed]:
         before = self._before
-        after, _ = self._look(also=before)
+        after = self._look(is_before=False)[0] if self._ctx.root.is_dir() else {}
         changed = {name for name, was in before.items() if not was.is_like(after.get(name))}
         moved = {before[name].identity for name in changed}
         # A file that was there all along is new to the list if it is no longer ignored.
