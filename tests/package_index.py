@@ -104,7 +104,7 @@ class PackageIndex:
             (home / name).write_text(text)
         monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
         if self.authority:
-            for name in "SSL_CERT_FILE", "PIP_CERT", "NODE_EXTRA_CA_CERTS":
+            for name in "SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS":
                 monkeypatch.setenv(name, str(self.authority))
 
     def _answer(self, path, login):

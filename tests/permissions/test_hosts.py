@@ -119,4 +119,11 @@ def test_a_login_goes_only_to_downloads_from_its_own_registry(root, scratch_home
     assert header("/npm/@corp%2fshout") == [("Authorization", "Bearer dummy")]
     for path in "/other", "/npm/../other", "/npm/%2e%2e/other", "/npm/-/npm/v1/tokens":
         assert not header(path)
+    assert not logins.serve(Endpoint("a.test", 443), secure=False)
     assert not header("/npm/shout", b"PUT") and not header("/npm/shout", target="http://a.test")
+
+
+def test_a_login_for_a_plain_http_mirror_needs_no_certificate(root, scratch_home):
+    (scratch_home / ".npmrc").write_text("registry=http://a.test:81\n//a.test:81/:_auth=ZHVtbXk=")
+    logins = Logins(Permissions().registries(root).logins)
+    assert logins.serve(Endpoint("a.test", 81), secure=False) and logins.bundle() is None

@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 
 import pytest
+from chat.terminal import Terminal, flags_for
+from orchestrator.yard import calls
 from package_index import PackageIndex
 
 from norma import Agent, NeedsApproval
@@ -115,7 +117,7 @@ async def test_without_a_callback_the_run_pauses_and_another_agent_resumes_it(ro
     assert (root / "log").read_text() == "once\n"
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def names(monkeypatch):
     """Every name under .test leads to loopback, and no other is looked up."""
     looked_up, usual = [], socket.getaddrinfo
@@ -213,3 +215,35 @@ async def test_a_subagent_of_an_agent_that_plans_cannot_write(root):
     await parent.run("Go.")
     assert "Read-only file system" in child.model.last_request.results[0].text
     assert not (root / "new").exists()
+
+
+def bash(line):
+    return calls(("Bash", {"command": line}))
+
+
+def test_a_headless_run_names_the_one_flag_that_it_lacks(root, index, provider):
+    def norma(*flags):
+        provider.script(bash(f"{get(f'{index.url}/npm/shout')} > status"), "Done.")
+        command = [sys.executable, "-m", "norma", "-p", "Go.", *flags_for(provider), *flags]
+        return subprocess.run(command, cwd=root, input="", capture_output=True, text=True)
+
+    refused = norma()
+    assert refused.returncode == 11 and not index.requests
+    assert "add --allow 'Network(registries)' or --network" in refused.stderr
+    assert norma("--allow", "Network(registries)").returncode == 0
+    assert (root / "status").read_text() == "200\n"
+
+
+def test_the_chat_asks_only_for_the_host(root, index, provider):
+    fetch = bash(f"{get(f'{index.url}/npm/shout')} > status")
+    provider.script(fetch, fetch, bash("git add -A && git commit -qm Add"), "All done.")
+    with Terminal(flags_for(provider), root) as chat:
+        chat.idle()
+        chat.enter("Go.")
+        chat.see("a package registry", "Network(registries)", "Allow?")
+        chat.enter("y")
+        chat.see("All done.")
+        chat.idle()
+        chat.enter("/port 8123")
+        chat.see("is at http://127.0.0.1:")
+    assert subprocess.check_output(["git", "show", "HEAD:status"], cwd=root) == b"200\n"

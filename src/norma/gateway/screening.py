@@ -145,7 +145,7 @@ def _validate(gateway: Gateway, call: ToolCall) -> Cleared:
     if tool.touches is not None:
         from ..tools.spill import with_scratch
 
-        call = with_scratch(gateway.kit, call)
+        call = with_scratch(gateway.kit, gateway.permissions, call)
     try:
         return Cleared(call, tool, tool.read(call.input))
     except Exception as error:  # A type's own checks may raise anything.

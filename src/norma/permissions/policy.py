@@ -239,7 +239,7 @@ class Permissions:
 
     def _network_rules(self, also_allow: Sequence[str]) -> list[Rule]:
         rules = self._rules.allow + parse_all(also_allow)
-        return [rule for rule in rules if rule.kind == "network"]
+        return [rule for rule in rules if rule.names("Network") and (rule.bare or rule.host)]
 
     def _has_whole_network(self) -> bool:
         return isinstance(self.sandbox, Sandbox) and self.sandbox.network

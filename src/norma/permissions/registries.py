@@ -7,6 +7,7 @@ so a registry that they name is a host like any other.
 import base64
 import configparser
 import netrc
+import os
 import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
@@ -100,8 +101,14 @@ class Registries(NamedTuple):
             if Endpoint(hosts[0], 443) in named_ones:
                 usual.update(hosts)
         public = frozenset(Endpoint(host, 443) for host in usual)
-        used = tuple(each for each in logins if each.target in public | named_ones)
-        return cls(public, frozenset(named_ones - public), used, tuple(authorities))
+        servers = {(Endpoint.of(url), url.lower().startswith("https:")) for url in urls}
+        servers.update((each, True) for each in public)
+        return cls(
+            usual=public,
+            configured=frozenset(named_ones - public),
+            logins=tuple(each for each in logins if (each.target, each.is_secure) in servers),
+            authorities=tuple(filter(is_safe, map(os.path.expanduser, authorities))),
+        )
 
 
 class _Named(NamedTuple):

@@ -295,7 +295,9 @@ def _is_there(path: str, walls: Walls) -> bool:
 
 def _variables(launch: SandboxLaunch, walls: Walls) -> dict[str, str]:
     """Send temporary files to the scratch folder, and connections to the proxy."""
-    variables = {"TMPDIR": str(launch.scratch)}
+    variables = dict.fromkeys(["TMPDIR", "XDG_RUNTIME_DIR"], str(launch.scratch))
+    if "UV_LINK_MODE" not in launch.env:  # Its cache is on another mount, so it would warn.
+        variables["UV_LINK_MODE"] = "copy"
     variables |= {name: str(launch.scratch / name.lower()) for name in _moved(launch, walls)}
     if launch.view.network:
         variables |= launch.view.network.variables

@@ -70,7 +70,7 @@ class PrivateNetwork:
         self._forwarded: set[Endpoint] = set()
         self._exposed: dict[int, int] = {}
         making = [bubblewrap, "--unshare-user", "--unshare-net", "--dev-bind", "/", "/"]
-        self._namespaces = self._fetch_sockets(making, socket.AF_INET)
+        self._namespaces = self._fetch_sockets(making, socket.AF_INET, 1)
         try:
             _run(self.command(["/bin/sh", "-c", ":"]), subprocess.DEVNULL)
             self.proxy_port = self._listen(self._socket(), ("127.0.0.1", 0), proxy.serve)
@@ -167,18 +167,18 @@ class PrivateNetwork:
             if not self._namespaces:
                 raise NoPrivateNetwork("the private network has been closed")
             if not self._spare[family]:
-                for namespace in self._fetch_sockets(self.command([]), family):
+                for namespace in self._fetch_sockets(self.command([]), family, _SOCKETS_AT_ONCE):
                     os.close(namespace)
             return self._spare[family].pop()
 
-    def _fetch_sockets(self, entering: list[str], family: int) -> list[int]:
+    def _fetch_sockets(self, entering: list[str], family: int, count: int) -> list[int]:
         """Add to the spare sockets, and give the descriptors of the two namespaces."""
         python = [sys.executable, "-I", "-S", "-c", _HAND_OUT]
         ours, theirs = socket.socketpair()
         with ours:
             with theirs:
-                _run([*entering, *python, str(int(family)), str(_SOCKETS_AT_ONCE)], theirs.fileno())
-            received = socket.recv_fds(ours, 1, 2 + _SOCKETS_AT_ONCE)[1]
+                _run([*entering, *python, str(int(family)), str(count)], theirs.fileno())
+            received = socket.recv_fds(ours, 1, 2 + count)[1]
         if not received:
             raise NoPrivateNetwork(f"a private network needs Python, and {sys.executable} is none")
         for descriptor in received:

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from ..core.messages import ToolCall
 from ..core.text import keep_ends
+from ..permissions import Permissions
 from ..permissions.actions import Touches
 from ..permissions.masking import Secrets
 from ..permissions.paths import SCRATCH_FOLDERS
@@ -52,7 +53,7 @@ class Spills:
 
     def scratch(self) -> Path:
         """Where sandboxed commands may write. Beside it, only Norma does. This blocks."""
-        (folder := self._made() / "scratch").mkdir(exist_ok=True)
+        (folder := self._made() / "scratch").mkdir(0o700, exist_ok=True)
         SCRATCH_FOLDERS.add(str(folder))
         return folder
 
@@ -93,11 +94,13 @@ async def spill(ctx: Context[Any], text: str, limit: int) -> str:
     return f"{keep_ends(text, max(limit - len(note) - 50, 2))}\n{note}"
 
 
-def with_scratch(kit: Kit, call: ToolCall) -> ToolCall:
+def with_scratch(kit: Kit, permissions: Permissions, call: ToolCall) -> ToolCall:
     """A call of a file tool, with `$TMPDIR` in its path put as the session's scratch folder."""
     key = _PATH_KEYS.get(call.name, "")
     path = call.input.get(key)
     if not isinstance(path, str) or not (found := _TMPDIR.match(path)):
+        return call
+    if not permissions.situation().sandboxed:  # Commands then have another $TMPDIR.
         return call
     actual = f"{kit.get(Spills).scratch()}{path[found.end() :]}"
     return replace(call, input=call.input | {key: actual})

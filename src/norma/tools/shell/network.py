@@ -1,7 +1,9 @@
 """The network that a session's sandboxed commands share."""
 
 import logging
+import os
 import threading
+import weakref
 from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any, Self
@@ -19,7 +21,13 @@ if TYPE_CHECKING:
 
 _QUIET = {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "npm_config_update_notifier": "false"}
 """Or a command that needs no network would bring up a question about it."""
-_NO_RETRIES = ("PIP_RETRIES", "UV_HTTP_RETRIES", "npm_config_fetch_retries", "CARGO_NET_RETRY")
+_NO_RETRIES = (
+    "PIP_RETRIES",
+    "UV_HTTP_RETRIES",
+    "npm_config_fetch_retries",
+    "pnpm_config_fetch_retries",
+    "CARGO_NET_RETRY",
+)
 
 
 class SessionNetwork:
@@ -49,10 +57,10 @@ class SessionNetwork:
         variables = network.variables | _QUIET
         if not fetches:
             variables |= dict.fromkeys(_NO_RETRIES, "0")
-        shown = []
+        shown = list(filter(os.path.isfile, registries.authorities))
         if self._bundle is not None:
             shown.append(ctx.kit.get(Placeholders).copy(self._bundle))
-            variables |= Logins.variables(shown[0])
+            variables |= Logins.variables(shown[-1])
         return NetworkEntry(network.command([]), variables, shown=shown, fetches=fetches)
 
     def expose(self, port: int) -> int:
@@ -84,10 +92,12 @@ class SessionNetwork:
             logins=self._logins,
         )
         try:
-            return PrivateNetwork(proxy)
+            network = PrivateNetwork(proxy)
         except NoPrivateNetwork as problem:
             warn_once(f"Commands reach no host, whatever the Network rules allow: {problem}")
             return None
+        weakref.finalize(self, network.close)  # For a session that nobody closes.
+        return network
 
     async def __aenter__(self) -> Self:
         return self
