@@ -21,6 +21,7 @@ import norma
 
 from ..agent.agent import Agent
 from ..agent.toolsets.guides import FolderGuides, guide_in, quoted, read_prompt
+from ..agent.toolsets.situation import SituationNotes
 from ..agent.toolsets.subagents import EXPLORER, Subagents
 from ..budgets.budget import Budget
 from ..budgets.prices import Price
@@ -309,13 +310,16 @@ class Flags:
         approve: Callable[..., Any] | None = None,
         tools: Sequence[Any] = (),
         also_deny: Sequence[str] = (),
+        *,
+        attended: bool = True,
         **more: Any,
     ) -> Agent:
         """The usual coding agent, with `tools` on top of the usual ones.
 
-        The paths in `also_deny` start from the project's root.
+        The paths in `also_deny` start from the project's root. Unless it is `attended`, the model
+        is told that nobody will answer.
         """
-        tools = [*tools, *self._knowledge()]
+        tools = [*tools, *self._knowledge(), SituationNotes(attended=attended)]
         if self.provider_search or self.search_at_most:
             search = web_search(at_most=self.search_at_most and _unexpanded(self.search_at_most))
             tools = [search, *(each for each in tools if getattr(each, "name", "") != search.name)]

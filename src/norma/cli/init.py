@@ -47,7 +47,7 @@ def _try(repo: Repository) -> None:
     if failed is not None:
         click.echo(printable(keep_ends(failed.output, _SHOWN)), err=True)
         raise Failure(
-            f"set-up failed at `{one_line(failed.command, 200)}`: mend workspace.setup in "
-            ".norma/config.yaml, then run `norma trust` and `norma init` again"
+            f"set-up failed at `{one_line(failed.command, 200)}`: mend workspace.setup, or allow "
+            "a host, in .norma/config.yaml, then run `norma trust` and `norma init` again"
         )
     click.echo("Set-up works.")

@@ -51,7 +51,9 @@ def start(
 
     def assemble(terms: RunTerms) -> Agent:
         checks = [Verify(*terms.verify)] if terms.verify else []
-        agent = flags.make_agent(deny, [AwaitBackground(), *checks], also_deny=terms.deny)
+        agent = flags.make_agent(
+            deny, [AwaitBackground(), *checks], also_deny=terms.deny, attended=False
+        )
         agent.terms, agent.keeps_mode = terms, bool(flags.mode or flags.yes)
         return agent
 

@@ -1,8 +1,10 @@
 """The commands that Norma runs itself in a worktree: set-up, and the checks of the work."""
 
 import re
+import shlex
+import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -10,8 +12,9 @@ from msgspec import Struct
 from ..agent.toolsets.verify import check
 from ..budgets.ledger import Scope
 from ..core.text import one_line
-from ..permissions import Action, Permissions, Sandbox, Touches
+from ..permissions import Action, Decision, Permissions, Sandbox, Touches
 from ..tools.context import Context, Kit
+from ..tools.hosts import HostAccess
 from .backlog.task import UNAPPROVED, Task, around_verify
 from .settings import WorkspaceSettings
 
@@ -29,7 +32,7 @@ _CACHES = {
     "composer": "~/.cache/composer",
     "mvn": "~/.m2/repository",
 }
-_EXIT = re.compile(r"^\[Exit code (\d+)\..*\]\Z", re.M)
+_EXIT = re.compile(r"^\[Exit code (\d+)\..*\]$", re.M)
 
 
 class CheckCommand(Struct, frozen=True):
@@ -63,12 +66,15 @@ def wording_of(task: Task) -> str:
 
 
 def sandbox_for_setup(workspace: WorkspaceSettings) -> Sandbox:
-    """The network, and the caches of the package managers that set-up names."""
+    """With the caches of the package managers that set-up names.
+
+    Only on Linux can a command be held to the registries, so elsewhere it has the whole network.
+    """
     words = set(re.findall(r"[a-z]+", " ".join(workspace.setup)))
     caches = [cache for word in words & _CACHES.keys() for cache in _CACHES[word].split()]
     for cache in caches:
         Path(cache).expanduser().mkdir(parents=True, exist_ok=True)
-    return Sandbox(network=True, writable=caches, readable=workspace.readable)
+    return Sandbox(network=sys.platform != "linux", writable=caches, readable=workspace.readable)
 
 
 def refusal(command: CheckCommand, root: Path, permissions: Permissions) -> str | None:
@@ -100,12 +106,24 @@ async def run(
     try:
         left = max(0, scope.deadline - time.monotonic())
         checked = await check(context, command.line, min(seconds, left), env)
+        refused = context.kit.get(HostAccess).take_refused()
     finally:
         await context.kit.close()
     if time.monotonic() >= scope.deadline:
         raise scope.late()
     code = checked.exit_code
-    return CheckResult(command.line, code in command.codes, code, checked.output)
+    output = checked.output + _about_hosts(refused.values())
+    return CheckResult(command.line, code in command.codes, code, output)
+
+
+def _about_hosts(refusals: Iterable[Decision]) -> str:
+    notes = []
+    for each in refusals:
+        if each.verdict == "ask" and each.rules:
+            notes.append(f"it needs --allow {shlex.quote(each.rules[0])}, or --network")
+        else:
+            notes.append(each.why)
+    return "".join(f"\n[The sandbox refused a host: {note}.]" for note in dict.fromkeys(notes))
 
 
 def first_red(outcomes: Sequence[CheckResult]) -> str | None:

@@ -16,6 +16,7 @@ from ..agent.agent import Agent
 from ..agent.guest import Guest
 from ..agent.toolsets.background import AwaitBackground
 from ..agent.toolsets.guides import FolderGuides
+from ..agent.toolsets.situation import SituationNotes
 from ..budgets.budget import Budget
 from ..budgets.ledger import Scope
 from ..budgets.prices import Price
@@ -68,6 +69,8 @@ class CrewSeat:
     rights: Rights
     tools: Sequence[Tool] = ()
     """The task tools that it gets."""
+    on_denied: Callable[[Approval], None] = lambda approval: None
+    """Told of each approval that Norma's own agent lacks."""
 
 
 def command_of(provider: Provider) -> list[str]:
@@ -128,20 +131,25 @@ class Crew:
     def rights(self, rights: Rights, sandbox: Sandbox | None = None) -> Permissions:
         """The permissions of a role with these rights, cut from the user's own.
 
-        Nobody is asked. Git's own folder is read-only, since all worktrees share it.
+        Nobody is asked. A writer reaches the package registries, unless a rule denies them. Git's own folder is read-only, since all worktrees share it.
         """
         usual = self.permissions
         mode = usual.mode if usual.mode in ("auto", "bypassPermissions") else "acceptEdits"
         given = usual.sandbox if isinstance(usual.sandbox, Sandbox) else Sandbox()
         sandbox = sandbox or dataclasses.replace(given, writable=())
         writable = [*sandbox.writable, *given.writable, *self.settings.workspace.writable]
+        network = sandbox.network or given.network
+        allow = [*usual.allow, *(f"Read(./{each})" for each in self.settings.workspace.copy)]
+        if rights == "write":
+            allow.append("Network(registries)")
         return usual.replace(
             mode=mode if rights == "write" else "plan",
-            allow=[*usual.allow, *(f"Read(./{each})" for each in self.settings.workspace.copy)],
+            allow=allow,
             deny=[*usual.deny, *self._walls],
             roots=usual.roots,
             approve=_deny,
-            sandbox=usual.sandbox and dataclasses.replace(sandbox, writable=writable),
+            sandbox=usual.sandbox
+            and dataclasses.replace(sandbox, network=network, writable=writable),
         )
 
     def variables(self, root: Path, *, vouched: bool = False) -> dict[str, str]:
@@ -211,6 +219,7 @@ class Crew:
         opening = ""
         if seat.rights == "write":
             tools = [*coding_tools(env), FolderGuides(), AwaitBackground()]
+            tools.append(SituationNotes(attended=False))
             opening = self.system
         elif seat.rights == "read":
             usual = coding_tools(env, background=False)
@@ -220,12 +229,17 @@ class Crew:
             from ..protocols.mcp import Servers
 
             tools.append(await stack.enter_async_context(Servers({"servers": servers}, root=root)))
+
+        async def deny(approval: Approval) -> Deny:
+            seat.on_denied(approval)
+            return await _deny(approval)
+
         return Agent(
             self._model(name),
             system=paragraphs(with_root(opening, self.repo.folder, root), system),
             tools=[*tools, *seat.tools],
             root=root,
-            permissions=self.rights(seat.rights),
+            permissions=self.rights(seat.rights).replace(approve=deny),
             budget=self.budget,
             journal=self.journal,
             clearing=self.clearing,

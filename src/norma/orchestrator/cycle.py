@@ -1,6 +1,7 @@
 """One go at a task: its worktree, steps, checks and landing. PDCA and the swarm both drive one."""
 
 import asyncio
+import dataclasses
 import re
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -16,6 +17,8 @@ from ..core.messages import ToolResult
 from ..core.money import Money, show_spend
 from ..core.result import Result
 from ..core.text import one_line
+from ..gateway.hosts import NETWORK
+from ..gateway.screening import Approval
 from ..permissions import Sandbox
 from . import checks, landing
 from .backlog import Task
@@ -316,6 +319,7 @@ class Cycle:
     async def _converse(
         self, member: str, seat: CrewSeat, id: str, prompt: str, output: Any, files: StepFiles
     ) -> Result[Any]:
+        seat = dataclasses.replace(seat, on_denied=self._note_hosts)
         with files.logged(self.task.id) as write:
             async with (
                 self.setting.crew.hire(member, seat, self.tree.path, files.errors) as guest,
@@ -326,6 +330,11 @@ class Cycle:
                     write(event)
                     await self._notice(event)
             return run.result
+
+    def _note_hosts(self, approval: Approval) -> None:
+        """A command that is refused a host has run all the same, so its result is no denial."""
+        if approval.name == NETWORK:
+            self.denied += approval.rules
 
     async def _notice(self, event: events.Event) -> None:
         if isinstance(event, ToolResult) and event.status == "denied":

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from ...core.failures import ToolError
 from ...core.messages import Json
+from ...gateway.hosts import NETWORK
 from ...tools.files import diff
 from ...tools.files.diff import DiffRow
 from ...tools.files.document import Document, is_binary, readable
@@ -63,6 +64,8 @@ def preview(name: str, input: Json, root: Path) -> RenderableType:
     if name == "ExitPlanMode":
         return whole(input["plan"])
     rest = dict(input)
+    if name == NETWORK:
+        rest["hosts"] = ", ".join(rest["hosts"])
     parts = [_command(rest.pop("command"))] if isinstance(rest.get("command"), str) else []
     for key, value in rest.items():
         shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

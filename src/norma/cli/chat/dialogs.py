@@ -8,6 +8,7 @@ from typing import NamedTuple
 from rich.console import Group
 from rich.text import Text
 
+from ...gateway.hosts import NETWORK
 from ...gateway.screening import Approval
 from ...permissions import Deny
 from ...system.threads import in_thread
@@ -54,6 +55,10 @@ async def approval(face: Face, call: Approval, root: Path, always: Always) -> Al
     if call.name in EDITS:
         title.append(text(f" {call.input.get('file_path')}", "default"))
     notes = [f"Why: {call.why}"]
+    if call.name == NETWORK:
+        notes.append(
+            "The command has failed, and the model may try again. A yes holds for this session."
+        )
     if always.all_edits:
         notes.append("Always allows: all edits in the project, for this session")
     elif always.rules:
