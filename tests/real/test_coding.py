@@ -92,6 +92,7 @@ def test_a_fix_that_needs_a_dependency_asks_once_in_the_chat(project, kind, prov
         terminal.enter("y")
         for done in (f"✓ Bash({kind.add})", "✓ Write", "Fixed."):
             terminal.see(done)
+        terminal.idle()
     assert terminal.text.count("Why:") == 1 and " · auto · " in terminal.text
     assert project.git("log", "-1", "--format=%s") == "Shout"
     first, last = provider.requests[0], provider.requests[-1]

@@ -131,7 +131,8 @@ class Crew:
     def rights(self, rights: Rights, sandbox: Sandbox | None = None) -> Permissions:
         """The permissions of a role with these rights, cut from the user's own.
 
-        Nobody is asked. A writer reaches the package registries, unless a rule denies them. Git's own folder is read-only, since all worktrees share it.
+        Nobody is asked. A writer reaches the package registries, unless a rule denies them. Git's
+        own folder is read-only, since all worktrees share it.
         """
         usual = self.permissions
         mode = usual.mode if usual.mode in ("auto", "bypassPermissions") else "acceptEdits"
