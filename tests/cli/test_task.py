@@ -40,7 +40,8 @@ def test_a_task_edits_the_project_and_a_pipe_gets_only_the_answer(provider, flag
         r"2 turns, [\d,]+ tokens in and \d+ out, \$\S+ \+ up to \$\S+, \S+ s", done.stderr
     )
     system, prompt = provider.requests[0]["messages"]
-    assert "\n\nUse tabs." in system["content"] and prompt["content"] == "Write it.\n\nA log."
+    assert "\n\nUse tabs." in system["content"]
+    assert re.fullmatch(r"<situation>.*</situation>\n\nWrite it.\n\nA log.", prompt["content"])
 
 
 def test_json_lines_end_with_done_and_denials_are_reported(provider, flags, tmp_path):

@@ -1,9 +1,12 @@
 """What `norma init` proposes and tries, and when a cycle sets up again."""
 
+import sys
+
 import pytest
-from orchestrator.yard import write
+from orchestrator.yard import calls, write
 
 from norma.orchestrator.manifests import proposed_setup
+from norma.permissions import Sandbox
 
 PIP = "python3 -m venv .venv && .venv/bin/pip install -q"
 PROJECT = '[project]\nname = "a"\n'
@@ -70,3 +73,13 @@ def test_a_changed_manifest_is_installed_before_the_checks_and_a_bad_one_goes_ba
     [failed] = yard.team.seen("do")[1]["do_input"]["last_failure"]["failed_checks"]
     assert failed["command"] == setup[1]
     assert yard.git("show", "--name-only", "--format=") == "requirements.txt"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux" or bool(Sandbox.problem()), reason="it needs the proxy")
+def test_a_host_that_is_no_registry_is_refused_and_its_rule_is_named(yard):
+    fetch = "python3 -c \"import urllib.request as r; r.urlopen('http://files.invalid')\""
+    yard.team.on["do"] = lambda _: [calls(("Bash", {"command": fetch})), write("a.txt")]
+    assert "denied: Network(files.invalid" in yard.ok("run", yard.add())
+    yard.configure(workspace={"setup": [fetch]})
+    assert "--allow 'Network(files.invalid" in yard.norma("run", yard.add("b")).out

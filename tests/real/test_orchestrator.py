@@ -132,11 +132,12 @@ def node_project(yard, request):
     request.addfinalizer(server.server_close)
     request.addfinalizer(server.shutdown)
     url = f"http://127.0.0.1:{server.server_port}"
+    npmrc = f"registry={url}\naudit=false\nfund=false\nupdate-notifier=false\n"
+    (Path.home() / ".npmrc").write_text(npmrc)
     package = {"scripts": {"test": "node test.js"}, "dependencies": {"five": f"{url}/five.tgz"}}
     yard.commit(
         {
             "package.json": json.dumps(package),
-            ".npmrc": f"registry={url}\naudit=false\nfund=false\nupdate-notifier=false\n",
             "calc.js": "exports.add = (a, b) => a - b\n",
             "test.js": "require('assert').equal(require('./calc').add(2, 3), require('five'))\n",
         }
