@@ -1,6 +1,7 @@
 """Keys and commands that act beside the model, on a real pseudo-terminal."""
 
 import json
+import subprocess
 import threading
 
 import pytest
@@ -79,3 +80,21 @@ def test_esc_a_paste_a_typed_command_and_a_background_job(provider, project, cha
     assert "<task-id>task_1<" in sent(provider)
     terminal.press(CTRL_D)
     assert terminal.ended() == 0 and "Stopped in the background: sleep 600" in terminal.text
+
+
+def test_diff_shows_and_undo_takes_back_what_tools_and_commands_did(provider, project, chat):
+    subprocess.run(["git", "init", "-q"], cwd=project, check=True)
+    remove = Reply(calls=[("Bash", {"command": "rm cart.py"})])
+    provider.script(write("AGENTS.md"), "Written.", remove, "Removed.")
+    terminal = chat("--yes")
+    terminal.enter("/init", then="Written.")
+    assert "Write AGENTS.md" in sent(provider)
+    terminal.idle()
+    terminal.enter("Tidy up.", then="Removed.")
+    terminal.enter("/diff 1", then="cart.py  deleted\n│ 1 - def total(items):")
+    assert "AGENTS.md  new" not in terminal.text
+    terminal.enter("/diff", then="AGENTS.md  new\n│ 1 + hi")
+    terminal.enter("/mode default", then="Mode: default")
+    terminal.enter("/undo", then="Restored: cart.py")
+    terminal.see("─\n> Tidy up.\n", " · default · ")
+    assert (project / "cart.py").exists() and (project / "AGENTS.md").exists()

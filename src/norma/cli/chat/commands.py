@@ -14,18 +14,15 @@ from ...agent.toolsets.skills import Skill, Skills
 from ...budgets.budget import Budget
 from ...config.load import provider_of
 from ...core.failures import SetupError, ToolError
-from ...core.messages import Message, Text, ToolCall
+from ...core.messages import Message
 from ...core.text import choices, keep_ends, one_line
-from ...journal.facts import Asked, Said, Settled
 from ...models.model import Model
 from ...models.routes import PRESETS
 from ...protocols.mcp import Servers
 from ...system.threads import in_thread
-from ...tools.shell.tasks import NOTICE
-from ..printing import describe
 from ..task import find_session
-from . import dialogs, modes, sizes
-from .conversation import Chat
+from . import changes, dialogs, modes, sizes
+from .conversation import Chat, typed
 from .faces import TerminalFace
 from .lines import is_shell
 from .markdown import whole
@@ -95,13 +92,6 @@ def offered(chat: Chat) -> dict[str, str]:
     skills = {f"/{each.name}": each.description for each in _skills(chat)}
     own = {name: about for name, (_, _, about) in COMMANDS.items()}
     return own | {name: about for name, about in skills.items() if name not in own}
-
-
-def typed(message: Message) -> str | None:
-    """What the user wrote, without what was attached to it."""
-    first = message.blocks[0] if message.blocks else None
-    is_own = message.role == "user" and not (message.synthetic or message.text.startswith(NOTICE))
-    return first.text if is_own and isinstance(first, Text) else None
 
 
 def check_model(chat: Chat, model: Model) -> None:
@@ -183,34 +173,6 @@ async def _compact(chat: Chat, rest: str) -> None:
         return chat.note("Interrupted.")
     done = f"Compacted {before:,} messages into {len(chat.state.messages):,}."
     return chat.note(done if work.result() else "Compacting would not make this any shorter.")
-
-
-async def _rewind(chat: Chat, rest: str) -> None:
-    prompts, own, turn = list[tuple[int, str]](), set[str](), 0
-    for _, fact in await chat.agent.journal.read(chat.session.id, whole=True):
-        if isinstance(fact, Asked) and fact.by is None:
-            own.add(fact.ask)
-        elif isinstance(fact, Settled) and fact.reply and fact.ask in own:
-            turn += 1
-        elif isinstance(fact, Said) and (words := typed(fact.message)):
-            prompts += [(turn, words)] * (not prompts or prompts[-1][0] != turn)
-    if not (prompts := prompts[: -_LISTED - 1 : -1]):
-        raise SetupError("there is nothing to rewind yet")
-    rows = [text(one_line(words, 100)) for _, words in prompts]
-    if rest and rest not in [str(n + 1) for n in range(len(rows))]:
-        raise SetupError(f"/rewind takes a number of prompts, from 1 to {len(rows)}")
-    index = int(rest) - 1 if rest else await dialogs.pick(chat.face, rows, "Back to before which?")
-    if index is None:
-        return
-    done = await chat.session.rewind(prompts[index][0])
-    await chat.refresh()
-    lines = [f"Rewound to before: {one_line(prompts[index][1], 60)}"]
-    lines += done.about_files()
-    lines += done.about_calls(lambda call: describe(ToolCall(call.id, call.name, call.input)))
-    chat.note("\n".join(lines).replace(f"{chat.agent.root}/", ""))
-    if done.copies:
-        chat.note(f"Copies of the files that commands had changed: {done.copies}")
-    chat.face.hand_back(prompts[index][1])
 
 
 async def _port(chat: Chat, rest: str) -> None:
@@ -317,7 +279,9 @@ COMMANDS: dict[str, tuple[Callable[[Chat, str], Awaitable[None]], str, str]] = {
     "/cost": (_cost, "", "Show what this chat has spent."),
     "/context": (sizes.context, "", "Show what fills the model's window."),
     "/compact": (_compact, "", "Sum up the conversation, to make room."),
-    "/rewind": (_rewind, "[N]", "Take back prompts, and the edits that they led to."),
+    "/diff": (changes.show_diff, "[N]", "Show what the agent changed, in all or for N prompts."),
+    "/undo": (changes.undo, "", "Take back the last prompt, and the changes that it led to."),
+    "/rewind": (changes.rewind, "[N]", "The same for several prompts."),
     "/port": (_port, "PORT", "Reach a server that a command started in the sandbox."),
     "/fork": (_fork, "[ID]", "Go on in a copy of this session."),
     "/resume": (_resume, "[ID]", "Go to an earlier session."),

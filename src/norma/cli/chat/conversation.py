@@ -19,7 +19,7 @@ from ...core.failures import (
     PastDeadline,
     SetupError,
 )
-from ...core.messages import Json, Media, Usage
+from ...core.messages import Json, Media, Message, Text, Usage
 from ...core.money import MICRO, Money, show_spend
 from ...core.text import one_line
 from ...gateway.gateway import Gateway, current
@@ -31,7 +31,7 @@ from ...protocols.mcp import Elicitation, Servers
 from ...system.threads import in_thread
 from ...tools import Context, Question, Tool, question_tool
 from ...tools.registry import Toolset
-from ...tools.shell.tasks import Tasks
+from ...tools.shell.tasks import NOTICE, Tasks
 from ..assembly import Flags
 from ..main import EXIT_CODES
 from . import dialogs, forms
@@ -357,6 +357,13 @@ class Chat:
         ]
         lines = (" · ".join(p for rank, p in parts if p and rank >= least) for least in range(5))
         return next((f"  {line}" for line in lines if len(line) + 2 <= width), cost)
+
+
+def typed(message: Message) -> str | None:
+    """What the user wrote, without what was attached to it."""
+    first = message.blocks[0] if message.blocks else None
+    is_own = message.role == "user" and not (message.synthetic or message.text.startswith(NOTICE))
+    return first.text if is_own and isinstance(first, Text) else None
 
 
 def _in_four_places(spent: Money, up_to: Money) -> str:

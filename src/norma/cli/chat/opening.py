@@ -24,7 +24,7 @@ from ..assembly import Flags
 from ..task import find_session
 from . import commands, dialogs, modes
 from .calls import Barred
-from .conversation import Chat
+from .conversation import Chat, typed
 from .faces import Face, TerminalFace
 from .mentions import Completions
 from .paint import text
@@ -143,5 +143,5 @@ async def _earlier_prompts(chat: Chat) -> list[str]:
     if recent:
         async for _, session, (_, fact) in journal.scan(["said"], min(a.created for a in recent)):
             if session in ids and isinstance(fact, Said):
-                prompts += filter(None, [commands.typed(fact.message)])
+                prompts += filter(None, [typed(fact.message)])
     return prompts
