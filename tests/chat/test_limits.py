@@ -26,4 +26,4 @@ def test_a_paste_that_is_too_long_is_left_out_and_what_was_typed_is_kept(chat, p
     terminal.see("Not taken: a prompt may be up to 4 MB")
     paster.join()
     terminal.enter("", then="Done.")
-    assert provider.requests[0]["messages"][-1]["content"] == "Read a\nb"
+    assert provider.requests[0]["messages"][-1]["content"].endswith(">\n\nRead a\nb")

@@ -56,7 +56,7 @@ def test_a_prompt_a_line_with_answers_among_them(provider, project):
     assert (code, out) == (0, "One.\nTwo.\nThree.\nFour.\n")
     assert "\x1b" not in log and "│ + hi" in log
     assert [name for name in ("yes", "no", "unanswered") if (project / name).exists()] == ["yes"]
-    assert provider.requests[0]["messages"][-1]["content"] == "First"
+    assert provider.requests[0]["messages"][-1]["content"].endswith(">\n\nFirst")
     assert "said no: not there" in provider.requests[2]["messages"][-1]["content"]
     assert '["red","blue"]' in provider.requests[3]["messages"][-1]["content"]
     assert provider.requests[-2]["messages"][-1]["content"] == "Third"
@@ -106,7 +106,7 @@ def test_the_commands(provider, project):
     assert [each["model"] for each in provider.requests[1:3]] == ["qwen3-coder", "other"]
     assert "Up to $5.00 for this chat, and 10min and 80 turns for each prompt." in log
     assert "Mode: acceptEdits." in log and "Mode: default." in log
-    assert "Compacted 6 messages" in log and "no MCP servers" in log
+    assert "Compacted 7 messages" in log and "no MCP servers" in log
     last = json.dumps(provider.requests[-1]["messages"])
     assert "Reply 0." in last and "Reply 1." not in last
 
@@ -153,6 +153,6 @@ def test_clear_starts_afresh_and_a_rewind_names_its_copies(provider, project, mo
     provider.script(write("c"), Reply(calls=[("Bash", {"command": "echo 2 > c"})]), "One.", "Two.")
     provider.answer = lambda body: "Three."
     code, _, log = piped(provider, project, "First\n/rewind 1\nSecond\n/clear\nThird", "--yes")
-    copies = log.partition("as they were: ")[2].split()[0]
+    copies = log.partition("commands had changed: ")[2].split()[0]
     assert code == 0 and Path(f"{copies}{project}/c").read_text() == "2\n"
     assert [each["content"] for each in provider.requests[-1]["messages"][1:]] == ["Third"]

@@ -119,7 +119,8 @@ def test_ctrl_c_leaves_no_child_and_a_session_that_goes_on(provider, flags, tmp_
     assert task.returncode == 130
     assert mark not in subprocess.check_output(["ps", "-eo", "args"], text=True)
     assert norma(*flags, "--continue", "-p").stdout == "Carried on.\n"
-    assert "unknown" in provider.requests[-1]["messages"][-1]["content"]
+    result, situation = provider.requests[-1]["messages"][-2:]
+    assert "unknown" in result["content"] and "need approval" in situation["content"]
 
 
 def test_the_demo_fixes_the_test_and_is_then_stopped_by_its_budget():
