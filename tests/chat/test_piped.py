@@ -33,6 +33,11 @@ def piped(provider, project, lines, *flags):
     return done.returncode, done.stdout.decode(), " ".join(done.stderr.decode().split())
 
 
+def last_conversation(provider):
+    messages = provider.requests[-1]["messages"][1:]
+    return [each["content"].rpartition("</situation>\n\n")[2] for each in messages]
+
+
 def write(name):
     return Reply(calls=[("Write", {"file_path": name, "content": "hi"})])
 
@@ -60,9 +65,7 @@ def test_a_prompt_a_line_with_answers_among_them(provider, project):
     assert "said no: not there" in provider.requests[2]["messages"][-1]["content"]
     assert '["red","blue"]' in provider.requests[3]["messages"][-1]["content"]
     assert provider.requests[-2]["messages"][-1]["content"] == "Third"
-    assert [each["content"] for each in provider.requests[-1]["messages"][1:]] == [
-        "/etc/hosts is odd"
-    ]
+    assert last_conversation(provider) == ["/etc/hosts is odd"]
 
 
 def test_a_failure_is_told_and_sets_the_exit_code_but_later_lines_are_done(provider, project):
@@ -106,7 +109,7 @@ def test_the_commands(provider, project):
     assert [each["model"] for each in provider.requests[1:3]] == ["qwen3-coder", "other"]
     assert "Up to $5.00 for this chat, and 10min and 80 turns for each prompt." in log
     assert "Mode: acceptEdits." in log and "Mode: default." in log
-    assert "Compacted 7 messages" in log and "no MCP servers" in log
+    assert "Compacted 6 messages" in log and "no MCP servers" in log
     last = json.dumps(provider.requests[-1]["messages"])
     assert "Reply 0." in last and "Reply 1." not in last
 
@@ -155,4 +158,4 @@ def test_clear_starts_afresh_and_a_rewind_names_its_copies(provider, project, mo
     code, _, log = piped(provider, project, "First\n/rewind 1\nSecond\n/clear\nThird", "--yes")
     copies = log.partition("commands had changed: ")[2].split()[0]
     assert code == 0 and Path(f"{copies}{project}/c").read_text() == "2\n"
-    assert [each["content"] for each in provider.requests[-1]["messages"][1:]] == ["Third"]
+    assert last_conversation(provider) == ["Third"]

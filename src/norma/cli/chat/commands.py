@@ -164,7 +164,7 @@ async def _cost(chat: Chat, rest: str) -> None:
 
 
 async def _compact(chat: Chat, rest: str) -> None:
-    before = len(_begun(chat))
+    before = sum(not each.synthetic for each in _begun(chat))
     with chat.budget.open():
         work = asyncio.ensure_future(chat.session.compact())
         await chat.face.wait("Compacting", work)
