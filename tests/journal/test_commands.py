@@ -7,7 +7,7 @@ import time
 import pytest
 from click.testing import CliRunner
 
-from norma import Agent, NeedsApproval, Permissions, Price, SetupError
+from norma import Agent, Budget, NeedsApproval, Permissions, Price, SetupError
 from norma.cli.main import norma as command
 from norma.system.threads import run_blocking
 from norma.testing import Ending, Scripted, call
@@ -156,3 +156,29 @@ def test_an_untrusted_env_is_mentioned_only_if_it_has_settings(norma, root):
     assert "Ignored" not in norma("sessions", "list")
     (root / ".env").write_text("NORMA_JOURNAL=other.db\n")
     assert "Ignored the variables" in norma("sessions", "list")
+
+
+def test_owners_are_listed_reported_expired_and_erased(norma, tmp_path):
+    model = Scripted(*["ok"] * 3, price=Price(0, 0, request=0.25))
+    budget = Budget(name="customers/{owner}", cost=5)
+    agent = Agent(model, journal=tmp_path / "j.db", budget=budget)
+    for id, owner, plan in (("a", "ana", "free"), ("b", "bob", "free"), ("c", "bob", "a=b")):
+        agent.session(id, owner=owner, labels={"Plan": plan}).run_sync("Hi.")
+
+    def costs(*flags):
+        rows = json.loads(norma("cost", "--json", *flags))["rows"]
+        return {next(iter(row.values())): row["cost"] for row in rows}
+
+    heading, row = norma("sessions", "list", "--owner", "bob", "--label", "Plan=a=b").splitlines()
+    assert "Owner  Labels" in heading and row.startswith("c ") and "bob    Plan=a=b" in row
+    assert norma("sessions", "show", "a").startswith("Owner: ana\nLabels: Plan=free\n")
+    assert costs("--by", "Label:Plan", "--owner", "bob") == {"free": 0.25, "a=b": 0.25}
+    with pytest.raises(SetupError, match="needs a unit"):
+        norma("sessions", "expire", "--older-than", "90")
+    with pytest.raises(SetupError, match="NAME=VALUE"):
+        norma("sessions", "list", "--label", "free")
+    assert "expired: 2" in norma("sessions", "expire", "--older-than", "0s", "--label", "Plan=free")
+    assert costs("--by", "owner", "--label", "Plan=free") == {"ana": 0.25, "bob": 0.25}
+    assert "erased: 1" in norma("sessions", "erase", "--owner", "bob")
+    assert costs("--by", "owner").keys() == {"", "ana"}
+    assert [each["owner"] for each in json.loads(norma("budget", "list", "--json"))] == ["ana"]

@@ -85,11 +85,11 @@ def free_port():
 
 
 @contextmanager
-def serving(command, env, port, health_path):
+def serving(command, env, port, health_path, folder=None):
     log = Path(env["HOME"], "server.log")
     with log.open("wb") as output:
         server = subprocess.Popen(
-            command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+            command, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output
         )
     try:
         deadline = time.monotonic() + START_SECONDS

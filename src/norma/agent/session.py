@@ -138,6 +138,10 @@ class Session(Runs[ContextT, OutputT]):
             request = RunRequest.of(None, output, options)
         else:
             request = self._request(prompt, output, options)
+        await self.begin(request)
+
+    async def begin(self, request: RunRequest) -> None:
+        """`start`, for a request that is made already."""
         await StartedRun(partial(self.prepare, request)).begun()
 
     def follow(self, after: str | None = None) -> Following:

@@ -35,6 +35,8 @@ class Retry(Value, frozen=True, tag="retry"):
     model: str
     gives_up: bool = False
     """Whether that was the last try, so that the run fails instead."""
+    rejected: bool = False
+    """Whether a reply that had ended is void, with any that it carried on. Else a try broke off."""
 
 
 class Partial(Value, frozen=True, tag="partial"):

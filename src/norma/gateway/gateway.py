@@ -224,7 +224,7 @@ class Gateway:
     async def void(self, why: str, *, gives_up: bool = False) -> None:
         """Tell the journal, and any reader, that the latest reply is not the answer."""
         await self.record(Voided(why, gives_up))
-        self.emit(Retry(why, 0, self.name, gives_up))
+        self.emit(Retry(why, 0, self.name, gives_up, rejected=True))
 
     async def account(self, fact: Asked | Settled) -> None:
         """Record money here and in each run around this one, whose cost it is part of."""

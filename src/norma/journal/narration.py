@@ -47,7 +47,7 @@ class Narrator:
             case Finished(result):
                 yield result
             case Voided(why, gives_up):
-                yield Retry(why, 0, self.state.messages[-1].model or "", gives_up)
+                yield Retry(why, 0, self.state.messages[-1].model or "", gives_up, rejected=True)
             case Ended(reason, error):
                 yield from self.void("the reply was interrupted")
                 yield self.done(reason, error)

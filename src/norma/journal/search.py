@@ -11,6 +11,7 @@ import msgspec
 
 from ..core.failures import JournalError, SetupError
 from . import facts, timeline
+from .owners import ANYONE, Tenancy
 from .records import load
 from .store import About, Journal
 from .tables import SqlJournal
@@ -50,6 +51,7 @@ async def search(
     query: str,
     root: str | None = None,
     skipped: Callable[[JournalError], object] | None = None,
+    tenancy: Tenancy = ANYONE,
 ) -> AsyncIterator[Found]:
     """The sessions that have every word and "quoted phrase", the last used first.
 
@@ -60,7 +62,7 @@ async def search(
     """
     terms = _terms(query)
     found = None
-    for count, about in enumerate(await journal.sessions(root=root), 1):
+    for count, about in enumerate(await journal.sessions(root=root, tenancy=tenancy), 1):
         if count % _BETWEEN_PAUSES == 0:
             await asyncio.sleep(0)
         try:

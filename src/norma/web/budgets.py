@@ -7,24 +7,26 @@ from ..budgets.named import reap
 from ..journal.store import Journal
 from ..journal.tables import SqlJournal
 from .markup import Markup, h
+from .owners import owner_link
 from .parts import bar, money, spent, table, when
 
 _LISTED = 50
 
 
-async def listed(journal: Journal) -> list[accounts.AccountRow]:
+async def listed(journal: Journal, owner: str | None = None) -> list[accounts.AccountRow]:
     """The first by name, and one more if there is one."""
     if not isinstance(journal, SqlJournal):
         return []
-    return await journal.look(lambda db: accounts.listed(db, "", _LISTED + 1, int(time.time())))
+    now = int(time.time())
+    return await journal.look(lambda db: accounts.listed(db, "", _LISTED + 1, now, owner))
 
 
-async def budgets(journal: Journal) -> Markup:
-    """A table of them, with the figures of `norma budget list`. None if there are none."""
-    rows = await listed(journal)
+async def budgets(journal: Journal, owner: str | None = None) -> Markup:
+    """A table of all, or of an owner's, with the figures of `norma budget list`, if any."""
+    rows = await listed(journal, owner)
     if isinstance(journal, SqlJournal) and any(row.held for row in rows):
         await reap(journal)
-        rows = await listed(journal)
+        rows = await listed(journal, owner)
     if not rows:
         return None
     cells = {f"budget {row.name}": _cells(row) for row in rows[:_LISTED]}
@@ -39,7 +41,7 @@ def _cells(row: accounts.AccountRow) -> list[Markup]:
         period = f"Each {row.per}; returns {when(row.returns_at.timestamp())}"
     sure, used = row.spent - row.unconfirmed, row.spent + row.held
     return [
-        [h("b", row.name), h("div.note", period)],
+        [h("b", row.name), h("div.note", row.owner and [owner_link(row.owner), ". "], period)],
         bar((0, used, "held"), (0, sure, "ask"), of=max(row.cost, used), kind="track"),
         spent(row.spent, row.unconfirmed),
         money(row.held),

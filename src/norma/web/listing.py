@@ -4,8 +4,10 @@ import re
 
 from ..core.failures import JournalError
 from ..journal.approvals import PausedCall, paused_calls
+from ..journal.owners import Tenancy
 from ..journal.search import search
 from ..journal.store import About, Journal
+from . import budgets, owners
 from .approvals import paused, status_of
 from .frame import View
 from .markup import Html, Markup, h, url
@@ -14,13 +16,21 @@ from .parts import damaged, empty, heading, key, pill, project, tabs, when
 PAGE = 50
 
 
-async def listing(journal: Journal, here: str, root: str | None, query: str, most: int) -> View:
-    """The `most` latest sessions of the project `root`, or of all; or those that have `query`."""
+async def listing(
+    journal: Journal, here: str, root: str | None, query: str, most: int, tenancy: Tenancy
+) -> View:
+    """The `most` latest sessions of the project `root`, or of all; or those that have `query`.
+
+    `tenancy` keeps to an owner or a label. An owner's budgets are then shown too.
+    """
+    picked = owners.in_address(tenancy)
     rows: list[Html] = []
     waiting, notes = await _paused(journal)
     if query.strip('" '):
         notes = []
-        hits = search(journal, query, root, lambda error: notes.append(h("p.note", str(error))))
+        hits = search(
+            journal, query, root, lambda error: notes.append(h("p.note", str(error))), tenancy
+        )
         async for hit in hits:
             link = url("session", id=hit.session, step=hit.step, q=query)
             calls = waiting.get(hit.about.id, [])
@@ -29,7 +39,7 @@ async def listing(journal: Journal, here: str, root: str | None, query: str, mos
                 break
         nothing = empty("Nothing was found", "A session must have every word.")
     else:
-        for about in await journal.sessions(root=root, limit=most + 1):
+        for about in await journal.sessions(root=root, limit=most + 1, tenancy=tenancy):
             rows.append(_row(about, waiting.get(about.id, []), url("session", id=about.id), None))
         notes.insert(0, _banner(waiting))
         how = [
@@ -41,20 +51,28 @@ async def listing(journal: Journal, here: str, root: str | None, query: str, mos
     scopes = [("All projects", None), ("This project", here)]
     scopes += [("Chosen project", root)] * (root not in (None, here))
     choice = tabs(
-        "Projects", [(name, url("", root=to, q=query), to == root) for name, to in scopes]
+        "Projects", [(name, url("", root=to, q=query, **picked), to == root) for name, to in scopes]
     )
     hint = "Search words, tools and ids"
     field = h("input", type="search", name="q", value=query, placeholder=hint, aria_label=hint)
-    kept = root and h("input", type="hidden", name="root", value=root)
-    longer = url("", root=root, q=query, most=most * 2)
+    hidden = {"root": root, **picked}.items()
+    kept = [h("input", type="hidden", name=name, value=value) for name, value in hidden if value]
+    longer = url("", root=root, q=query, most=most * 2, **picked)
     body = [
         heading("Sessions", choice),
+        bool(picked) and await _picked(journal, tenancy),
         h("form.search", field, kept, action="./", id="search"),
         notes,
         h("div.card", rows[:most], id="sessions") if rows else nothing,
         len(rows) > most and h("a.more", "Show more", href=longer),
     ]
     return View("Sessions", body, live=not query)
+
+
+async def _picked(journal: Journal, tenancy: Tenancy) -> Markup:
+    spend = h("a", "Their spend", href=url("spend", **owners.in_address(tenancy)))
+    facts = h("p.facts", owners.tags(tenancy, linked=False), spend, h("a", "All", href="./"))
+    return [facts, tenancy.owner and await budgets.budgets(journal, tenancy.owner)]
 
 
 async def _paused(journal: Journal) -> tuple[dict[str, list[PausedCall]], list[Markup]]:
@@ -85,9 +103,10 @@ def _banner(waiting: dict[str, list[PausedCall]]) -> Html:
 
 def _row(about: About, calls: list[PausedCall], link: str, excerpt: Markup) -> Html:
     named = [h("b", about.title or about.id), h("code.id", about.id)]
+    whose = " · ".join(owners.words(about.tenancy))
     return h(
         "a.item",
-        h("span.title", named, excerpt and h("small", excerpt)),
+        h("span.title", named, whose and h("small", whose), excerpt and h("small", excerpt)),
         project(about.root),
         pill(status_of(about, calls)),
         h("time", when(about.updated)),

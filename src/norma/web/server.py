@@ -14,7 +14,7 @@ from aiohttp import web
 from ..core.failures import Failure, JournalError, SessionBusy, SetupError
 from ..host.spending import JobSpending
 from ..journal.store import About, Journal
-from . import approvals, budgets, cycles, jobs, listing, session, spend
+from . import approvals, budgets, cycles, jobs, listing, owners, session, spend
 from .frame import POLICY, STATIC, View, served
 from .parts import empty, heading
 from .playground import view as playground
@@ -117,7 +117,9 @@ class Site:
             case "":
                 root, words = query.get("root") or None, query.get("q", "")
                 most = _number(request, "most") or listing.PAGE
-                return await listing.listing(journal, self._root, root, words, most)
+                return await listing.listing(
+                    journal, self._root, root, words, most, owners.picked(query)
+                )
             case "session":
                 wanted = session.WantedPage(
                     start=start,
@@ -133,7 +135,8 @@ class Site:
                 return await approvals.approvals(journal)
             case "spend":
                 days, by = _number(request, "days") or 30, query.get("by")
-                return await spend.spend(journal, days, "project" if by == "project" else "model")
+                stacks = by if by in ("project", "owner") else "model"
+                return await spend.spend(journal, days, stacks, owners.picked(query))
             case "jobs":
                 return await jobs.jobs(journal, self._spending, Path(self._root))
             case "cycles":

@@ -11,7 +11,7 @@ from ..journal.records import load
 from ..journal.store import About, Journal, unknown
 from ..journal.timeline import AskStep, CallStep, ReplyStep, Ruling, Timeline
 from ..lang.problems import counted
-from . import approvals
+from . import approvals, owners
 from .attachments import is_picture
 from .costs import Paid, by_turn, cache_note, paid_by, saved_stat
 from .frame import View, standalone
@@ -178,6 +178,7 @@ def _top(
     ]
     status = approvals.status_of(about, paused)
     facts = [project(about.root), h("code", about.id), pill(status)]
+    facts += owners.tags(about.tenancy, linked=action is not None)  # An export has no links.
     return join(
         [
             heading(about.title or about.id, action),

@@ -1,16 +1,18 @@
-"""Spend over time, by model and by project."""
+"""Spend over time, by model, project, owner and label."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from datetime import date, datetime, timedelta
+from functools import partial
 
 from ..core.failures import JournalError
 from ..journal.cache_misses import CacheWatch
-from ..journal.spending import Total, spending
+from ..journal.owners import Tenancy
+from ..journal.spending import LABEL, Total, spending
 from ..journal.store import Journal
 from ..lang.problems import counted
-from . import budgets
+from . import budgets, owners
 from .costs import saved_stat
 from .frame import View
 from .markup import Html, Markup, h, join, url
@@ -30,30 +32,62 @@ from .parts import (
 )
 
 RANGES = {7: "7 days", 30: "30 days", 90: "90 days", 365: "A year"}
-_BY = ["day", "model", "project", "session"]
+_BY = ["day", "model", "project", "owner", "session"]
+_MOST_ROWS = 10
+_MOST_LABELS = 5
+_LABELS_FROM = 1000
+"""The latest sessions, whose commonest labels get a table each."""
 _COLOURS = 6
 _Groups = dict[tuple[str, ...], Total]
 
 
-async def spend(journal: Journal, days: int, by: str) -> View:
-    """Draw the page of the last `days` days, up to a year, charted `by` "model" or "project"."""
+async def spend(journal: Journal, days: int, by: str, tenancy: Tenancy) -> View:
+    """Draw the page of the last `days` days, up to a year, charted `by` one of `_BY`.
+
+    `tenancy` keeps to an owner or a label.
+    """
+    link = partial(url, "spend", **owners.in_address(tenancy))
+    labels = await _common_labels(journal, tenancy)
     days = min(days, max(RANGES))
     first = date.today() - timedelta(days - 1)
     since = datetime(first.year, first.month, first.day).timestamp()
-    periods = [(name, url("spend", days=n, by=by), n == days) for n, name in RANGES.items()]
+    periods = [(name, link(days=n, by=by), n == days) for n, name in RANGES.items()]
     caches = CacheWatch()
     try:
-        groups, total = await spending(journal, _BY, since, caches=caches)
+        names = [*_BY, *(LABEL + name for name in labels)]
+        groups, total = await spending(journal, names, since, caches=caches, tenancy=tenancy)
     except JournalError as error:  # A total without that session would pass for the whole.
         figures: Markup = empty("This cannot be added up", str(error))
     else:
-        figures = [await _figures(journal, groups, total, by, first, days), _misses(caches)]
-    body = [heading("Spend", tabs("Period", periods)), await budgets.budgets(journal), figures]
+        figures = [
+            await _figures(journal, groups, total, by, first, days, link, labels),
+            _misses(caches),
+        ]
+    everyone = h("a", "All", href=url("spend", days=days, by=by))
+    body = [
+        heading("Spend", tabs("Period", periods)),
+        any(tenancy) and h("p.facts", owners.tags(tenancy, linked=True), everyone),
+        await budgets.budgets(journal, tenancy.owner),
+        figures,
+    ]
     return View("Spend", body, "spend")
 
 
+async def _common_labels(journal: Journal, tenancy: Tenancy) -> list[str]:
+    latest = await journal.sessions(limit=_LABELS_FROM, tenancy=tenancy)
+    counts = Counter(name for about in latest for name in about.labels)
+    return [name for name, _ in counts.most_common(_MOST_LABELS)]
+
+
 async def _figures(
-    journal: Journal, groups: _Groups, total: Total, by: str, first: date, days: int
+    journal: Journal,
+    groups: _Groups,
+    total: Total,
+    by: str,
+    first: date,
+    days: int,
+    link: Callable[..., str],
+    labels: list[str],
 ) -> Markup:
     if not groups:
         commands = ['norma -p "What is in this folder?"']
@@ -69,13 +103,20 @@ async def _figures(
         *token_stats(usage),
         saved_stat(total),
     ]
-    stacks = [(f"By {each}", url("spend", days=days, by=each), each == by) for each in _BY[1:3]]
-    dearest = dict(list(sessions.items())[:10])
+    by_owner = _summed(groups, "owner")
+    has_owners = any(by_owner)
+    kinds = ["model", "project"] + ["owner"] * has_owners
+    stacks = [(f"By {each}", link(days=days, by=each), each == by) for each in kinds]
+    by_label = [
+        _table(name, _dearest(_summed_at(groups, place)), partial(owners.label_link, name))
+        for place, name in enumerate(labels, len(_BY))
+    ]
+    dearest = _dearest(sessions)
     titles = {}
     for id in dearest:
         about = await journal.about(id)
-        link = h("a", (about and about.title) or id, href=url("session", id=id))
-        titles[id] = [link, h("code.id", id)]
+        name = h("a", about.title or id, href=url("session", id=id)) if about else "Expired "
+        titles[id] = [name, h("code.id", id)]
     return [
         stats(overall),
         h(
@@ -85,6 +126,8 @@ async def _figures(
         ),
         _table("Model", _summed(groups, "model"), str),
         _table("Project", _summed(groups, "project"), _project_link),
+        has_owners and _table("Dearest owners", _dearest(by_owner), owners.owner_link),
+        by_label,
         _table("Dearest sessions", dearest, titles.get),
     ]
 
@@ -102,11 +145,19 @@ def _project_link(root: str) -> Html:
     return h("a", project(root), href=url("", root=root))
 
 
+def _dearest(totals: dict[str, Total]) -> dict[str, Total]:
+    return dict(list(totals.items())[:_MOST_ROWS])
+
+
 def _summed(groups: _Groups, by: str) -> dict[str, Total]:
+    return _summed_at(groups, _BY.index(by))
+
+
+def _summed_at(groups: _Groups, place: int) -> dict[str, Total]:
     """The dearest first."""
     sums: defaultdict[str, Total] = defaultdict(Total)
     for key, each in groups.items():
-        total = sums[key[_BY.index(by)]]
+        total = sums[key[place]]
         for name, value in vars(each).items():
             setattr(total, name, getattr(total, name) + value)
     return dict(sorted(sums.items(), key=lambda pair: -pair[1].cost - pair[1].up_to))
@@ -136,7 +187,7 @@ def _table(title: str, totals: dict[str, Total], label: Callable[[str], Markup])
 def _chart(groups: _Groups, by: str, first: date, days: int) -> Html:
     names = [name for name, total in _summed(groups, by).items() if total.cost]
     named = names if len(names) <= _COLOURS else names[: _COLOURS - 1]
-    labels = [project(name) if by == "project" else name for name in named]
+    labels = [project(name) if by == "project" else name or "No owner" for name in named]
     labels += ["Others"] * (len(names) > len(named))
     stacks = {str(first + timedelta(n)): [0] * _COLOURS for n in range(days)}
     up_to = dict.fromkeys(stacks, 0)
@@ -149,7 +200,7 @@ def _chart(groups: _Groups, by: str, first: date, days: int) -> Html:
     shapes = []
     for n, (day, costs) in enumerate(stacks.items()):
         pieces = [
-            (f"s{colour}", cost, f"{money(cost)} on {[*named, 'others'][colour] or 'no project'}")
+            (f"s{colour}", cost, f"{money(cost)} on {[*named, 'others'][colour] or f'no {by}'}")
             for colour, cost in enumerate(costs)
             if cost
         ]
