@@ -136,7 +136,7 @@ def _variables(tool: str, env: Mapping[str, str]) -> _Block:
 
 
 def _blocks(tool: str, path: str, env: Mapping[str, str]) -> list[_Block]:
-    text = small_file(Path(path)).decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    text = "\n".join(small_file(Path(path)).decode("utf-8-sig", "replace").splitlines())
     if not text:
         return []
     if tool in ("npm", "yarn"):
