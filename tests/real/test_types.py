@@ -9,10 +9,13 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from test_docs import BLOCK, PAGES
+from test_docs import BLOCK, PAGES, ROOT
 
 pytestmark = pytest.mark.real
 
+NOT_STRICT = """\
+# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-calls, allow-any-generics
+# mypy: allow-redefinition, no-warn-return-any"""
 USES = """
 from dataclasses import dataclass
 from typing import assert_type
@@ -64,11 +67,10 @@ async def main() -> None:
 
 
 def mypy(folder):
-    cache = Path(__file__).parents[2] / ".mypy_cache" / "examples"
-    flags = ["--check-untyped-defs", "--allow-redefinition-new", "--local-partial-types"]
-    command = [sys.executable, "-m", "mypy", *flags, "--cache-dir", cache, "."]
-    said = subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
-    return re.findall(r"^(\w+)\.py:(\d+): error: (.*)", said, re.MULTILINE)
+    """With the project's settings, so that its cache serves."""
+    command = [sys.executable, "-m", "mypy", folder]
+    said = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+    return re.findall(r"/(\w+)\.py:(\d+): error: (.*)", said, re.MULTILINE)
 
 
 def pyright(folder):
@@ -89,7 +91,7 @@ def test_only_what_is_wrong_is_rejected(checker, tmp_path):
         if code := "\n".join(BLOCK.findall(page.read_text())):
             name = "page_" + page.stem.lower().replace("-", "_")
             body = textwrap.indent(code, "    ")
-            (tmp_path / f"{name}.py").write_text(f"async def page() -> None:\n{body}")
+            (tmp_path / f"{name}.py").write_text(f"{NOT_STRICT}\nasync def page() -> None:\n{body}")
     (tmp_path / "uses.py").write_text(USES)
     wrong = {("uses", str(n)) for n, line in enumerate(USES.split("\n"), 1) if "# wrong" in line}
     errors = checker(tmp_path)

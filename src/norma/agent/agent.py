@@ -57,7 +57,7 @@ class Agent(BaseAgent[ContextT, OutputT]):
         *,
         system: System[ContextT] = "",
         tools: Tools[ContextT] = (),
-        output: TypeForm[OutputT] | Mapping[str, OutputT] | None = None,
+        output: TypeForm[OutputT] | Mapping[str, OutputT] = str,  # type: ignore[assignment]
         check: Callable[[Context[ContextT], OutputT], object] | None = None,
         tries: int = TRIES,
         root: str | os.PathLike[str] = ".",
@@ -83,7 +83,9 @@ class Agent(BaseAgent[ContextT, OutputT]):
         )
         answer_for(output)
         require_usable(check, tries)
-        self.output, self.check, self.tries = output, check, tries
+        self.output = None if output is str else output
+        self.check = check
+        self.tries = tries
         if not isinstance(compaction, bool):
             if not hasattr(compaction, "keeper"):
                 raise SetupError("compaction= takes True, False or Compress(archive_folder)")

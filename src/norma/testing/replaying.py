@@ -44,8 +44,8 @@ class Replayed:
 
 
 async def replay(
-    agent: Agent,
-    recording: Session | str | os.PathLike[str],
+    agent: Agent[Any, Any],
+    recording: Session[Any, Any] | str | os.PathLike[str],
     *,
     live: bool = False,
     prompt: Prompt | None = None,
@@ -90,7 +90,7 @@ async def replay(
     return Replayed(results, rehearsal.unrecorded)
 
 
-async def _record(recording: Session | str | os.PathLike[str]) -> SessionRecord:
+async def _record(recording: Session[Any, Any] | str | os.PathLike[str]) -> SessionRecord:
     if isinstance(recording, Session):
         return await load(recording.agent.journal, recording.id)
     record, *others = jsonl.read(recording)

@@ -107,7 +107,9 @@ class Coordinator(Subagents):
         )
 
 
-async def run_parallel(agent: Agent, tasks: Iterable[str], concurrency: int = 4) -> list[Item]:
+async def run_parallel(
+    agent: Agent[Any, Any], tasks: Iterable[str], concurrency: int = 4
+) -> list[Item]:
     """A run for each task, in the order given. One that fails does not stop the others."""
     items = [item async for item in agent.map(tasks, concurrency=concurrency)]
     return sorted(items, key=lambda item: item.index)

@@ -39,7 +39,7 @@ class ToolServer:
 
     def __init__(
         self,
-        served: BaseAgent | Tools,
+        served: BaseAgent[Any, Any] | Tools,
         *,
         name: str = "norma",
         description: str = "",
@@ -158,7 +158,7 @@ def _listed(tool: Tool) -> Json:
     }
 
 
-def _prompting(agent: BaseAgent, name: str, description: str, context: Any) -> Tool:
+def _prompting(agent: BaseAgent[Any, Any], name: str, description: str, context: Any) -> Tool:
     """It needs no approval, since each of the agent's own calls is judged."""
 
     async def prompted(prompt: str) -> str:
