@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import json
 import sys
 from collections.abc import Callable, Iterator
@@ -71,8 +70,6 @@ def _report(style: str = "text", trace: bool = False) -> Report:
 @click.group()
 def lang() -> None:
     """Check, test and run µNorman programs."""
-    # Programs make many objects and few cycles, so frequent collections would only cost time.
-    gc.set_threshold(200_000, 20, 100)
 
 
 @lang.command()

@@ -1,8 +1,10 @@
 """The `norma` command. Each subcommand loads only when it is used."""
 
+import gc
 import importlib
 import os
 import sys
+import threading
 from typing import Any
 
 import click
@@ -123,6 +125,7 @@ def norma(ctx: click.Context, /, **flags: Any) -> None:
         logging.basicConfig(format="%(name)s: %(message)s")
         logging.getLogger("norma").setLevel(logging.DEBUG)
     if ctx.invoked_subcommand is None:
+        _load_http_meanwhile()
         way = "chat" if flags["prompt"] is None else "task"
         importlib.import_module(f"norma.cli.{way}").start(**flags)
     elif flags["prompt"] is not None:
@@ -131,8 +134,17 @@ def norma(ctx: click.Context, /, **flags: Any) -> None:
         )
 
 
+def _load_http_meanwhile() -> None:
+    """aiohttp reads every root certificate as it loads, which another core can do."""
+    import asyncio  # noqa: F401 - its modules import one another, so one thread must load them all.
+
+    threading.Thread(target=importlib.import_module, args=["aiohttp"]).start()
+
+
 def main() -> None:
     """Run the command line and exit. A failure is printed, with its code from `EXIT_CODES`."""
+    # Loading makes many objects and no garbage, so frequent collections would only cost time.
+    gc.set_threshold(100_000, 20, 100)
     try:
         code = norma.main(prog_name="norma", standalone_mode=False)
         sys.stdout.flush()
