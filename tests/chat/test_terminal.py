@@ -168,7 +168,7 @@ def test_a_plan_a_subagent_and_a_rewind(provider, project, chat):
     terminal.enter("/plan Fix it.", then="explore, call 1: Read(cart.py)")
     assert " · plan · " in terminal.text
     looked.set()
-    terminal.see("1 Drop the one", "Go ahead?")
+    terminal.see("1 Drop the one", "the mode is acceptEdits", "Go ahead?")
     terminal.enter("y", then="Fixed.")
     terminal.idle()
     assert " · acceptEdits · " in terminal.text and terminal.cell("-  - 1").fg == "red"

@@ -189,3 +189,10 @@ def test_the_config_gives_the_model_its_options_once_trusted(provider, flags, tm
     assert all(key in ignored for key in ("options", "network", "env", "writable"))
     assert norma(*flags, "-p", "Go.", "--trust").returncode == 0
     assert [each.get("temperature") for each in provider.requests] == [None, 0.25]
+
+
+def test_claude_md_is_read_only_where_there_is_no_agents_md(tmp_path):
+    (tmp_path / "CLAUDE.md").write_text("Three spaces.")
+    assert Flags(root=str(tmp_path)).system_prompt().endswith("CLAUDE.md says:\n\nThree spaces.")
+    (tmp_path / "AGENTS.md").write_text("Tabs.")
+    assert "Three spaces." not in Flags(root=str(tmp_path)).system_prompt()
