@@ -75,7 +75,7 @@ async def test_a_run_waits_for_its_background_command_or_fails(provider, tmp_pat
 
     build = call("Bash", command="until [ -e go ]; do sleep 0.02; done", run_in_background=True)
     provider.script(build, "I will wait.", "I will wait.")
-    with pytest.raises(Failure, match=r"task_1 .* did not end"):
+    with pytest.raises(Failure, match=r"task_1: .* did not end"):
         await agent(0.01).run("Build.")
     provider.script(build, "I will wait.", let_it_end, "It is built.")
     assert (await agent(30).run("Build.")).text == "It is built."

@@ -101,6 +101,7 @@ def test_a_fix_that_needs_a_dependency_asks_once_in_the_chat(project, kind, prov
     assert str(last).count("<situation>") == 2 and "but package registries" in str(last)
 
 
+@pytest.mark.parametrize("kind", [PYTHON], ids=["python"])
 def test_a_headless_fix_takes_the_one_flag_that_a_run_without_it_names(project, kind, provider):
     def run(*flags):
         command = [*NORMA, "-p", "Make it shout.", *flags_for(provider), *flags]

@@ -4,6 +4,7 @@ import itertools
 from typing import Any
 
 from ...core.messages import Message
+from ...core.text import one_line
 from ...gateway.hooks import Block, End
 from ...tools.context import Context
 from ...tools.registry import Toolset
@@ -30,14 +31,15 @@ class AwaitBackground(Toolset):
 
     async def _at_stop(self, context: Context[Any], messages: list[Message]) -> Block | End | None:
         tasks = context.kit.get(Tasks)
-        running = [str(task) for task in tasks.running()]
+        running = tasks.running()
         if not running:
             return None
+        lines = [f"{task.id}: {one_line(task.command.line, 60)}" for task in running]
         since = itertools.takewhile(lambda each: not is_prompt(each), reversed(messages))
         told = "".join(each.text for each in since if each.synthetic)
-        if not all(task in told for task in running):
-            return Block(_STILL_RUNNING.format(tasks="\n".join(running)))
-        context.progress(f"Waiting for {'; '.join(running)}")
-        if await tasks.next_end(self._seconds):
+        if not all(line in told for line in lines):
+            return Block(_STILL_RUNNING.format(tasks="\n".join(lines)))
+        context.progress(f"Waiting for {'; '.join(lines)}")
+        if await tasks.first_end(running, self._seconds):
             return None
-        return End(f"{running[0]} did not end in {self._seconds:g} s, so it is stopped")
+        return End(f"{lines[0]} did not end in {self._seconds:g} s, so it is stopped")

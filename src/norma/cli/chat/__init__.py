@@ -6,10 +6,10 @@ tool is made printable before it is shown.
 Read `opening.py` first, which has the loop over lines. `commands.py` carries out each line,
 `conversation.py` runs prompts under the limits in `budget.py`, and `mentions.py` attaches files.
 The longer commands are in `modes.py`, `changes.py`, `sizes.py` and `shell_escape.py`.
-`dialogs.py` and `forms.py` put questions, and `calls.py` shows what a call would do, and
-`prefixes.py` says what "always" covers. `faces.py` has
-the two faces: the plain one reads with `lines.py`, and the terminal's is made of `screen.py`,
-`pastes.py`, `view.py`, `markdown.py` and `paint.py`. `shells.py` is `norma completion`.
+`dialogs.py` and `forms.py` put questions, `calls.py` shows what a call would do, and `prefixes.py`
+says what "always" covers. `faces.py` has the two faces: the plain one reads with `lines.py`, and
+the terminal's is made of `screen.py`, `pastes.py`, `view.py`, `markdown.py` and `paint.py`.
+`shells.py` is `norma completion`.
 """
 
 import asyncio

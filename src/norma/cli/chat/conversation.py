@@ -160,12 +160,14 @@ class Chat:
         After a run that did not complete, it waits for ever: the next word is the user's.
         """
         kit = self.session.kit
-        while self.state.run.reason == "completed":
+        tasks = kit.get(Tasks)
+        if self.state.run.reason != "completed":
+            await asyncio.Event().wait()
+        while True:
+            running = tasks.running()  # First, so that no end can slip between the two.
             if kit.notices:
                 return
-            if not await kit.get(Tasks).next_end():
-                break
-        await asyncio.Event().wait()
+            await tasks.first_end(running)
 
     async def wake(self) -> None:
         """Start a run with the `news`."""

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from ...core.failures import ToolError
 from ...core.text import choices, one_line
-from ...system.threads import in_thread
+from ...system.threads import in_thread, wake_from_anywhere
 from ..context import Context, Kit
 from ..functions import tool
 from ..paths import ROOM, page
@@ -31,7 +31,7 @@ class BackgroundTask:
     command: RunningCommand
     description: str
     has_ended: bool = False
-    """Set together with the notice of its end."""
+    """Set by its command's thread, after the notice of its end."""
 
     def __str__(self) -> str:
         code = "" if self.command.code is None else f", exit code {self.command.code}"
@@ -60,6 +60,10 @@ class BackgroundTask:
 class Tasks(dict[str, BackgroundTask]):
     """A session's background tasks by id. An unknown id raises `ToolError`."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._waiters: set[asyncio.Future[None]] = set()
+
     async def add(self, kit: Kit, command: RunningCommand, kind: str, description: str = "") -> str:
         """Keep a command as a task, and say so."""
         task = BackgroundTask(f"task_{len(self) + 1}", kind, command, description)
@@ -67,9 +71,11 @@ class Tasks(dict[str, BackgroundTask]):
         await in_thread(task.output.save)
 
         def ended(_: object) -> None:
-            task.has_ended = True
             if not command.stopped:
                 kit.notices.append(task.notice())
+            task.has_ended = True
+            for waiter in list(self._waiters):
+                wake_from_anywhere(waiter)
 
         command.process.exit.add_done_callback(ended)
         return (
@@ -81,17 +87,16 @@ class Tasks(dict[str, BackgroundTask]):
         """Those whose commands have not ended."""
         return [task for task in self.values() if not task.has_ended]
 
-    async def next_end(self, seconds: float | None = None) -> bool:
-        """Wait until one that is running ends. False if none is, or none ends in time."""
-        waits = [asyncio.create_task(task.command.process.wait()) for task in self.running()]
-        if not waits:
-            return False
+    async def first_end(self, among: list[BackgroundTask], seconds: float | None = None) -> bool:
+        """Wait until one of these has ended and left its notice. False if none does in time."""
+        waiter = asyncio.get_running_loop().create_future()
+        self._waiters.add(waiter)
         try:
-            done, _ = await asyncio.wait(waits, timeout=seconds, return_when="FIRST_COMPLETED")
+            if not any(task.has_ended for task in among):
+                await asyncio.wait([waiter], timeout=seconds)
         finally:
-            for wait in waits:
-                wait.cancel()
-        return bool(done)
+            self._waiters.discard(waiter)
+        return any(task.has_ended for task in among)
 
     def __missing__(self, task_id: str) -> BackgroundTask:
         raise ToolError(f"there is no task {task_id!r}; {choices(task_id, self)}")
