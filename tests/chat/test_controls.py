@@ -48,6 +48,7 @@ def test_the_mode_and_the_rules_change_at_once_during_a_run(provider, project, c
     terminal.enter("More.", then="Always allows: all edits")
     terminal.enter("a", then="Both.")
     assert (project / "two").exists() and terminal.text.count("Why:") == 1
+    terminal.enter("/permissions allow bash(make:*)", then="✗")
     terminal.enter("/permissions allow Bash(make:*)", then="Always allowed")
     assert load_config(project).permissions.allow == ("Bash(make:*)",)
     terminal.enter("/permissions forget Bash(make:*)", then="No longer")

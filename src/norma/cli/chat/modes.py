@@ -2,7 +2,7 @@
 
 from ...config import forget_rule
 from ...core.failures import SetupError
-from ...permissions import check_rule
+from ...permissions import Permissions
 from ...permissions.policy import MODES
 from ...system.threads import in_thread
 from .conversation import Chat
@@ -47,14 +47,20 @@ async def permissions(chat: Chat, rest: str) -> None:
     elif verb not in ("allow", "deny", "forget") or not rule:
         raise SetupError("/permissions takes allow, deny or forget, and a rule: allow Bash(make:*)")
     elif verb == "allow":
-        check_rule(rule)
+        _check(chat, Permissions(allow=[rule]))
         await chat.always_allow([rule])
         chat.note(f"Always allowed in this project: {rule}")
     elif verb == "deny":
+        _check(chat, Permissions(deny=[rule]))
         chat.change_rules(deny=(*chat.agent.permissions.deny, rule))
         chat.note(f"Denied until this chat ends: {rule}")
     else:
         await _forget(chat, rule)
+
+
+def _check(chat: Chat, wanted: Permissions) -> None:
+    """Refuse a mistyped rule now. Once it was kept, every prompt would fail on it."""
+    wanted.check({each.name: each.touches is not None for each in chat.agent.equipment.tools})
 
 
 def _list(chat: Chat) -> None:
