@@ -46,6 +46,7 @@ async def test_a_sessions_jobs_run_in_order_while_others_overlap(opened):
     async with opened() as (queue, crew):
         await queue.submit(work("hold", session="a"))
         second = await queue.submit(work("second", session="a"))
+        await crew.holding.wait()
         other = await queue.submit(work("other"))
         assert (await queue.wait(other.id)).text == "OTHER"
         assert crew.began == ["hold", "other"]

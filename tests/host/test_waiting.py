@@ -92,3 +92,16 @@ async def test_jobs_wait_for_a_named_budget_and_go_on_once_it_is_raised(hosting)
         await set_budget(host.journal, "team", 1)
         jobs = [await host.jobs.wait(job.id) for job in jobs]
     assert {(job.status, job.starts, job.retries) for job in jobs} == {("done", 2, 0)}
+
+
+async def test_a_job_keeps_its_hosts_named_budget_on_a_host_that_has_none(hosting):
+    async with hosting("Unused.", budget=Budget(name="team", cost=0)) as host:
+        await host.jobs.pause()
+        job = await host.submit("Go.")
+    async with hosting(Scripted("Spent.", price=PRICE)) as host:
+        await host.jobs.unpause()
+        assert (await host.jobs.wait(job.id)).reason == "over_budget"
+    async with hosting(
+        Scripted("Raised.", price=PRICE), budget=Budget(name="team", cost=1)
+    ) as host:
+        assert (await host.jobs.wait(job.id)).text == "Raised."

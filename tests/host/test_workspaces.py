@@ -64,17 +64,14 @@ async def test_a_job_works_in_its_folder_and_in_none_of_the_hosts(hosting, root,
     assert f"You work in {other}." in model.last_request.system
 
 
-async def test_a_workers_job_gets_its_own_workspaces_guide(hosting, root, other, monkeypatch):
-    from norma.cli import worker
+async def test_a_workers_job_gets_its_own_workspaces_guide(hosting, root, other):
     from norma.cli.assembly import Flags
-    from norma.host import cluster
 
     (root / "AGENTS.md").write_text("Use tabs.")
     (other / "AGENTS.md").write_text("Use spaces.")
     model = Scripted("Here.", "There.")
-    # Its queue needs PostgreSQL, and has no part in this.
-    monkeypatch.setattr(cluster, "Cluster", lambda _, **o: hosting(model, system=o["system"]))
-    async with worker._make_cluster(Flags(root=str(root), model="llamacpp:unused"), None) as host:
+    system = Flags(root=str(root)).host_settings()["system"]
+    async with hosting(model, system=system) as host:
         await finish(host, "Go.")
         await finish(host, "Go.", workspace=other)
     here, there = (each.system for each in model.requests)
@@ -133,7 +130,34 @@ async def test_a_repositorys_session_is_a_branch_that_its_next_job_starts_from(h
     assert git(origin, "ls-tree", "--name-only", "main") == "README\n"
 
 
-async def test_files_outlast_a_close_and_a_push_that_fails(hosting, origin):
+@pytest.mark.slow
+async def test_a_job_waits_out_a_remote_that_is_away(hosting, origin, caplog):
+    away = origin.with_name("away")
+
+    def go_away(request):
+        origin.rename(away)
+        return "Done."
+
+    async def come_back(waits):
+        while caplog.text.count("waits for its remote") < waits:
+            await asyncio.sleep(0.01)
+        away.rename(origin)
+
+    async with hosting(write("a"), go_away, "Again.") as host:
+        job = await host.submit("Go.", workspace=origin.as_uri(), session="s")
+        await come_back(1)
+        assert (await host.jobs.wait(job.id)).status == "done"
+        origin.rename(away)
+        job = await host.submit("Go on.", workspace=origin.as_uri(), session="s")
+        await come_back(2)
+        job = await host.jobs.wait(job.id)
+        about = await host.journal.about(host.session_id(job))
+    assert (job.text, job.starts, about.root) == ("Again.", 1, origin.as_uri())
+    assert git(origin, "show", "norma/s:a") == "x"
+
+
+async def test_files_outlast_a_close_and_a_push_that_fails(hosting, origin, monkeypatch):
+    monkeypatch.setattr("norma.host.checkout.OUTAGE_SECONDS", 0)
     async with hosting(write("a"), hold := Hold()) as host:
         job = await host.submit("Go.", workspace=origin.as_uri())
         await hold.reached.wait()

@@ -19,10 +19,11 @@ from host import test_queue as embedded
 from host.test_workspaces import clones, git, repository
 from provider import Reply
 
-from norma import Permissions, SessionBusy, SetupError, tool
+from norma import Budget, Permissions, SessionBusy, SetupError, tool
 from norma.host.cluster import Cluster, local
 from norma.host.cluster.queue import ClusterQueue
 from norma.host.cluster.rows import SharedRows
+from norma.host.cluster.shared_queue import SharedQueue
 from norma.host.jobs import cancelled
 from norma.journal.opening import open_journal
 from norma.testing import Scripted, call
@@ -167,9 +168,14 @@ async def test_a_job_that_waits_for_another_lends_its_slot(postgres, temporal):
 
 async def test_a_worker_that_was_replaced_cannot_even_claim_a_free_session(postgres, temporal):
     async def worker(ticket):
+        def replace(db):
+            (rows := SharedRows(db, "w")).lock()
+            rows.start(ticket.job)
+
         if ticket.job.starts == 1:
-            await journal.transact(lambda db: SharedRows(db, "w").take_up(ticket.job.session))
+            await journal.transact(replace)
             claims.extend(await asyncio.gather(journal.claim("free"), return_exceptions=True))
+            await queue.change(lambda rows: rows.recover(rows.get(ticket.job.id)))
 
     journal, claims = open_journal(postgres), []
     async with ClusterQueue(journal, temporal, "w", worker) as queue:
@@ -180,8 +186,8 @@ async def test_a_worker_that_was_replaced_cannot_even_claim_a_free_session(postg
 async def test_a_silent_worker_whose_job_was_cancelled_meanwhile_stops(postgres, temporal):
     async def worker(ticket):
         def give_up(db):
-            (rows := SharedRows(db, "w")).put(cancelled(ticket.job, 0))
-            rows.take_up(ticket.job.mailbox)
+            (rows := SharedRows(db, "w")).lock()
+            rows.recover(cancelled(ticket.job, 0))
 
         try:
             await journal.transact(give_up)
@@ -198,17 +204,17 @@ async def test_a_silent_worker_whose_job_was_cancelled_meanwhile_stops(postgres,
     assert [type(each) for each in claims] == [SessionBusy]
 
 
-async def test_the_next_worker_starts_a_job_that_temporal_lost(opened):
-    async with opened(concurrency=0) as (queue, _):
+async def test_the_next_worker_starts_a_job_that_temporal_lost(postgres, opened):
+    async with SharedQueue(open_journal(postgres), "w") as queue:
         job = await queue.submit(embedded.work("x", session="\U0001f600" * 200))
-        await queue.journal.transact(
-            lambda db: db.execute("UPDATE task_queues SET name = 'lost' || name", ())
-        )
+        await queue.journal.transact(lambda db: db.execute("DELETE FROM unsignalled", ()))
     async with opened() as (queue, _):
         assert (await queue.wait(job.id)).text == "X"
 
 
-async def test_jobs_wait_while_temporal_is_down(postgres, tmp_path):
+async def test_while_temporal_is_down_running_jobs_go_on_and_others_wait(
+    postgres, tmp_path, caplog
+):
     crew, port, server = embedded.Crew(), free_port(), ExitStack()
 
     def start():
@@ -220,10 +226,23 @@ async def test_jobs_wait_while_temporal_is_down(postgres, tmp_path):
             await crew.holding.wait()
             await asyncio.to_thread(server.close)
             late = await queue.submit(embedded.work("late"))
+            await asyncio.sleep(queue.journal.lease + 1)
             await asyncio.to_thread(start)
+            assert (await queue.wait(late.id)).text == "LATE"
             crew.go.set()
-            assert [(await queue.wait(job.id)).text for job in (held, late)] == ["HOLD", "LATE"]
-    assert crew.began.count("late") == 1
+            assert (await queue.wait(held.id)).text == "HOLD"
+    assert crew.began == ["hold", "late"] and caplog.text.count("Temporal is away") == 1
+
+
+async def test_a_job_stays_with_its_living_worker_whatever_temporal_offers(opened):
+    async with opened(concurrency=1) as (first, crew):
+        job = await first.submit(embedded.work("hold"))
+        await crew.holding.wait()
+        assert await first.change(lambda rows: rows.take_up(job.mailbox, "another 1")) is None
+        assert 0 < await first.look(lambda rows: rows.seconds_to_next(job.mailbox)) <= 3
+        crew.go.set()
+        job = await first.wait(job.id)
+    assert (job.status, job.starts, job.crashes) == ("done", 1, 0)
 
 
 async def test_jobs_name_their_workspaces_and_are_approved_in_the_journal(
@@ -364,8 +383,8 @@ async def test_three_workers_race_on_one_budget_while_one_is_killed_and_one_paus
 
     provider.answer = answer
     (root / "payments").touch()
-    killed, paused, _ = workers(3, "--yes", "--budget", "team")
     norma(root, "budget", "set", "team", "--cost", "1.5")
+    killed, paused, _ = workers(3, "--yes", "--budget", "team")
     async with cluster(concurrency=0) as client:
         jobs = [await client.submit(f"Job {n}", on_failure="continue") for n in range(18)]
         await asyncio.gather(strike(killed, signal.SIGKILL), strike(paused, signal.SIGSTOP))
@@ -386,7 +405,7 @@ async def test_three_workers_race_on_one_budget_while_one_is_killed_and_one_paus
     assert sum(job.crashes for job in jobs) >= 2 and paused.poll() is None
 
 
-def test_one_command_starts_both_servers_and_stops_them(root, monkeypatch):
+def test_one_command_starts_both_servers_and_ends_when_one_does(root, monkeypatch):
     ports = free_port(), free_port()
     flags = ["--postgres-port", str(ports[0]), "--temporal-port", str(ports[1])]
     with tempfile.TemporaryDirectory() as folder:
@@ -397,6 +416,9 @@ def test_one_command_starts_both_servers_and_stops_them(root, monkeypatch):
                 for pair in servers.stdout.readline().split()[1:]:
                     monkeypatch.setenv(*pair.split("=", 1))
                 assert asyncio.run(one_job(root)).text == "Hi."
+                postmaster = Path(folder, "postgres/data/postmaster.pid").read_text().split()[0]
+                os.kill(int(postmaster), signal.SIGINT)
+                assert servers.wait() == 1
             finally:
                 servers.terminate()
     for port in ports:
@@ -417,7 +439,9 @@ async def one_job(root):
         ({"journal": "runs.db"}, "norma cluster up"),
         ({"workspace": "https://ann:hunter2@127.0.0.1/a.git"}, "credential helper"),
         ({"workspace": "no/such/folder"}, "not a folder"),
+        ({"workspace": "file:///no/such/repository"}, "cannot use the workspace"),
         ({"temporal": None}, "TEMPORAL_ADDRESS"),
+        ({"budget": Budget(name="taem")}, "norma budget set taem"),
     ],
 )
 async def test_a_mistake_says_how_to_mend_it(cluster, options, fix, monkeypatch):

@@ -86,10 +86,14 @@ def main(out, url):
         with contextlib.closing(sqlite3.connect(file)) as db:
             db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         shutil.copy(file, out / ("jobs.db" if file == queue else file.name))
-    dump = ["pg_dump", "--no-owner", "--no-privileges", "--inserts", "--schema=norma", url]
-    lines = subprocess.run(dump, check=True, capture_output=True, text=True).stdout.splitlines()
+    dump(url, out / "postgres.sql")
+
+
+def dump(url, file):
+    command = ["pg_dump", "--no-owner", "--no-privileges", "--inserts", "--schema=norma", url]
+    lines = subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()
     plain = [line for line in lines if line and not line.startswith(("--", "\\"))]
-    (out / "postgres.sql").write_text("\n".join(plain) + "\n")
+    file.write_text("\n".join(plain) + "\n")
 
 
 if __name__ == "__main__":

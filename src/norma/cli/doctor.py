@@ -16,6 +16,7 @@ from ..core.text import printable
 from .options import model_options, project_options
 
 if TYPE_CHECKING:
+    from ..host.cluster.status import QueueStatus
     from ..models.model import Model
     from .assembly import Flags
 
@@ -45,7 +46,7 @@ _EXTRAS = {
 def doctor(ctx: click.Context, /, **given: Any) -> None:
     """Say which keys, models, sandbox and helper programs are usable. Nothing is spent.
 
-    The exit code is 1 if the config or the model cannot be used.
+    The exit code is 1 if the config, the model, or a server that is named cannot be used.
     """
     from .assembly import Flags
 
@@ -66,6 +67,7 @@ def _findings(flags: Flags) -> Iterator[Finding]:
         yield from run_blocking(_model(model))
     except Failure as failure:
         yield "FAIL", str(failure)
+    yield from _servers(flags)
     yield from _keys()
     if local := find_local():
         yield "ok", f"local models: {', '.join(local)}"
@@ -81,6 +83,40 @@ def _findings(flags: Flags) -> Iterator[Finding]:
             yield "ok", f"the {extra} extra is installed"
         else:
             yield "note", f"for {extra}: pip install 'norma-agent[{extra}]'"
+
+
+def _servers(flags: Flags) -> Iterator[Finding]:
+    """PostgreSQL, if the journal is there, and Temporal, if it is named or a cluster needs it."""
+    from ..journal.opening import open_journal
+    from ..system.threads import run_blocking
+
+    queues: list[QueueStatus] = []
+    try:
+        place = flags.journal_place()
+    except Failure:  # The config has been reported already.
+        return
+    try:
+        if "://" in place:
+            open_journal(place)  # This names the extra, if that is missing.
+            from ..host.cluster.host import shared_journal
+            from ..host.cluster.status import cluster_status
+
+            journal = shared_journal(place)
+            queues = run_blocking(cluster_status(journal))
+            yield "ok", f"PostgreSQL answers at {journal.name}"
+    except Failure as failure:
+        yield "FAIL", str(failure)
+    for queue in queues:
+        said = f"workers of the queue {queue.name}: {len(queue.workers)}"
+        yield "ok" if queue.workers else "note", said
+    is_named = bool(os.environ.get("TEMPORAL_ADDRESS") or os.environ.get("TEMPORAL_PROFILE"))
+    if (is_named or queues) and _is_installed("temporalio"):
+        from ..host.cluster.temporal import Temporal
+
+        try:
+            yield "ok", f"{run_blocking(Temporal.connect(None))}, answers"
+        except Failure as failure:
+            yield "FAIL" if is_named else "note", str(failure)
 
 
 async def _model(model: Model) -> list[Finding]:

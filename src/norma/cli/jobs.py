@@ -10,33 +10,24 @@ from typing import Any, get_args
 
 import click
 
-from ..config import find_project
 from ..core.failures import Failure, SetupError
 from ..core.limits import Limits
 from ..core.messages import ToolCall
 from ..core.money import Money, show_spend
 from ..core.text import one_line, printable
 from ..host.jobs import Job, JobStatus, Pause
-from ..host.places import Places, is_url, workspace_name
+from ..host.places import is_url, workspace_name
 from .events import event_value_options, what_came_of
+from .reaching import QueueClient, nearest_project
 from .sessions import as_json_option, print_json, print_table, spelt_out
 
 JobsCommand = Callable[..., None]
 AskHost = Callable[..., Any]
 
 
-def _project(root: str | None) -> Places:
-    """That of `--dir`, or else the nearest folder that has a host."""
-    if root := root or click.get_current_context().find_root().params.get("root"):
-        return Places(root)
-    here = Places(".")
-    above = map(Places, (here.root, *here.root.parents))
-    return next((each for each in above if each.socket.exists()), Places(find_project()))
-
-
 def _from_the_root(paths: tuple[str, ...]) -> list[str]:
     """Typed in a folder inside the project, they start from there, as the shell's own do."""
-    root, here = _project(click.get_current_context().params["root"]).root, Path.cwd()
+    root, here = nearest_project(click.get_current_context().params["root"]).root, Path.cwd()
     below = here.relative_to(root) if here.is_relative_to(root) else Path()
     return [os.path.normpath(below / path) if below.parts else path for path in paths]
 
@@ -45,14 +36,13 @@ def with_host(work: JobsCommand) -> JobsCommand:
     """Make a command of a function that first takes the way to ask the project's host."""
 
     @click.option("--dir", "root", metavar="FOLDER", help="The project, if not the one you are in.")
+    @click.option(
+        "--queue", envvar="NORMA_QUEUE", metavar="URL|PATH", help="A cluster's, by its workspace."
+    )
+    @click.option("--journal", metavar="URL", help="A cluster's database.")
     @functools.wraps(work)
-    def command(root: str | None, **given: Any) -> None:
-        import asyncio
-
-        from ..host.control import ask_host
-
-        socket = _project(root).socket
-        work(lambda *what, **more: asyncio.run(ask_host(socket, *what, **more)), **given)
+    def command(root: str | None, queue: str | None, journal: str | None, **given: Any) -> None:
+        work(QueueClient(root, queue, journal), **given)
 
     return command
 
@@ -143,7 +133,7 @@ def _cost(job: Job) -> str:
 
 @click.group()
 def jobs() -> None:
-    """Queue, follow and steer the jobs of the host that `norma serve` runs."""
+    """Queue, follow and steer the jobs of the project's host, or of a cluster."""
 
 
 @jobs.command()

@@ -19,7 +19,7 @@ COMMANDS = {
     "acp-repl": ("acp:acp_repl", "Talk to an ACP agent."),
     "budget": ("budget:budget", "Set and see caps that many processes share."),
     "cap": ("cap:cap", "Run any program with a cap on its model bill."),
-    "cluster": ("cluster:cluster", "Start PostgreSQL and Temporal on this machine."),
+    "cluster": ("cluster:cluster", "See a cluster, move into one, or start its servers here."),
     "cost": ("cost:cost", "Add up what was spent, by day, model, session or project."),
     "demo": ("demo:demo", "Watch an agent fix a test, and a budget stop another."),
     "doctor": ("doctor:doctor", "See which keys, models and programs are usable."),

@@ -56,3 +56,10 @@ model_options = _adding(*_MODEL)
 project_options = _adding(*_PROJECT)
 agent_options = _adding(*_MODEL, *_PROJECT, *_LIMITS)
 """Pass what they collect to `assembly.Flags.of`."""
+grace_option = click.option(
+    "--grace",
+    default="25s",
+    metavar="SPAN",
+    show_default=True,
+    help="For calls that change things to end in, once it is told to stop.",
+)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from .options import agent_options
+from .options import agent_options, grace_option
 
 if TYPE_CHECKING:
     from ..host import Host
@@ -23,8 +23,11 @@ if TYPE_CHECKING:
 )
 @click.option("--no-token", is_flag=True, help="Let any program on this machine use the tools.")
 @click.option("-j", "--jobs", type=click.IntRange(1), default=2, help="Jobs at once. [default: 2]")
+@grace_option
 @agent_options
-def serve(stdio: bool, addr: str | None, no_token: bool, jobs: int, **given: Any) -> None:
+def serve(
+    stdio: bool, addr: str | None, no_token: bool, jobs: int, grace: str, **given: Any
+) -> None:
     """Serve the project's tools over MCP, and work its jobs.
 
     It prints the entry for an editor's MCP settings. Only jobs need a model. Unless a mode is set,
@@ -37,32 +40,30 @@ def serve(stdio: bool, addr: str | None, no_token: bool, jobs: int, **given: Any
     from ..host.http import is_off
     from ..protocols.extras import require
     from .assembly import Flags
-    from .working import until_stopped
+    from .serving import log_jobs, start_log, until_drained
 
     http = not stdio and not is_off(addr or "")
     if stdio or http:
         require("mcp")
-    host = _make_host(Flags.of(**given), jobs)
+    host = _make_host(Flags.of(**given), jobs, grace)
+    start_log()
+    log_jobs(host)
 
     async def work() -> None:
-        async with host:
-            if stdio:
-                return await host.mcp.serve_stdio()
-            if http:
-                token = not no_token and (os.environ.get("NORMA_MCP_TOKEN") or True)
-                click.echo(json.dumps(await host.listen(addr, token)))
-            _say(
-                f"Serving {host.root}."
-                + " Paste that entry into your editor's MCP settings." * http
-            )
-            return await asyncio.Future()
+        if stdio:
+            return await host.mcp.serve_stdio()
+        if http:
+            token = not no_token and (os.environ.get("NORMA_MCP_TOKEN") or True)
+            click.echo(json.dumps(await host.listen(addr, token)))
+        _say(f"Serving {host.root}." + " Paste that entry into your editor's MCP settings." * http)
+        return await asyncio.Future()
 
-    until_stopped(work())
+    until_drained(host, work)
 
 
-def _make_host(flags: Flags, jobs: int) -> Host:
+def _make_host(flags: Flags, jobs: int, grace: str) -> Host:
     from ..core.failures import SetupError
-    from ..host import Host, Job
+    from ..host import Host
 
     try:
         model = flags.make_model()
@@ -71,16 +72,8 @@ def _make_host(flags: Flags, jobs: int) -> Host:
             raise
         model = None
         _say(f"This host runs no jobs, as {error}")
-    host = Host(model, concurrency=jobs, **flags.host_settings(has_guest=model is not None))
-    last: dict[str, str] = {}
-
-    def report(news: object) -> None:
-        if isinstance(news, Job) and last.get(news.id) != news.status:
-            last[news.id] = news.status
-            _say(f"{news.id} {news.status}: {news.error if news.ended else ''}".rstrip(": "))
-
-    host.watch(report)
-    return host
+    settings = flags.host_settings(has_guest=model is not None)
+    return Host(model, concurrency=jobs, grace=grace, **settings)
 
 
 def _say(text: str) -> None:

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from .options import agent_options
-
-if TYPE_CHECKING:
-    from ..host import Host
-    from .assembly import Flags
+from .options import agent_options, grace_option
 
 
 @click.command()
@@ -23,40 +19,40 @@ if TYPE_CHECKING:
     default=2,
     help="Jobs at once; 0 only takes commands. [default: 2]",
 )
+@grace_option
+@click.option("--health", metavar="[HOST:]PORT", help="Answer GET /health and /live there.")
+@click.option("--replace-terms", is_flag=True, help="Make its budget and rules the queue's.")
 @agent_options
-def worker(workspace: str | None, temporal: str | None, jobs: int, **given: Any) -> None:
+def worker(jobs: int, health: str | None, **given: Any) -> None:
     """Work a workspace's jobs, together with the workers on other machines.
 
-    --journal names their PostgreSQL. While it runs, `norma jobs` and `norma goal` in its folder
-    reach the whole cluster. Unless a mode is set, files in the workspace may be changed, and all
-    else waits for approval or needs an allow rule.
+    --journal names their PostgreSQL. The first worker's budget and rules become the queue's, and
+    bind all the others. Unless a mode is set, files in the workspace may be changed, and all else
+    waits for approval or needs an allow rule.
     """
     import asyncio
+    import logging
+    from contextlib import AsyncExitStack
 
-    from ..core.text import printable
-    from ..host import Job
+    from ..host.cluster import Cluster
     from .assembly import Flags
-    from .working import until_stopped
+    from .serving import log_jobs, start_log, until_drained
 
-    host = _make_cluster(Flags.of(**given), workspace, temporal=temporal, concurrency=jobs)
-    running: set[str] = set()
-
-    def report(job: object) -> None:
-        if isinstance(job, Job) and (job.status != "running" or job.id not in running):
-            (running.add if job.status == "running" else running.discard)(job.id)
-            why = f": {job.error}" if job.ended and job.error else ""
-            click.echo(printable(f"{job.id} {job.status}{why}"), err=True)
+    own = {name: given.pop(name) for name in ("workspace", "temporal", "grace", "replace_terms")}
+    flags = Flags.of(**given)
+    host = Cluster(flags.make_model(), concurrency=jobs, **own, **flags.host_settings())
+    start_log(host.id)
+    log_jobs(host)
+    log = logging.getLogger("norma")
 
     async def work() -> None:
-        async with host:
-            click.echo(printable(f"Working on {workspace or host.root}."), err=True)
+        async with AsyncExitStack() as stack:
+            if health:
+                from ..host.cluster.health import serving_health
+
+                port = await stack.enter_async_context(serving_health(host, health))
+                log.info("Its health is on port %d.", port)
+            log.info("Working on %s.", own["workspace"] or host.root)
             await asyncio.Future()
 
-    host.watch(report)
-    until_stopped(work())
-
-
-def _make_cluster(flags: Flags, workspace: str | None, **options: Any) -> Host:
-    from ..host.cluster import Cluster
-
-    return Cluster(flags.make_model(), workspace=workspace, **flags.host_settings(), **options)
+    until_drained(host, work)

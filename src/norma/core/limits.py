@@ -66,3 +66,13 @@ class Limits(Value, frozen=True):
             other.turns if self.turns is None else self.turns,
             tuple({each.name: each for each in other.accounts + self.accounts}.values()),
         )
+
+    def within(self, other: Limits) -> Limits:
+        """The lower of each limit, and the named budgets of both."""
+        ours, theirs = self.over(other), other.over(self)
+        return Limits(
+            ours.cost and theirs.cost and min(ours.cost, theirs.cost),
+            ours.seconds and theirs.seconds and min(ours.seconds, theirs.seconds),
+            ours.turns and theirs.turns and min(ours.turns, theirs.turns),
+            ours.accounts,
+        )

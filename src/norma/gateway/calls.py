@@ -25,6 +25,7 @@ from ..journal.facts import Finished, Started
 from ..tools.definition import MAX_OUTPUT, Displayed
 from ..tools.file_digests import FileDigests
 from ..tools.results import displayable, drained_in_turns, render
+from .draining import changing, is_draining
 from .gateway import Gateway
 from .hooks import HookFailed, as_text, stopped
 from .hosts import SHELL_TOOLS, ask_about_refused, resume_question
@@ -74,10 +75,18 @@ async def execute(
         Failure: The run must end, as at a cancel, a limit or a hook's word. A tool's own error is
             not raised: it becomes the call's result.
     """
-    call, tool = ready.call, ready.tool
-    mutating = not (tool.read_only or tool.resumable)
-    if mutating and (halt := gateway.halt()):
+    if ready.tool.read_only or ready.tool.resumable:
+        return await _execute(gateway, asked, ready, mutating=False, can_wait=can_wait)
+    if halt := gateway.halt():
         raise halt
+    async with changing():
+        return await _execute(gateway, asked, ready, mutating=True, can_wait=can_wait)
+
+
+async def _execute(
+    gateway: Gateway, asked: ToolCall | None, ready: Cleared, *, mutating: bool, can_wait: bool
+) -> Unapproved | None:
+    call, tool = ready.call, ready.tool
     rewritten = None if call == asked else call
     await gateway.record(Started(call.id, mutating, rewritten))
     if mutating:
@@ -89,7 +98,7 @@ async def execute(
         try:
             result = await _outcome_by_the_deadline(gateway, ready)
         except asyncio.CancelledError as cancel:
-            if not tool.resumable:
+            if not (tool.resumable or is_draining()):
                 await _interrupted(gateway, ready, cancel)
             raise
         if task.cancelling() > cancels:

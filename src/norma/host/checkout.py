@@ -4,16 +4,18 @@ import asyncio
 import itertools
 import logging
 import re
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ..core.failures import Failure, JournalError
+from ..core.failures import Failure, JournalError, SetupError
 from ..core.text import one_line
 from ..journal.cancels import to_the_end
 from ..journal.facts import Fact, Finished, Started
+from ..system.deadlines import current_deadline
 from ..system.git import Git, GitError
 from ..system.paths import Paths, private_dir, remove_tree
 from ..system.threads import in_thread
@@ -24,8 +26,27 @@ _GIT_SECONDS = 600
 _SETTINGS = ("commit.gpgSign=false", "user.name=Norma", "user.email=norma@localhost")
 _OPTIONS = [word for each in _SETTINGS for word in ("-c", each)]
 _LAST = "refs/norma/last"
+OUTAGE_SECONDS = 900
+"""For how long a remote that has answered before is tried again."""
+_UNKNOWN_REMOTE_SECONDS = 30
+"""The same for one that has not, and whose address may be wrong."""
+_LONGEST_PAUSE = 5
+_NO_CONNECTION = re.compile(
+    r"resolve host|connect to|connection (refused|reset|closed)|timed out|error: (429|5\d\d)", re.I
+)
 
+_reached: set[str] = set()
+"""The remotes that have answered this process."""
 _log = logging.getLogger("norma")
+
+
+async def check_remote(url: str, folder: Path) -> None:
+    """Raise `SetupError` unless git can read the repository, from `folder`."""
+    try:
+        await Git(folder).run("ls-remote", "--", url, "HEAD", seconds=_UNKNOWN_REMOTE_SECONDS)
+    except (GitError, OSError) as error:
+        raise SetupError(f"cannot use the workspace {url}: {error}") from None
+    _reached.add(url)
 
 
 def branch(session: str) -> str:
@@ -53,6 +74,7 @@ class Checkout:
         self._unpushed = False
         self._mutating: set[tuple[str, str]] = set()
         self._turn = asyncio.Lock()
+        self._task = asyncio.current_task()
 
     async def open(self, shared: bool) -> None:
         """Clone the repository, or go on in a whole clone that an earlier start left.
@@ -73,9 +95,12 @@ class Checkout:
             await to_the_end(self._save("Take up", always=True))
 
     async def _clone(self) -> None:
-        await in_thread(_remove, self.root)
-        self.root.mkdir()
-        await self._git("clone", "--origin=origin", "--", self._url, ".")
+        async def clone() -> None:
+            await in_thread(_remove, self.root)
+            self.root.mkdir()
+            await self._git("clone", "--origin=origin", "--", self._url, ".")
+
+        await self._through_outage(clone)
         branches = (await self._git("branch", "--remotes", "--no-color")).split()
         if not branches:
             raise Failure(f"the repository {self._url} is empty: push a first commit to it")
@@ -112,8 +137,33 @@ class Checkout:
             self._unpushed = True
             await self._git("update-ref", _LAST, self._last)
         if self._unpushed:
-            await self._git("push", "--", self._url, f"{self._last}:refs/heads/{self._branch}")
+            target = f"{self._last}:refs/heads/{self._branch}"
+            await self._through_outage(lambda: self._git("push", "--", self._url, target))
             self._unpushed = False
+
+    async def _through_outage(self, reach: Callable[[], Awaitable[object]]) -> None:
+        """Try again while the remote is away, unless the job is stopped or out of time."""
+        began = time.monotonic()
+        for tries in itertools.count():
+            try:
+                await reach()
+            except Failure as error:
+                ends = min(began + self._patience(error), current_deadline().at)
+                if time.monotonic() >= ends or (self._task and self._task.cancelling()):
+                    raise
+                if not tries:
+                    _log.warning("Job %s waits for its remote: %s", self._job.id, error)
+                await asyncio.sleep(min(0.25 * (tries + 1), _LONGEST_PAUSE))
+            else:
+                _reached.add(self._url)
+                return
+
+    def _patience(self, error: Failure) -> float:
+        if "rejected]" in str(error):  # It has answered, and said no.
+            return 0
+        if self._url in _reached or self._job.progress.runs or self._job.progress.spending:
+            return OUTAGE_SECONDS
+        return _UNKNOWN_REMOTE_SECONDS if _NO_CONNECTION.search(str(error)) else 0
 
     async def _stage(self) -> str:
         """Git runs outside the sandbox, so it must not enter a repository that the agent made."""

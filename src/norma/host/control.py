@@ -28,6 +28,22 @@ _OF_A_JOB = ("session_id", "pending", "answer", "send_event")
 _PART_BYTES = 256 << 10
 
 
+class NoHost(SetupError):
+    """Nothing listens on the project's socket."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "no host is running for this project: start one with `norma serve`, or set "
+            "NORMA_JOURNAL to a cluster's database"
+        )
+
+
+async def ask_directly(host: ServedHost, what: str, into: Any = Any, /, **arguments: Any) -> Any:
+    """`ask_host`, of a host in this process."""
+    result = await _do(host, what, as_json(arguments))
+    return msgspec.convert(msgspec.to_builtins(result), into)
+
+
 async def ask_host(socket: Path, what: str, into: Any = Any, /, **arguments: Any) -> Any:
     """Call the method `what` of a host or of its jobs. The result is made an `into`."""
     try:
@@ -41,9 +57,7 @@ async def ask_host(socket: Path, what: str, into: Any = Any, /, **arguments: Any
                     return msgspec.convert(parts if what == "list" else frame.body, into)
                 parts += frame.body
     except (FileNotFoundError, ConnectionRefusedError):
-        raise SetupError(
-            "no host is running for this project: start one with `norma serve`"
-        ) from None
+        raise NoHost from None
     except ipc.FrameError as error:
         raise Failure(str(error)) from None
     except ConnectionError:
@@ -80,16 +94,20 @@ async def _attend(host: ServedHost, channel: ipc.Channel) -> None:
         try:
             if frame := await channel.receive():
                 arguments = msgspec.convert(frame.body or {}, dict[str, Any])
-                await channel.send("result", await _do(host, channel, frame.kind, arguments))
+                result = await _do(host, frame.kind, arguments)
+                if frame.kind == "list":
+                    await _send_in_parts(channel, result)
+                    result = None
+                await channel.send("result", result)
         except (Failure, AttributeError, TypeError, ValueError) as error:
             reason = getattr(error, "reason", SetupError.reason)
             await channel.send("failure", {"message": one_line(str(error), 2000), "reason": reason})
 
 
-async def _do(host: ServedHost, channel: ipc.Channel, what: str, arguments: dict[str, Any]) -> Any:
+async def _do(host: ServedHost, what: str, arguments: dict[str, Any]) -> Any:
     if what == "list":
         listed = await host.jobs.list(**arguments)
-        return await _send_in_parts(channel, [await _up_to_date(host, job) for job in listed])
+        return [await _up_to_date(host, job) for job in listed]
     if what == "submit":
         return await host.submit(**arguments)
     if what in ("get", *_OF_A_JOB):

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import asyncio
 import dataclasses
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from msgspec.structs import replace
+
 from ..agent.workflows.workflow import Args, Workflow
-from ..budgets.budget import Budget
+from ..budgets.budget import Budget, scopes_around
+from ..core.durations import parse_duration
 from ..core.failures import SessionBusy, SetupError
+from ..core.limits import Limits
 from ..core.messages import Json, Message, ToolCall, ToolResult
 from ..core.text import choices
 from ..journal import approvals, erasing, sending, writer
@@ -25,9 +30,11 @@ from .checkout import Checkout, checked_out
 from .control import taking_commands
 from .goals import pursue
 from .guests import GuestSetting
+from .handing_on import RunningJobs
 from .interface import Jobs
 from .jobs import UNFINISHED, Job, Ticket, Work, Worker, make_work
 from .lifecycle import Lifecycle, RunState, running
+from .money import check_budgets
 from .notices import FilesChanged, Workspace
 from .places import Places, is_url, workspace_name
 from .project import PHASES, HostProject, HostSettings, working_in
@@ -40,6 +47,9 @@ OpenQueue = Callable[
     [Places, Journal, Worker | None, Callable[[Job], None]], AbstractAsyncContextManager[Jobs]
 ]
 """It gets no worker from a host without a guest. It calls the last with each job that changed."""
+
+GRACE_SECONDS = 25
+"""Supervisors commonly kill a process 30 seconds after they have asked it to stop."""
 
 _SETTINGS = [each.name for each in dataclasses.fields(HostSettings)]
 _OPTIONS = [each.name for each in dataclasses.fields(RunState) if each.init]
@@ -60,6 +70,7 @@ class Host:
         data: The folder for its queue, token and journal, in place of the user's data folder.
         journal: A file or a PostgreSQL URL, in place of `journal.db` in that folder.
         concurrency: How many jobs run at once.
+        grace: For how long a host that closes lets mutating calls go on, as 25 or "10min".
         topics: The sessions that follow each topic, for `publish`.
         commands: Whether it takes the command line's requests over a socket.
         queue: Opens a queue to use in place of the embedded one.
@@ -80,6 +91,7 @@ class Host:
         data: str | os.PathLike[str] | None = None,
         journal: str | os.PathLike[str] | None = None,
         concurrency: int = 2,
+        grace: float | str = GRACE_SECONDS,
         topics: Mapping[str, Sequence[str]] | None = None,
         commands: bool = False,
         queue: OpenQueue | None = None,
@@ -90,6 +102,8 @@ class Host:
         self._journal = journal
         self._settings = HostSettings(guest, **settings)
         self._commands = commands
+        self._grace = parse_duration(grace)
+        self._running = RunningJobs()
         self._open_queue = queue or partial(_embedded, concurrency)
         self.topics = dict(topics or {})
         """The sessions that follow each topic."""
@@ -111,17 +125,36 @@ class Host:
         await self.close()
 
     async def close(self) -> None:
-        """Stop listening and stop the running jobs, which the project's next host resumes."""
+        """`drain`, and stop listening. The project's next host resumes the jobs that ran."""
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(self._stack.aclose)
+            stack.push_async_callback(self._listeners.aclose)
+            await self.drain()
+
+    async def drain(self) -> None:
+        """Take no new work, and stop each running job once its mutating calls have ended.
+
+        Calls that outlast the host's `grace`, or a cancel of this, are cut off, and their outcome
+        is unknown. Only the first drain waits.
+        """
+        if self._opened is None or not self._jobs.is_taking:
+            return
+        self._jobs.stop_taking()
+        outside = self._opened.outside.drain
+        outside.has_begun = True
         try:
-            await self._listeners.aclose()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._grace):
+                    await asyncio.gather(self._running.hand_on(), outside.until_idle())
         finally:
-            await self._stack.aclose()
+            await self._running.cut_off()
 
     async def use(self, root: str | os.PathLike[str]) -> None:
         """Move tools, sessions and jobs to another project, all together."""
         places = Places(root, self._places.data, self._url)
         project = HostProject(places, self._journal, [self._tools], self._settings)
         project.mcp_servers = self._mcp_servers
+        await self.drain()
         await self._stack.aclose()
         self._places = places
         self._opened = project
@@ -137,9 +170,12 @@ class Host:
             for close in (project.close, self._queue.aclose):
                 stack.push_async_callback(close)
             await self._start_queue()
-            if self._commands:
-                await stack.enter_async_context(taking_commands(self, places.socket))
+            for socket in self._sockets() if self._commands else ():
+                await stack.enter_async_context(taking_commands(self, socket))
             self._stack = stack.pop_all()
+
+    def _sockets(self) -> list[Path]:
+        return [self._places.socket]
 
     async def set(self, **changes: Any) -> None:
         """Swap the `guest`, `memory`, `skills`, `tools` or another setting, for later runs."""
@@ -183,12 +219,15 @@ class Host:
 
     async def _start_queue(self) -> None:
         project = self._project()
+        around = [each for scope in scopes_around() for each in scope.accounts]
+        await check_budgets(project.journal, [*project.named_budgets(), *around])
+        self._running = RunningJobs()
         worker = partial(self._work, project) if project.settings.takes_jobs else None
         queue = self._open_queue(project.places, project.journal, worker, self._tell)
         self._jobs = await self._queue.enter_async_context(queue)
 
     async def _work(self, project: HostProject, ticket: Ticket) -> None:
-        async with AsyncExitStack() as stack:
+        async with self._running.working(), AsyncExitStack() as stack:
             workspace = ticket.job.work.workspace or self._url
             if workspace:
                 root: str | Path = workspace
@@ -301,7 +340,7 @@ class Host:
     ) -> Job:
         """Queue a job, with a step for each prompt and path. `options` are the fields of `Work`."""
         work = self._work_of(prompt, paths=paths, budget=budget, workspace=workspace, **options)
-        self._project().guest(work.model, work.read_only, work.deny)
+        self._check(work)
         return await self.jobs.submit(work)
 
     def _work_of(
@@ -320,7 +359,15 @@ class Host:
         prompts = [prompt] if isinstance(prompt, str) else prompt
         work = make_work(prompts, [paths] if isinstance(paths, str) else paths, options)
         check_id(self.session_id(work.session))
-        return work
+        return self._with_own_terms(work)
+
+    def _check(self, work: Work) -> None:
+        self._project().guest(work.model, work.read_only, work.deny)
+
+    def _with_own_terms(self, work: Work) -> Work:
+        """A job draws on its host's named budgets, whichever host comes to work it."""
+        budgets = self._project().travelling_limits().accounts
+        return replace(work, limits=work.limits.over(Limits(accounts=budgets)))
 
     async def start(
         self,

@@ -29,6 +29,8 @@ class Jobs(ABC):
         check_count("mailbox", mailbox, 1)
         self._mailbox = mailbox
         self._open = False
+        self.is_taking = True
+        """Whether this host starts jobs."""
         self._waker = Waker(self, journal or MemoryJournal())
 
     @abstractmethod
@@ -46,6 +48,10 @@ class Jobs(ABC):
     @abstractmethod
     def _lending(self) -> AbstractContextManager[None]:
         """A job that waits for another lends its place, or all places could fill with waiters."""
+
+    def stop_taking(self) -> None:
+        """Start no more jobs on this host. Those that run go on."""
+        self.is_taking = False
 
     async def submit(self, work: Work) -> Job:
         """Queue the work as a new job.

@@ -4,11 +4,28 @@ import time
 from collections.abc import Sequence
 
 from ..budgets import accounts
-from ..budgets.named import database_of
+from ..budgets.ledger import Scope
+from ..budgets.named import NamedHold, database_of
 from ..core.failures import OverBudget
-from ..core.limits import OWN, Account
+from ..core.limits import OWN, Account, Limits
 from ..journal.store import Journal
 from .jobs import Shortfall
+
+
+async def check_budgets(journal: Journal, budgets: Sequence[Account]) -> None:
+    """Hold nothing in each named budget, which stores a limit that the program gives for it.
+
+    Raises:
+        SetupError: One of them does not exist, or was set with another period.
+    """
+    for budget in budgets:
+        if budget.lacks_owner:
+            continue
+        scope = Scope(budget.name, Limits(accounts=(budget,)), time.monotonic())
+        scope.move_in(journal)
+        hold = NamedHold(scope)
+        await hold.take(lambda funds: 0, lasts=False)
+        await hold.settle(0, confirmed=True)
 
 
 async def _row(journal: Journal, budget: Account) -> accounts.AccountRow | None:

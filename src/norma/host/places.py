@@ -15,6 +15,11 @@ def digest(name: str) -> str:
     return hashlib.sha256(os.fsencode(name)).hexdigest()[:10]
 
 
+def session_id(name: str, workspace: str) -> str:
+    """What the journal calls a session. Workspaces share it, and each has one called main."""
+    return f"{name}@{digest(workspace)}"
+
+
 def is_url(workspace: str) -> bool:
     """Whether a workspace is a git address, as `scheme://...` or `user@host:...`, and no folder."""
     return bool(re.match(r"[a-z][a-z+]*://|\w[\w.-]*@[\w.-]+:", workspace, re.I))
@@ -60,8 +65,5 @@ class Places:
         self.socket = Paths("norma").runtime / "hosts" / f"{self.key}.sock"
 
     def session_id(self, name: str, workspace: str = "") -> str:
-        """What the journal calls a session of this workspace, or of another.
-
-        Workspaces share a journal, and each has a session called main.
-        """
-        return f"{name}@{digest(workspace or self.workspace)}"
+        """What the journal calls a session of this workspace, or of another."""
+        return session_id(name, workspace or self.workspace)

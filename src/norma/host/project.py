@@ -14,6 +14,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
+from msgspec.structs import replace
+
 from ..agent.base_agent import BaseAgent
 from ..agent.equipment import System
 from ..agent.harness import Harness
@@ -115,7 +117,34 @@ class HostProject:
         self._locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
         self.home: HostProject | None = None
         """While it is open as a job's workspace, the host's own project."""
+        self.queue_limits = Limits()
+        """Those of a cluster's queue, which bind jobs besides the host's own."""
         self.outside = OutsideCalls(self.equip(settings))
+
+    def job_limits(self) -> Limits:
+        """The limits of a job that gives none, and the named budgets that every job draws on."""
+        usual = self.settings.budget
+        return (usual.limits if isinstance(usual, Budget) else Limits()).within(self.queue_limits)
+
+    def named_budgets(self) -> tuple[Account, ...]:
+        """Those of the host's own budget."""
+        usual = self.settings.budget
+        if isinstance(usual, Scope):
+            return usual.accounts
+        return usual.limits.accounts if usual else ()
+
+    def travelling_limits(self) -> Limits:
+        """The host's own limits, for other hosts to keep to.
+
+        Named budgets go by their names alone, so that a stale copy cannot set their limits.
+        """
+        usual = self.settings.budget
+        budgets = [
+            each if each.lacks_owner else Account(each.name, place=each.place)
+            for each in self.named_budgets()
+        ]
+        limits = usual.limits if isinstance(usual, Budget) else Limits()
+        return replace(limits, accounts=tuple(budgets))
 
     async def abroad(self, root: str | Path, workspace: str) -> HostProject:
         """A job's workspace, with this project's guest and rules. Its own can only add to those."""
@@ -137,6 +166,7 @@ class HostProject:
         settings = dataclasses.replace(self.settings, permissions=rules, system=system)
         project = HostProject(places, self._journal_place, self._own_tools, settings)
         project.home = self
+        project.queue_limits = self.queue_limits
         return project
 
     def equip(self, settings: HostSettings) -> Harness:
@@ -301,7 +331,7 @@ class HostProject:
             return tuple(each for each in job.work.limits.accounts if each.name.startswith(OWN))
         cost = job.work.limits.cost if job else _cap(state.budget)
         if cost is None:
-            cost = _cap(self.settings.budget)
+            cost = self.job_limits().cost if job else _cap(self.settings.budget)
         if cost is None:
             return ()
         owner = job.id if job else state.id
@@ -343,6 +373,7 @@ class HostProject:
             prompt, state.output, RunOptions(budget=budget, context=state.context)
         )
         request.label = state.id
+        request.project = self.places.workspace
         request.is_followed = state.job is not None
         run = session.watch(request)
         async with state.attach(run):

@@ -20,6 +20,7 @@ from ..core.failures import JournalError
 from ..journal.holders import Holder
 from ..journal.store import Journal
 from ..system.threads import wake
+from .handing_on import cancel_once
 from .interface import MAILBOX, TICK_SECONDS, Jobs, check_count
 from .jobs import Job, JobProgress, Worker
 from .rows import Rows
@@ -102,7 +103,7 @@ class Queue(Jobs):
         tasks = [*self._tasks, *(ticket.task for ticket in self._running.values())]
         try:
             for task in tasks:
-                task.cancel()
+                cancel_once(task)
             await asyncio.wait(tasks)
             await asyncio.gather(*self._endings)
             await self._table.change(Rows.prune)
@@ -195,7 +196,7 @@ class Queue(Jobs):
 
     async def _start(self) -> None:
         room = self._concurrency + self._lent - len(self._running)
-        if room <= 0 or self._worker is None:
+        if room <= 0 or self._worker is None or not self.is_taking:
             return
         if not await self._table.look(lambda rows: rows.ready(1)):  # Looking takes no lock.
             return

@@ -180,7 +180,7 @@ class HostTools(Toolset):
     async def _search(self, context: Context[Any], query: str) -> str:
         """Find this project's conversations that have all of these words."""
         lines: list[str] = []
-        found: Any = search(self._host.journal, query, str(context.root), lambda damaged: None)
+        found: Any = search(self._host.journal, query, _project(context), lambda damaged: None)
         async with aclosing(found):
             async for each in found:
                 if each.about.id != context.session_id:
@@ -193,7 +193,7 @@ class HostTools(Toolset):
         """The last messages and calls of one of this project's conversations, by name or id."""
         journal = self._host.journal
         about = await journal.about(self._host.session_id(session)) or await journal.about(session)
-        if about is None or about.root != str(context.root):
+        if about is None or about.root != _project(context):
             raise ToolError(f"this project has no session {session!r}: SearchSessions finds them")
         lines = []
         for message in map(Message.lasting, (await journal.state(about.id)).messages):
@@ -216,6 +216,12 @@ def _tool(method: Callable[..., Any], name: str, **options: Any) -> Tool:
             raise ToolError(str(failure)) from None
 
     return replace(made, run=run)
+
+
+def _project(context: Context[Any]) -> str:
+    """What the caller's sessions are listed under. A clone's is its repository."""
+    project = working_in.get()
+    return project.places.workspace if project else str(context.root)
 
 
 def _signed(text: str) -> str:

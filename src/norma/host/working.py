@@ -86,9 +86,11 @@ class JobAttempt:
 
     def left(self) -> Limits:
         """What the runs that are over have left. A resumed run counts its own part again."""
-        usual = self.project.settings.budget
         so_far = self.job.progress
-        limits = self.job.work.limits.over(usual.limits if isinstance(usual, Budget) else Limits())
+        asked = self.job.work.limits
+        # What the host says of a named budget goes over the bare name that came with the job.
+        given = tuple(each for each in asked.accounts if each.cost is not None)
+        limits = replace(asked, accounts=given).over(self.project.job_limits()).over(asked)
         cost = limits.cost
         if cost:
             cost = max(0, cost - (so_far.spent or 0))

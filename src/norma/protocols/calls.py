@@ -17,6 +17,7 @@ from ..core.events import Done, Emit, Event
 from ..core.failures import Failure, JournalError
 from ..core.messages import Json, Message, ToolCall, ToolResult, note
 from ..gateway.calls import make_call
+from ..gateway.draining import Drain
 from ..gateway.gateway import ignore
 from ..journal.facts import Replied, Said
 from ..journal.writer import OneCallWriter, Writer
@@ -32,6 +33,8 @@ class OutsideCalls:
     def __init__(self, harness: Harness, context: Any = None) -> None:
         self.harness, self._context = harness, context
         self.kit = Kit()
+        self.drain = Drain()
+        """Once it has begun, mutating calls are refused."""
         self._idle: list[Writer] = []
         self._tools: Registry | None = None
         self._exclusive = asyncio.Lock()
@@ -58,9 +61,13 @@ class OutsideCalls:
                 emit(event)
 
         tools = self._tools or await self.tools()
+        mutates = name in tools.tools and not tools.tools[name].read_only
+        if mutates and self.drain.has_begun:
+            return ToolResult("", name, "Not run, as this server is stopping.", "not_run")
         try:
-            async with self._run(keep) as run:
-                await run.work(lambda run: self._make(run, tools, name, input))
+            with self.drain.counting() if mutates else contextlib.nullcontext():
+                async with self._run(keep) as run:
+                    await run.work(lambda run: self._make(run, tools, name, input))
         except Failure as failure:
             if not results or isinstance(failure, JournalError):
                 raise

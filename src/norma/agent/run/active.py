@@ -192,7 +192,7 @@ class ActiveRun:
                 self._writer = await Writer.open(
                     harness.journal,
                     self.session,
-                    root=clean(str(harness.root)),
+                    root=clean(self.request.project or str(harness.root)),
                     parent=parent.writer.session if parent else self.request.under,
                     after=self._last.writer,
                     tenancy=tenancy,

@@ -68,6 +68,8 @@ class RunRequest:
     """Why it cannot begin, for a stream to report as its ending."""
     label: str = ""
     """Recorded with the run, so that whoever started it can find it again."""
+    project: str = ""
+    """What its session is listed under, if not its root, as for a clone of a repository."""
     tenancy: Tenancy = ANYONE
     """Whose its session must be, and labels to give it."""
     inside: Gateway | None = None

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from ...core.failures import Cancelled, JournalError, NeedsApproval, Stopped
 from ...core.messages import ToolCall
 from ...gateway.calls import NOT_RUN, UNKNOWN, conclude, execute, finish
+from ...gateway.draining import is_draining
 from ...gateway.gateway import Gateway
 from ...gateway.hosts import held_result
 from ...gateway.screening import Cleared, Rejected, Unapproved, screen, screen_at_once
@@ -134,8 +135,11 @@ class Scheduler:
 async def close_calls(gateway: Gateway, *, for_good: bool = True) -> None:
     """Give a result to each call that has none, as the conversation is moving on.
 
-    Unless `for_good`, a subagent that has started is left open, for a resume to carry on.
+    Unless `for_good`, a subagent that has started is left open, for a resume to carry on. In a
+    drain, so is every call.
     """
+    if not for_good and is_draining():
+        return
     turn = gateway.state.turn
     for call in turn.open:
         answer = turn.answers.get(call.id)

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from ...budgets.reach import open_scopes
 from ...core.failures import AtLimit, Failure, JournalError, SetupError
 from ...core.text import clean, keep_ends
+from ...gateway.draining import changing
 from ...gateway.gateway import Gateway
 from ...gateway.secrecy import mask
 from ...journal.facts import Stepped
@@ -185,7 +186,8 @@ class Steps:
         if halt := self.gateway.halt():
             await self.halt(halt)
         try:
-            return await self._perform_and_record(step)
+            async with changing() if step.kind == "step" else nullcontext():
+                return await self._perform_and_record(step)
         except Suspended as suspended:
             why = suspended.why
         except (Unstorable, JournalError) as failure:

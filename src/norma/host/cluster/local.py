@@ -9,20 +9,42 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
-from ...core.failures import SetupError
+from ...core.failures import Failure, SetupError
 
 _START_SECONDS = 60
 _STOP_SECONDS = 15
 _INSTALL = "install it, as with `micromamba install -c conda-forge postgresql temporalio-cli`"
 
 
+class LocalServer(NamedTuple):
+    """A server that this process has started."""
+
+    name: str
+    process: subprocess.Popen[bytes]
+    log: Path
+
+    def last_words(self) -> str:
+        """The end of its log, on one line."""
+        return " ".join(self.log.read_text(errors="replace")[-600:].split())
+
+
+def watch(servers: Sequence[LocalServer]) -> NoReturn:
+    """Block for as long as all of the servers run, and then raise a `Failure` that says why not."""
+    while True:
+        for server in servers:
+            code = server.process.poll()
+            if code is not None:
+                raise Failure(f"{server.name} has exited with {code}: {server.last_words()}")
+        time.sleep(0.25)
+
+
 @contextmanager
-def postgres(folder: Path, port: int) -> Iterator[str]:
+def postgres(folder: Path, port: int, started: list[LocalServer] | None = None) -> Iterator[str]:
     """Run a PostgreSQL server for a block, and give its URL.
 
-    The data and a random password are kept in `folder`.
+    The data and a random password are kept in `folder`. The server is added to `started`.
 
     Raises:
         SetupError: It is not installed or did not start, or the port is taken.
@@ -54,13 +76,15 @@ def postgres(folder: Path, port: int) -> Iterator[str]:
             raise SetupError(f"PostgreSQL could not set up {data}: {made.stderr.strip()}")
     address = ["-h", "127.0.0.1", "-p", str(port)]
     serve: list[str | Path] = [programs / "postgres", "-D", data, "-k", "", *address]
-    with _serving(serve, [programs / "pg_isready", *address], folder / "log", **account):
+    with _serving(serve, [programs / "pg_isready", *address], folder / "log", **account) as server:
+        if started is not None:
+            started.append(server)
         yield f"postgresql://norma:{secret.read_text()}@127.0.0.1:{port}/postgres"
 
 
 @contextmanager
-def temporal(folder: Path, port: int) -> Iterator[str]:
-    """Run Temporal's development server for a block, and give its address.
+def temporal(folder: Path, port: int, started: list[LocalServer] | None = None) -> Iterator[str]:
+    """Run Temporal's development server for a block, add it to `started`, and give its address.
 
     Raises:
         SetupError: It is not installed or did not start, or the port is taken.
@@ -72,7 +96,9 @@ def temporal(folder: Path, port: int) -> Iterator[str]:
     address = f"127.0.0.1:{port}"
     serve = [program, "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(port)]
     probe = [program, "operator", "namespace", "describe", "-n", "default", "--address", address]
-    with _serving([*serve, "--db-filename", folder / "data.db"], probe, folder / "log"):
+    with _serving([*serve, "--db-filename", folder / "data.db"], probe, folder / "log") as server:
+        if started is not None:
+            started.append(server)
         yield address
 
 
@@ -88,7 +114,7 @@ def _postgres_programs() -> Path:
 @contextmanager
 def _serving(
     command: Sequence[str | Path], probe: Sequence[str | Path], log: Path, **account: Any
-) -> Iterator[None]:
+) -> Iterator[LocalServer]:
     def answers() -> bool:
         return not subprocess.run(probe, capture_output=True).returncode
 
@@ -98,14 +124,14 @@ def _serving(
     with log.open("wb") as output:
         streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
         server = subprocess.Popen(command, cwd="/", process_group=0, **streams, **account)
+    started = LocalServer(name, server, log)
     try:
         deadline = time.monotonic() + _START_SECONDS
         while not answers():
             if server.poll() is not None or time.monotonic() > deadline:
-                said = log.read_text(errors="replace").strip()[-600:]
-                raise SetupError(f"{name} did not start: {said}")
+                raise SetupError(f"{name} did not start: {started.last_words()}")
             time.sleep(0.1)
-        yield
+        yield started
     finally:
         server.send_signal(signal.SIGINT)
         try:

@@ -1,38 +1,70 @@
-"""The cluster's queue. PostgreSQL has the jobs; Temporal says when and where each one runs."""
+"""A worker's queue. PostgreSQL has the jobs and their leases; Temporal says where each one starts.
+
+A job that has started needs nothing more of Temporal. Its task outlives the activity that began it.
+"""
 
 import asyncio
 import contextvars
 import logging
-from collections.abc import Awaitable, Callable
+import os
+import socket
+import time
+from collections.abc import Callable
 from contextlib import AbstractContextManager, AsyncExitStack, nullcontext, suppress
-from pathlib import Path
-from typing import Self, TypeVar
+from importlib.metadata import version
+from importlib.util import find_spec
 
 from msgspec.structs import replace
-from temporalio.service import RPCError
 
-from ...core.failures import JournalError, SessionBusy, SetupError
-from ...journal.cancels import to_the_end
+from ...core.failures import JournalError, SessionBusy
 from ...journal.database import Transaction
-from ...journal.facts import Fact
 from ...journal.postgres.journal import PostgresJournal, fence
-from ..interface import MAILBOX, TICK_SECONDS, Jobs, check_count
-from ..jobs import MAX_CRASHES, Job, JobProgress, Worker
-from ..rows import MIGRATIONS
-from . import temporal
-from .rows import SharedRows, Signals
-
-T = TypeVar("T")
+from ..interface import MAILBOX, check_count
+from ..jobs import Job, Worker
+from ..money import check_budgets
+from . import status
+from .rows import SIGNALS, SharedRows, Signals
+from .shared_queue import SharedQueue
+from .temporal import Slots, Temporal, TemporalError
+from .terms import QueueTerms
+from .ticket import ClusterTicket
 
 _SIGNALS_AT_ONCE = 20
+_AFTER_OUTAGE_SECONDS = 2
 
 _log = logging.getLogger("norma")
 
 
-class ClusterQueue(Jobs):
-    """The queue that all hosts of one workspace share.
+class _Outage:
+    """Whether a server is away. That is logged once as it begins, and once as it ends."""
 
-    Open it with `async with`. Without a worker, or with no `concurrency`, it works no job.
+    def __init__(self, server: str, meanwhile: str) -> None:
+        self._server = server
+        self._meanwhile = meanwhile
+        self.is_on = False
+
+    def begin(self, error: Exception) -> None:
+        if not self.is_on:
+            _log.warning("%s is away, so %s: %s", self._server, self._meanwhile, error)
+        self.is_on = True
+
+    def end(self) -> None:
+        if self.is_on:
+            _log.warning("%s is back", self._server)
+        self.is_on = False
+
+
+class ClusterQueue(SharedQueue):
+    """The queue of one workspace, as one of its workers has it. Open it with `async with`.
+
+    Args:
+        address: Temporal's. If None, its own settings give that.
+        terms: The worker's own, which are joined to the queue's.
+        replace_terms: Whether they take the place of the queue's instead.
+        id: What the worker is listed as.
+
+    Raises:
+        SetupError: Temporal, its namespace or one of the queue's budgets cannot be used.
     """
 
     def __init__(
@@ -40,206 +72,190 @@ class ClusterQueue(Jobs):
         journal: PostgresJournal,
         address: str | None,
         workspace: str,
-        worker: Worker | None,
+        worker: Worker,
         changed: Callable[[Job], object] = lambda job: None,
         *,
         concurrency: int = 2,
         mailbox: int = MAILBOX,
+        terms: QueueTerms | None = None,
+        replace_terms: bool = False,
+        id: str = "",
     ) -> None:
-        super().__init__(journal, mailbox)
-        check_count("concurrency", concurrency, 0)
-        self.journal = journal
-        self.workspace = workspace
+        super().__init__(journal, workspace, changed, mailbox=mailbox)
+        check_count("concurrency", concurrency, 1)
+        self.terms = terms or QueueTerms()
+        """Once it is open, the queue's as they were then."""
+        self._replace_terms = replace_terms
         self._address = address
-        self._worker = worker if concurrency else None
-        self._changed = changed
-        self._slots = temporal.Slots(concurrency)
-        self._unpaused = asyncio.Event()
+        self._worker = worker
+        self._slots = Slots(concurrency)
+        self._about = status.WorkerStatus(
+            id=id or status.new_worker_id(),
+            machine=socket.gethostname(),
+            pid=os.getpid(),
+            release=version("norma-agent"),
+            started=time.time(),
+            concurrency=concurrency,
+        )
+        self._at_work: dict[str, asyncio.Task[None]] = {}
+        """By mailbox, from before a job is taken up until its ending is stored."""
+        self._has_lost_endings = False
+        self._database_outage = _Outage("PostgreSQL", "nothing is sent and no tool starts")
+        self._temporal_outage = _Outage("Temporal", "running jobs go on and no other starts")
 
-    async def __aenter__(self) -> Self:
-        self._client = await temporal.connect(self._address)
-        for folder in (MIGRATIONS, Path(__file__).with_name("migrations")):
-            await self.journal.migrate(folder)
-        self._name = await self.change(SharedRows.task_queue)
+    async def _start(self, stack: AsyncExitStack) -> None:
+        self.temporal = await Temporal.connect(self._address, self._name, self.journal.lease)
+        own, replaces = self.terms, self._replace_terms
+        self.terms = await self.change(lambda rows: rows.join(own, replace=replaces))
+        await check_budgets(self.journal, self.terms.limits.accounts)
         await self.change(SharedRows.prune)
-        async with AsyncExitStack() as stack:
-            if self._worker:
-                await self.change(SharedRows.stir_all)
-                await stack.enter_async_context(
-                    temporal.make_worker(
-                        self._client, self._name, self._work, self._slots, self.journal.lease
-                    )
-                )
-            chores = (self._signal_leftovers(), self._waker.run())
-            tasks = [asyncio.create_task(each, context=contextvars.Context()) for each in chores]
-            stack.push_async_callback(asyncio.wait, tasks)
-            for task in tasks:
-                stack.callback(task.cancel)
-            self._stack = stack.pop_all()
-            self._open = True
-        return self
+        await self.change(SharedRows.stir_all)
+        await self.journal.transact(self._enrol)
+        stack.push_async_callback(self._leave)
+        if find_spec("opentelemetry"):
+            from .metrics import reporting
 
-    async def __aexit__(self, *exc_info: object) -> None:
+            stack.enter_context(reporting(self.journal, self.workspace))
+        for chore in (self._waker.run, self._tell_temporal, self._keep_house):
+            self._keep_doing(chore(), stack)
+        self._stop_polling = asyncio.Event()
+        polling = self.temporal.poll(self._activity, self._slots, self._stop_polling)
+        self._polling = asyncio.create_task(polling, context=contextvars.Context())
+        stack.push_async_callback(self._stop_working)
+
+    def stop_taking(self) -> None:
+        """Stop asking Temporal for work."""
+        super().stop_taking()
+        self._stop_polling.set()
+        self.changes.announce(self._about.id)
+
+    async def _stop_working(self) -> None:
         """Running jobs go back to the queue, for another worker to resume."""
-        self._open = False
-        await self._stack.aclose()
+        self.stop_taking()
+        tasks = list(self._at_work.values())
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait([*tasks, self._polling])
 
-    async def look(self, read: Callable[[SharedRows], T]) -> T:
-        """Read the workspace's rows in PostgreSQL."""
-        return await self.journal.look(lambda db: read(SharedRows(db, self.workspace)))
+    async def _leave(self) -> None:
+        def leave(rows: SharedRows) -> None:
+            rows.recover_own(self._owner(), ())
 
-    async def change(self, write: Callable[[SharedRows], T]) -> T:
-        """Write under the queue's lock, then tell Temporal which mailboxes may have work."""
+        with suppress(JournalError):  # Its lease runs out instead.
+            await self.change(leave)
+            await self.journal.transact(lambda db: status.strike_off(db, self._about.id))
 
-        def locked(db: Transaction) -> tuple[T, SharedRows, Signals]:
-            rows = SharedRows(db, self.workspace)
-            rows.lock()
-            outcome = write(rows)
-            return outcome, rows, rows.stir()
-
-        outcome, rows, signals = await self.journal.transact(locked)
-        for job in rows.changed.values():
-            self._waker.note(job)
-            self._changed(job)
-        if rows.unpaused:
-            self._unpaused.set()
-        await self._signal(signals)
-        return outcome
+    def _owner(self) -> str:
+        """Inside a transaction, since it may renew the lease."""
+        return f"{self.journal.holder()} {self._about.id}"
 
     def _lending(self) -> AbstractContextManager[None]:
         return self._slots.lent() if fence.get() else nullcontext()
 
-    async def _news_of(self, job: Job) -> None:
-        version = -1
-        now = None
-        while self._open and (now is None or now.status == job.status):
-            await asyncio.sleep(TICK_SECONDS)
-            now, version = await self.newer(job.id, version)
+    def _note(self, job: Job) -> None:
+        self._waker.note(job)
+        super()._note(job)
 
-    async def newer(self, id: str, version: int) -> tuple[Job | None, int]:
-        """The job if it has changed since `version`, else None; and its version now."""
-        return await self.look(lambda rows: rows.newer(id, version))
+    async def _activity(self, mailbox: str) -> float | None:
+        """Run the mailbox's next job, and say how soon Temporal is to have it looked at again."""
+        if mailbox not in self._at_work and self.is_taking:
+            work = self._run_next(mailbox)
+            self._at_work[mailbox] = asyncio.create_task(work, context=contextvars.Context())
+        if task := self._at_work.get(mailbox):
+            with self._slots.used_by(task):
+                await asyncio.wait([task])
+        try:
+            return await self.look(lambda rows: rows.seconds_to_next(mailbox))
+        except JournalError as error:
+            self._database_outage.begin(error)
+            return _AFTER_OUTAGE_SECONDS
 
-    async def _signal(self, signals: Signals) -> None:
-        """What fails is left for later, and holds up no other mailbox."""
+    async def _run_next(self, mailbox: str) -> None:
+        def take_up(rows: SharedRows) -> ClusterTicket | None:
+            job = rows.take_up(mailbox, self._owner())
+            if job is None:
+                return None
+            return ClusterTicket(self, job, rows.terms() or self.terms)
+
+        try:
+            if ticket := await self.change(take_up):
+                await ticket.work(self._worker)
+        except SessionBusy:
+            pass  # It has passed to another worker.
+        except JournalError as error:
+            _log.warning("The job of session %s stops until it can go on: %s", mailbox, error)
+            self._has_lost_endings = True
+            self.changes.announce(self._about.id)
+        finally:
+            del self._at_work[mailbox]
+
+    async def _tell_temporal(self) -> None:
+        """Pass on the signals that any process has left. One that fails is tried again later."""
+        seconds = self.journal.lease / 3
+
+        def take(db: Transaction) -> Signals:
+            return SharedRows(db, self.workspace).take_unsignalled(seconds, _SIGNALS_AT_ONCE)
+
+        with self.changes.watching(SIGNALS) as has_signals:
+            while True:
+                has_signals.clear()
+                with suppress(JournalError):
+                    while signals := await self.journal.transact(take):
+                        if not await self._signal(signals):
+                            break
+                await _set_or_after(has_signals, seconds)
+
+    async def _signal(self, signals: Signals) -> bool:
+        told: list[int] = []
 
         async def tell(id: int, mailbox: str) -> None:
-            try:
-                await temporal.stir(self._client, self._name, mailbox, self.journal.lease)
+            with suppress(TemporalError):
+                await self.temporal.stir(mailbox)
                 told.append(id)
-            except RPCError as error:
-                errors.append(error)
 
-        told: list[int] = []
-        errors: list[RPCError] = []
         await asyncio.gather(*(tell(*each) for each in signals))
-        if errors:
-            _log.warning("Jobs are kept, and start once Temporal can be told: %s", errors[0])
         if told:
-            with suppress(JournalError):
-                await self._aside(lambda rows: rows.signalled(told))
+            await self.journal.transact(lambda db: SharedRows(db, self.workspace).signalled(told))
+        return bool(told)
 
-    async def _signal_leftovers(self) -> None:
-        """Those of a whole queue, and of a process that died or could not reach Temporal."""
-        seconds = self.journal.lease / 3
-        while True:
-            self._unpaused.clear()
-            with suppress(JournalError):
-                while signals := await self._aside(
-                    lambda rows: rows.take_unsignalled(seconds, _SIGNALS_AT_ONCE)
-                ):
-                    await self._signal(signals)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    await self._unpaused.wait()
+    async def _keep_house(self) -> None:
+        """Look at both servers, keep this worker listed, and give up what an outage left to it."""
+        with self.changes.watching(self._about.id) as is_needed:
+            while True:
+                await _set_or_after(is_needed, self.journal.lease / 3)
+                is_needed.clear()
+                try:
+                    await self.temporal.check()
+                    self._temporal_outage.end()
+                except TemporalError as error:
+                    self._temporal_outage.begin(error)
+                try:
+                    await self.journal.transact(self._enrol)
+                    await self._recover_own()
+                    self._database_outage.end()
+                except JournalError as error:
+                    self._database_outage.begin(error)
 
-    async def _aside(self, write: Callable[[SharedRows], T]) -> T:
-        """A transaction that changes no job, and so need not wait for its turn."""
-        return await self.journal.transact(lambda db: write(SharedRows(db, self.workspace)))
-
-    async def _work(self, mailbox: str) -> float | None:
-        """Temporal's activity. If it raises, or falls silent, Temporal hands it out again."""
-        assert self._worker
-        if job := await self.change(lambda rows: rows.take_up(mailbox)):
-            with suppress(SessionBusy):  # It has passed to another worker.
-                await ClusterTicket(self, job).work(self._worker)
-        return await self.look(lambda rows: rows.seconds_to_next(mailbox))
-
-
-class ClusterTicket:
-    """One start of a job. It fences all that the job writes to the journal."""
-
-    def __init__(self, queue: ClusterQueue, job: Job) -> None:
-        self._queue = queue
-        self.journal = queue.journal
-        self.job = job
-        self._steered = asyncio.Event()
-        self.before_fact: Callable[[str, Fact], Awaitable[None]] | None = None
-
-    async def save(self, progress: JobProgress) -> None:
-        """Store the progress. Raises `SessionBusy` if another worker has the job by now."""
-        job = self.job = replace(self.job, progress=progress)
-        await self._queue.change(lambda rows: rows.put(replace(rows.still(job), progress=progress)))
-
-    async def steered(self) -> None:
-        """Wait until polling the job's row finds new steering."""
-        await self._steered.wait()
-        self._steered.clear()
-
-    def check(self, db: Transaction) -> None:
-        """Raise `SessionBusy` unless this start of the job is still the one that runs."""
-        SharedRows(db, self._queue.workspace).check(self.job)
-
-    async def before(self, session: str, fact: Fact) -> None:
-        """Let the job's checkout, if it has one, push its files before a fact is recorded."""
-        if self.before_fact:
-            await self.before_fact(session, fact)
-
-    async def work(self, worker: Worker) -> None:
-        """Have the worker work the job behind this fence, and store how it ended.
-
-        Raises:
-            JournalError: There was an outage, after which Temporal is to try again.
-            SessionBusy: The job has passed to another worker.
-        """
-
-        async def fenced() -> None:
-            fence.set(self)
-            await worker(self)
-
-        task = asyncio.create_task(fenced())
-        listener = asyncio.create_task(self._listen(task))
+    async def _recover_own(self) -> None:
+        if not self._has_lost_endings:
+            return
+        self._has_lost_endings = False
         try:
-            await asyncio.wait([task])
-        finally:
-            listener.cancel()
-            task.cancel()
-            await to_the_end(self._conclude(task))
+            await self.change(lambda rows: rows.recover_own(self._owner(), self._at_work))
+        except JournalError:
+            self._has_lost_endings = True
+            raise
 
-    async def _conclude(self, task: asyncio.Task[None]) -> None:
-        await asyncio.wait([task])
-        error = asyncio.CancelledError() if task.cancelled() else task.exception()
-        if isinstance(error, JournalError) and self.job.crashes + 1 < MAX_CRASHES:
-            raise error  # An outage is no failure of the job's: Temporal tries it again.
-        await self._queue.change(lambda rows: rows.finish(rows.still(self.job), error))
+    def _enrol(self, db: Transaction) -> None:
+        state = "working"
+        if not self.is_taking:
+            state = "draining"
+        elif self._temporal_outage.is_on:
+            state = "without Temporal"
+        status.enrol(db, self.workspace, self.journal.holder(), replace(self._about, state=state))
 
-    async def _listen(self, task: asyncio.Task[None]) -> None:
-        """For steering and cancels, and for the news that another worker has the job."""
-        version = -1
-        while True:
-            await asyncio.sleep(TICK_SECONDS)
-            try:
-                job, version = await self._queue.newer(self.job.id, version)
-            except JournalError:
-                continue
-            except SetupError:  # It was deleted.
-                break
-            if job is None:
-                continue
-            is_ours = job.status == "running" and job.starts == self.job.starts
-            if job.stopping or not is_ours:
-                break
-            if job.steering != self.job.steering:
-                self.job = replace(self.job, steering=job.steering)
-                self._steered.set()
-        task.cancel()
+
+async def _set_or_after(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

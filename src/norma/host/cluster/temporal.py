@@ -5,21 +5,39 @@ It is told only the name of the session's mailbox. Prompts, answers and keys nev
 
 import asyncio
 import contextlib
+import functools
 import hashlib
+import logging
 import threading
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from datetime import timedelta
+from typing import Self
 
-from temporalio import activity, worker, workflow
+from temporalio import activity, runtime, worker, workflow
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.common import RetryPolicy
 from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError, RPCStatusCode
 
 from ...core.failures import SetupError
+from ...core.text import one_line
+
+Activity = Callable[[str], Awaitable[float | None]]
+"""Runs a mailbox's next job, and says how soon to look for another."""
 
 _TURNS = 10
 """Before a workflow starts afresh, which keeps its history short."""
 _LONGEST_JOB = timedelta(days=3650)
+_RPC_TIME = timedelta(seconds=5)
+_STOP_SECONDS = 3
+
+_log = logging.getLogger("norma")
+
+
+class TemporalError(SetupError):
+    """Temporal cannot be reached, or has refused a request."""
 
 
 @workflow.defn(name="norma.session", sandboxed=False)
@@ -50,83 +68,135 @@ class _Mailbox:
         workflow.continue_as_new(args=[mailbox, lease])
 
 
-async def connect(address: str | None) -> Client:
-    """Connect to Temporal. Its usual variables and profiles give the namespace, TLS and key.
+@functools.cache
+def _runtime() -> runtime.Runtime:
+    """Its core would print a warning for each poll and heartbeat of an outage."""
+    errors = runtime.LoggingConfig(
+        filter=runtime.TelemetryFilter(core_level="ERROR", other_level="ERROR"),
+        forwarding=runtime.LogForwardingConfig(logger=_log.getChild("temporal")),
+    )
+    return runtime.Runtime(telemetry=runtime.TelemetryConfig(logging=errors))
 
-    Raises:
-        SetupError: No server is named, or it cannot be reached.
-    """
-    try:
-        settings = ClientConfig.load_client_connect_config()
-        address = address or settings.get("target_host", "")
-        settings["target_host"] = address
-        if not address:
-            raise SetupError(
+
+class Temporal:
+    """A connection to Temporal, for one task queue. Get one with `connect`."""
+
+    def __init__(self, client: Client, task_queue: str, lease: float) -> None:
+        self._client = client
+        self._task_queue = task_queue
+        self._lease = lease
+
+    def __str__(self) -> str:
+        address = self._client.service_client.config.target_host
+        return f"Temporal at {address}, namespace {self._client.namespace}"
+
+    @classmethod
+    async def connect(cls, address: str | None, task_queue: str = "", lease: float = 15) -> Self:
+        """Connect, and `check`. Temporal's variables and profiles give the namespace, TLS and key.
+
+        Args:
+            address: The server's, if not the one in those settings.
+            task_queue: The one to work and to signal.
+            lease: Seconds of silence after which Temporal offers an activity to another worker.
+
+        Raises:
+            TemporalError: No server is named, it cannot be reached, or it lacks the namespace.
+        """
+        try:
+            settings = ClientConfig.load_client_connect_config()
+            address = address or settings.get("target_host", "")
+            settings["target_host"] = address
+            client = await Client.connect(**settings, runtime=_runtime()) if address else None
+        except (RuntimeError, ValueError) as error:
+            why = one_line(str(error))
+            raise TemporalError(f"cannot reach Temporal at {address}: {why}") from None
+        if client is None:
+            raise TemporalError(
                 "no Temporal server is named: set TEMPORAL_ADDRESS, as `norma cluster up` shows"
             )
-        return await Client.connect(**settings)
-    except (RuntimeError, ValueError) as error:
-        raise SetupError(f"cannot reach Temporal at {address}: {error}") from None
+        temporal = cls(client, task_queue, lease)
+        await temporal.check()
+        return temporal
 
-
-async def stir(client: Client, task_queue: str, mailbox: str, lease: float) -> None:
-    """Have the session's workflow, started if need be, look for a job to run."""
-    await client.start_workflow(
-        _Mailbox.run,
-        args=[mailbox, lease],
-        # A server may take ids of only 255 bytes.
-        id=f"{task_queue}/{hashlib.sha256(mailbox.encode()).hexdigest()}",
-        task_queue=task_queue,
-        task_timeout=timedelta(seconds=min(lease, 10)),
-        start_signal="stir",
-        rpc_timeout=timedelta(seconds=5),
-    )
-
-
-def make_worker(
-    client: Client,
-    task_queue: str,
-    work: Callable[[str], Awaitable[float | None]],
-    slots: "Slots",
-    lease: float,
-) -> worker.Worker:
-    """A Temporal worker for the task queue, which sends heartbeats while it works.
-
-    Args:
-        work: Runs a mailbox's next job, and says how soon there is another.
-        lease: Seconds of silence after which Temporal takes a worker for dead.
-    """
-
-    async def beat() -> None:
-        while True:
-            activity.heartbeat()
-            await asyncio.sleep(lease / 5)
-
-    @activity.defn(name="norma.work")
-    async def beating(mailbox: str) -> float | None:
-        heart = asyncio.create_task(beat())
+    async def check(self) -> None:
+        """Raise `TemporalError` unless the server answers, and has the namespace."""
+        request = DescribeNamespaceRequest(namespace=self._client.namespace)
         try:
-            return await work(mailbox)
-        finally:
-            heart.cancel()
+            await self._client.workflow_service.describe_namespace(request, timeout=_RPC_TIME)
+        except RPCError as error:
+            why = one_line(error.message)
+            if error.status == RPCStatusCode.NOT_FOUND:
+                why = "there is no such namespace: check TEMPORAL_NAMESPACE"
+            raise TemporalError(f"cannot use {self}: {why}") from None
 
-    few = worker.FixedSizeSlotSupplier(8)
-    return worker.Worker(
-        client,
-        task_queue=task_queue,
-        workflows=[_Mailbox],
-        activities=[beating],
-        workflow_runner=worker.UnsandboxedWorkflowRunner(),
-        max_cached_workflows=0,  # Or a workflow would first wait for the dead worker that had it.
-        max_heartbeat_throttle_interval=timedelta(seconds=lease / 5),
-        disable_eager_activity_execution=True,
-        tuner=worker.WorkerTuner.create_composite(
-            workflow_supplier=few,
-            activity_supplier=slots,
-            local_activity_supplier=few,
-            nexus_supplier=few,
-        ),
-    )
+    async def stir(self, mailbox: str) -> None:
+        """Have the session's workflow, started if need be, look for a job to run."""
+        try:
+            await self._client.start_workflow(
+                _Mailbox.run,
+                args=[mailbox, self._lease],
+                # A server may take ids of only 255 bytes.
+                id=f"{self._task_queue}/{hashlib.sha256(mailbox.encode()).hexdigest()}",
+                task_queue=self._task_queue,
+                task_timeout=timedelta(seconds=min(self._lease, 10)),
+                start_signal="stir",
+                rpc_timeout=_RPC_TIME,
+            )
+        except RPCError as error:
+            _log.debug("Temporal was not told of %s: %s", mailbox, error)
+            raise TemporalError(error.message) from None
+
+    async def poll(self, work: Activity, slots: "Slots", stop: asyncio.Event) -> None:
+        """Work the task queue until `stop` is set. A worker that fails is made anew."""
+        stopped = asyncio.create_task(stop.wait())
+        while not stop.is_set():
+            polling = self._worker(work, slots, stop)
+            running = asyncio.create_task(polling.run())
+            await asyncio.wait([running, stopped], return_when=asyncio.FIRST_COMPLETED)
+            if running.done():
+                _log.warning("Polling %s failed: %s", self, running.exception())
+                await asyncio.wait([stopped], timeout=_RPC_TIME.seconds)
+            else:  # A server that is away would keep it from ending.
+                await asyncio.wait([asyncio.create_task(polling.shutdown())], timeout=_STOP_SECONDS)
+
+    def _worker(self, work: Activity, slots: "Slots", stop: asyncio.Event) -> worker.Worker:
+        async def beat() -> None:
+            """By the workflow's own timeout, as another process with another lease began it."""
+            timeout = activity.info().heartbeat_timeout or timedelta(seconds=self._lease)
+            while True:
+                activity.heartbeat()
+                await asyncio.sleep(timeout.total_seconds() / 5)
+
+        @activity.defn(name="norma.work")
+        async def beating(mailbox: str) -> float | None:
+            heart = asyncio.create_task(beat())
+            try:
+                return await work(mailbox)
+            except asyncio.CancelledError:
+                if stop.is_set():
+                    return 0  # A failure would be tried again only after a pause.
+                raise
+            finally:
+                heart.cancel()
+
+        few = worker.FixedSizeSlotSupplier(8)
+        return worker.Worker(
+            self._client,
+            task_queue=self._task_queue,
+            workflows=[_Mailbox],
+            activities=[beating],
+            workflow_runner=worker.UnsandboxedWorkflowRunner(),
+            # Or a workflow would first wait for the dead worker that had it.
+            max_cached_workflows=0,
+            max_heartbeat_throttle_interval=timedelta(seconds=0.2),
+            disable_eager_activity_execution=True,
+            tuner=worker.WorkerTuner.create_composite(
+                workflow_supplier=few,
+                activity_supplier=slots,
+                local_activity_supplier=few,
+                nexus_supplier=few,
+            ),
+        )
 
 
 class Slots(worker.CustomSlotSupplier):
@@ -135,6 +205,8 @@ class Slots(worker.CustomSlotSupplier):
     def __init__(self, count: int) -> None:
         self._free = count
         self._lock = threading.Lock()
+        self._activities = Counter[asyncio.Task[None]]()
+        """For each job's task, how many activities wait on it. Each of those has a slot."""
 
     @contextlib.contextmanager
     def lent(self) -> Iterator[None]:
@@ -144,6 +216,26 @@ class Slots(worker.CustomSlotSupplier):
             yield
         finally:
             self._add(-1)
+
+    @contextlib.contextmanager
+    def used_by(self, job: asyncio.Task[None]) -> Iterator[None]:
+        """An activity waits on a job's task. A job that outlives its activities keeps a slot."""
+        if job not in self._activities:
+            job.add_done_callback(self._forget)
+        elif not self._activities[job]:
+            self._add(1)
+        self._activities[job] += 1
+        try:
+            yield
+        finally:
+            if job in self._activities:
+                self._activities[job] -= 1
+                if not self._activities[job]:
+                    self._add(-1)
+
+    def _forget(self, job: asyncio.Task[None]) -> None:
+        if not self._activities.pop(job):
+            self._add(1)
 
     def _add(self, count: int) -> None:
         with self._lock:

@@ -19,7 +19,9 @@ from .address import Address
 from .pool import ConnectionPool
 
 # Nobody could renew while the server was down, so every lease starts anew when it does.
-_CURRENT = "greatest(renewed, pg_postmaster_start_time()) + lasts > clock_timestamp()"
+_END = "greatest(renewed, pg_postmaster_start_time()) + lasts"
+_CURRENT = f"{_END} > clock_timestamp()"
+LIVING = f"SELECT holder FROM leases WHERE {_CURRENT}"
 _RENEW = """
     INSERT INTO leases VALUES (?, clock_timestamp(), ? * interval '1 second')
     ON CONFLICT (holder) DO UPDATE SET renewed = clock_timestamp()
@@ -32,8 +34,14 @@ _TIDY = f"""
 
 def is_alive(db: Transaction, holder: str) -> bool:
     """Whether the holder's lease is still current, by the database's clock."""
-    query = f"SELECT 1 FROM leases WHERE holder = ? AND {_CURRENT}"
-    return bool(db.execute(query, (holder,)).fetchall())
+    return seconds_left(db, holder) > 0
+
+
+def seconds_left(db: Transaction, holder: str) -> float:
+    """How long the holder's lease lasts unless it is renewed. 0 if it has run out."""
+    query = f"SELECT extract(epoch FROM {_END} - clock_timestamp()) FROM leases WHERE holder = ?"
+    found = db.execute(query, (holder,)).fetchall()
+    return max(0.0, float(found[0][0])) if found else 0
 
 
 class Lease:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import psycopg
@@ -65,6 +65,14 @@ class Statements:
     def script(self, text: str) -> Received:
         """Add SQL that takes no values. It may be several statements."""
         return self._add(text.encode())
+
+    def copy(self, statement: str, rows: Iterable[Sequence[Any]]) -> int:
+        """Run a `COPY ... FROM STDIN` with these rows, and give how many there were."""
+        self.send()
+        with self._cursor.copy(statement.encode()) as copy:
+            for row in rows:
+                copy.write_row(row)
+        return self._cursor.rowcount
 
     def _add(self, statement: bytes) -> Received:
         self._unsent.append(statement)
