@@ -150,7 +150,7 @@ class Temporal:
         """Work the task queue until `stop` is set. A worker that fails is made anew."""
         stopped = asyncio.create_task(stop.wait())
         while not stop.is_set():
-            polling = self._worker(work, slots, stop)
+            polling = self._worker(work, slots)
             running = asyncio.create_task(polling.run())
             await asyncio.wait([running, stopped], return_when=asyncio.FIRST_COMPLETED)
             if running.done():
@@ -159,7 +159,7 @@ class Temporal:
             else:  # A server that is away would keep it from ending.
                 await asyncio.wait([asyncio.create_task(polling.shutdown())], timeout=_STOP_SECONDS)
 
-    def _worker(self, work: Activity, slots: "Slots", stop: asyncio.Event) -> worker.Worker:
+    def _worker(self, work: Activity, slots: "Slots") -> worker.Worker:
         async def beat() -> None:
             """By the workflow's own timeout, as another process with another lease began it."""
             timeout = activity.info().heartbeat_timeout or timedelta(seconds=self._lease)
@@ -172,10 +172,8 @@ class Temporal:
             heart = asyncio.create_task(beat())
             try:
                 return await work(mailbox)
-            except asyncio.CancelledError:
-                if stop.is_set():
-                    return 0  # A failure would be tried again only after a pause.
-                raise
+            except asyncio.CancelledError:  # The worker stops, or Temporal has given up on this.
+                return 0  # A failure would be logged, and tried again only after a pause.
             finally:
                 heart.cancel()
 
