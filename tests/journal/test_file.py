@@ -43,7 +43,6 @@ async def test_storage_grows_with_the_conversation_and_forks_share_it(file):
 
 
 async def test_deleted_text_is_gone_from_the_disk(file):
-    """With this seed, `secure_delete` alone leaves a stale copy of a row."""
     chance, names = random.Random(2), [f"secret{n:02}" for n in range(30)]
     agent = Agent(Scripted(*["ok"] * 300), journal=file)
     for name in names + chance.choices(names, k=270):

@@ -5,7 +5,18 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from norma import Agent, NeedsApproval, Price, SessionBusy, SetupError, WrongOwner, tool
+from norma import (
+    Agent,
+    Flow,
+    NeedsApproval,
+    Price,
+    SessionBusy,
+    SetupError,
+    Waiting,
+    WrongOwner,
+    tool,
+    workflow,
+)
 from norma.journal import jsonl
 from norma.journal.opening import open_journal
 from norma.journal.records import load
@@ -188,3 +199,13 @@ async def test_a_fork_that_is_made_while_its_source_is_erased_is_whole(make, jou
         kept = []
     await deleting
     assert await journal.read("fork") == [each.entry for each in kept]
+
+
+async def test_a_workflow_that_waits_does_not_expire(make, journal):
+    @workflow
+    async def case(flow: Flow) -> str:
+        return await flow.wait("reply")
+
+    with pytest.raises(Waiting):
+        await case.run(id="case", journal=journal)
+    assert await make().expire("0s") == 0

@@ -143,7 +143,7 @@ class Bookkeeping(Harness):
             labels: Only those that have all of these.
 
         Returns:
-            How many went. One that is in a run stays.
+            How many went. One that is in a run stays, as does a workflow that waits.
         """
         from ..journal.erasing import expire, time_ago
 

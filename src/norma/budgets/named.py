@@ -168,9 +168,9 @@ def database_of(journal: Journal | None, account: Account | None = None) -> Data
 
 
 def homes(journal: Journal, named: Sequence[Account]) -> list[Database]:
-    """The journal itself if it is stored, and the databases that these budgets are in."""
+    """Where the runs of a journal keep their named budgets, and where these ones are."""
     found = [database_of(journal, account) for account in named]
-    if journal.stored:
+    if journal.stored or os.path.exists(usual_place()):
         found.append(database_of(journal))
     return list(dict.fromkeys(found))
 

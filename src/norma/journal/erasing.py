@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, suppress
 from datetime import timedelta
 
 from ..core.durations import parse_duration
-from ..core.failures import SessionBusy, SetupError
+from ..core.failures import SessionBusy, SetupError, Waiting
 from .branches import claimed
 from .owners import ANYONE, Tenancy
 from .spending import asks_to_keep
@@ -67,9 +67,11 @@ def time_ago(age: str | timedelta) -> float:
 async def expire(journal: Journal, before: float, tenancy: Tenancy, root: str | None = None) -> int:
     """Erase the sessions that were last used before a time, but keep what their asks cost.
 
-    Those that are in a run stay. `tenancy` and `root` pick among the rest. It counts them.
+    Those that are in a run stay, as do workflows that wait: begun anew, one would repeat its steps.
+    `tenancy` and `root` pick among the rest. It counts them.
     """
-    old = [each.id for each in await journal.sessions(root=root, tenancy=tenancy, before=before)]
+    found = await journal.sessions(root=root, tenancy=tenancy, before=before)
+    old = [each.id for each in found if each.status != Waiting.reason]
     count = 0
     for start in range(0, len(old), _AT_ONCE):
         claims: list[Claim] = []

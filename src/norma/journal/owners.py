@@ -6,14 +6,12 @@ reaches only that owner's sessions. Whoever names none is the operator, and reac
 
 import re
 from collections.abc import Mapping
-from types import MappingProxyType
 from typing import NamedTuple
 
 from ..core.failures import SetupError, WrongOwner
 
 MAX_LENGTH = 200
 MAX_LABELS = 32
-NO_LABELS: Mapping[str, str] = MappingProxyType({})
 
 _LABEL_NAME = re.compile(r"[\w.-]{1,64}")
 
@@ -22,7 +20,7 @@ class Tenancy(NamedTuple):
     """An owner and labels: those of a session, or those that sessions are picked by."""
 
     owner: str | None = None
-    labels: Mapping[str, str] = NO_LABELS
+    labels: Mapping[str, str] = {}
 
     @classmethod
     def of(cls, owner: str | None, labels: Mapping[str, str] | None) -> "Tenancy":

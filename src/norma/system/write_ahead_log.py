@@ -83,9 +83,10 @@ class WriteAheadLog:
         _keep_trying(partial(self._with_all_moved, lambda: None), seconds)
         pages = file.untidy_pages()
         for start in range(0, len(pages), _TIDIED_AT_ONCE):
+            if start:
+                time.sleep(_WAIT_SECONDS)  # For the writers that waited.
             tidy = partial(file.tidy, pages[start : start + _TIDIED_AT_ONCE])
             _keep_trying(partial(self._with_all_moved, tidy), seconds)
-            time.sleep(_WAIT_SECONDS)
         file.sync()
 
     def _with_all_moved(self, work: Callable[[], None]) -> bool:

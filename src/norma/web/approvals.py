@@ -15,6 +15,7 @@ from . import edits, questions
 from .frame import View
 from .inputs import arguments
 from .markup import Html, Markup, h, join, url
+from .owners import tags
 from .parts import damaged, empty, heading, pill, project, when
 from .steps import WHOLE, ruling
 
@@ -108,6 +109,7 @@ def _card(about: About, paused: PausedCall, shown: Html) -> Html:
         title += ", in a subagent"
     link = h("a", about.title or about.id, href=url("session", id=about.id))
     facts = [link, project(about.root), h("code", about.id), h("span", when(about.updated))]
+    facts += tags(about.tenancy, linked=True)
     resumers = ["by its program, its host, or ", h("code", "norma --resume"), "."]
     until = ["An answer can be changed until the run is resumed: ", resumers]
     if paused.final:

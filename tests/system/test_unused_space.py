@@ -1,0 +1,37 @@
+"""Scrubbing a SQLite file of the copies of rows that `secure_delete` leaves."""
+
+import random
+import re
+import subprocess
+
+import pytest
+
+from norma import JournalError
+from norma.system.sqlite_file import SqliteFile
+
+
+@pytest.mark.parametrize("page_size", [1024, 8192, 65_536])
+async def test_no_copy_of_a_deleted_row_is_left_and_the_rest_are_whole(tmp_path, page_size):
+    (tmp_path / "1_notes.sql").write_text("CREATE TABLE notes (name TEXT PRIMARY KEY, body TEXT)")
+    path, pragmas = tmp_path / "notes.db", ["secure_delete = ON"]
+    file = SqliteFile(path, tmp_path, JournalError, pragmas=pragmas, page_size=page_size)
+    chance = random.Random(1)
+    names = [f"{chance.random():.8f}-{chance.choice(['gone', 'kept'])}" for _ in range(3000)]
+    notes = [(name, name * chance.choice([1, 1, 5, 40, 200])) for name in names]
+
+    def copies():
+        """Read by another process, since closing the file here would drop SQLite's locks."""
+        data = subprocess.run(["cat", path, f"{path}-wal"], capture_output=True).stdout
+        return len(re.findall(b"-gone", data))
+
+    await file.change(lambda db: db.executemany("INSERT INTO notes VALUES (?, ?)", notes))
+    file.rows("DELETE FROM notes WHERE name LIKE '%gone'")
+    file.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+    assert copies() > 0
+    await file.scrub()
+    file.rows("UPDATE notes SET body = upper(body)")  # From cached pages, they would come back.
+    assert copies() == 0
+    assert file.rows("PRAGMA integrity_check") == [("ok",)]
+    kept = [(name, body.upper()) for name, body in sorted(notes) if name.endswith("kept")]
+    assert file.rows("SELECT * FROM notes ORDER BY name") == kept
+    file.close()
