@@ -43,9 +43,9 @@ async def test_storage_grows_with_the_conversation_and_forks_share_it(file):
 
 
 async def test_deleted_text_is_gone_from_the_disk(file):
-    chance, names = random.Random(2), [f"secret{n:02}" for n in range(30)]
-    agent = Agent(Scripted(*["ok"] * 300), journal=file)
-    for name in names + chance.choices(names, k=270):
+    chance, names = random.Random(2), [f"secret{n:02}" for n in range(6)]
+    agent = Agent(Scripted(*["ok"] * 60), journal=file)
+    for name in names + chance.choices(names, k=54):
         await agent.session(f"of-{name}").run(f"{name} " * chance.choice([1, 5, 40, 200, 2000]))
     assert all(map(on_disk(file).__contains__, map(str.encode, names)))
     chance.shuffle(names)

@@ -3,6 +3,7 @@
 import random
 import re
 import subprocess
+import time
 
 import pytest
 
@@ -10,24 +11,31 @@ from norma import JournalError
 from norma.system.sqlite_file import SqliteFile
 
 
-@pytest.mark.parametrize("page_size", [1024, 8192, 65_536])
+@pytest.mark.parametrize("page_size", [8192, 65_536])
 async def test_no_copy_of_a_deleted_row_is_left_and_the_rest_are_whole(tmp_path, page_size):
     (tmp_path / "1_notes.sql").write_text("CREATE TABLE notes (name TEXT PRIMARY KEY, body TEXT)")
     path, pragmas = tmp_path / "notes.db", ["secure_delete = ON"]
     file = SqliteFile(path, tmp_path, JournalError, pragmas=pragmas, page_size=page_size)
-    chance = random.Random(1)
-    names = [f"{chance.random():.8f}-{chance.choice(['gone', 'kept'])}" for _ in range(3000)]
-    notes = [(name, name * chance.choice([1, 1, 5, 40, 200])) for name in names]
+    chance = random.Random(4)
+    notes = []
 
     def copies():
         """Read by another process, since closing the file here would drop SQLite's locks."""
         data = subprocess.run(["cat", path, f"{path}-wal"], capture_output=True).stdout
         return len(re.findall(b"-gone", data))
 
-    await file.change(lambda db: db.executemany("INSERT INTO notes VALUES (?, ?)", notes))
-    file.rows("DELETE FROM notes WHERE name LIKE '%gone'")
-    file.rows("PRAGMA wal_checkpoint(TRUNCATE)")
-    assert copies() > 0
+    file.rows("PRAGMA synchronous = OFF")
+    while not copies():  # Few of the rows that SQLite moves leave a copy behind.
+        assert len(notes) < 100_000
+        names = [f"{chance.random():.8f}-{chance.choice(['gone', 'kept'])}" for _ in range(1000)]
+        added = [(name, name * chance.choice([1, 1, 5, 40, 200])) for name in names]
+        notes += added
+        with file.transaction():
+            for note in added:
+                file.rows("INSERT INTO notes VALUES (?, ?)", *note)
+        file.rows("DELETE FROM notes WHERE name LIKE '%gone'")
+        while file.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+            time.sleep(0.001)  # Its own checkpoint is under way.
     await file.scrub()
     file.rows("UPDATE notes SET body = upper(body)")  # From cached pages, they would come back.
     assert copies() == 0

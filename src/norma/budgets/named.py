@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import cast
 
 from ..core.failures import Failure, JournalError, SetupError
@@ -170,7 +171,7 @@ def database_of(journal: Journal | None, account: Account | None = None) -> Data
 def homes(journal: Journal, named: Sequence[Account]) -> list[Database]:
     """Where the runs of a journal keep their named budgets, and where these ones are."""
     found = [database_of(journal, account) for account in named]
-    if journal.stored or os.path.exists(usual_place()):
+    if journal.stored or Path(usual_place()).exists():
         found.append(database_of(journal))
     return list(dict.fromkeys(found))
 
