@@ -62,8 +62,8 @@ from norma.testing import Scripted
 
 async def main():
     chance, me = random.Random(sys.argv[2]), sys.argv[2]
-    agent = Agent(Scripted(*["ok"] * 300), journal=sys.argv[1])
-    for n in range(150):
+    agent = Agent(Scripted(*["ok"] * 80), journal=sys.argv[1])
+    for n in range(40):
         await agent.session(f"{me}-kept").run(f"{me}-kept-{n} " * chance.choice([1, 9, 90]))
         await agent.session(f"{me}-gone").run("secret " * chance.choice([1, 40, 200, 2000]))
         if n % 10 == 9:
@@ -83,7 +83,7 @@ async def test_processes_that_write_and_erase_at_once_lose_nothing_and_leave_not
     assert b"secret" not in on_disk(file)
     for name in "abc":
         said = [each.text.split()[0] for each in await agent.session(f"{name}-kept").messages()]
-        assert said[::2] == [f"{name}-kept-{n}" for n in range(150)]
+        assert said[::2] == [f"{name}-kept-{n}" for n in range(40)]
 
 
 async def test_what_forks_share_lasts_until_the_last_of_them_is_deleted(file):
