@@ -21,11 +21,10 @@ class Turn:
     text: str = "Done."
     call: tuple | None = None
     tokens: int = 20
-    more_input: int = 0
 
 
 class AgentProvider(Provider):
-    """`answer(body)` gives a `Turn`. Of a conversation, what came before is read from the cache."""
+    """`answer(body)` gives a `Turn`. It has no cache."""
 
     def __init__(self):
         super().__init__()
@@ -60,7 +59,7 @@ class AgentProvider(Provider):
 
     async def _reply(self, request, body, turn, claude):
         limit = body.get("max_tokens") or body.get("max_output_tokens") or 128_000
-        read, wrote = self.tokens(body) + turn.more_input, min(limit, turn.tokens)
+        read, wrote = self.tokens(body), min(limit, turn.tokens)
         searches = any("web_search" in tool.get("type", "") for tool in body.get("tools", []))
         price = Model(f"{'anthropic' if claude else 'openai'}:{body['model']}", api_key="x").price
         self.bill += math.ceil(read * price.input + wrote * price.output) + searches * SEARCH_FEE

@@ -26,6 +26,8 @@ class ProxiedCommand(NamedTuple):
     """To set over its environment."""
     meta: Json
     """For the `_meta` of an ACP session."""
+    agent: str | None
+    """Which of the common agents it is, if any."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class CommandToCap:
                 setup = AgentSetup(upstreams, self.env, self.cwd, Path(folder))
                 pointed = await in_thread(agents.point, self.argv, setup)
                 network = ProgramNetwork(upstreams, self.env)
-                usual: NetworkKind = "open" if pointed.is_known else "private"
+                usual: NetworkKind = "open" if pointed.agent else "private"
                 async with network.opened(self.network or usual):
                     own = {name: upstreams.masked(text) for name, text in pointed.variables.items()}
                     yield ProxiedCommand(
@@ -60,4 +62,5 @@ class CommandToCap:
                         argv=network.command([upstreams.masked(word) for word in pointed.argv]),
                         variables=upstreams.variables() | own | network.variables,
                         meta=pointed.meta,
+                        agent=pointed.agent,
                     )

@@ -37,8 +37,8 @@ class PointedCommand:
     """A command, and what else sends its asks and those of any agent below it to the proxy."""
 
     argv: list[str]
-    is_known: bool = False
-    """Whether the command itself is one of these agents."""
+    agent: str | None = None
+    """Which of these agents the command itself is, if any."""
     variables: dict[str, str] = field(default_factory=dict)
     meta: Json = field(default_factory=dict)
     """For the `_meta` of an ACP session."""
@@ -53,7 +53,7 @@ def point(argv: Sequence[str], setup: AgentSetup) -> PointedCommand:
         pointing = point_agent(setup)
         _write_starter(starters / name, pointing.arguments, setup)
         if found and found["agent"] == name:
-            command.is_known = True
+            command.agent = name
             if found["acp"]:
                 pointing = point_agent(setup._replace(is_adapter=True))
                 command.meta = pointing.meta
