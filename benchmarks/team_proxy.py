@@ -28,7 +28,7 @@ import aiohttp
 
 from norma.host.cluster import local
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+sys.path[0] = str(Path(__file__).parent.parent / "tests")  # Else `proxy` is the benchmark here.
 
 from provider import Reply
 from proxy.biller import Biller

@@ -10,6 +10,7 @@ import urllib.request
 def ask(model="claude-sonnet-4-5"):
     messages = [{"role": "user", "content": "Hi"}]
     body = {"model": model, "max_tokens": 2000, "messages": messages, "tools": [{"name": "ls"}]}
+    body |= dict.fromkeys(os.environ.get("SPENDERS_FIELD", "").split(), True)
     request = urllib.request.Request(
         f"{os.environ['ANTHROPIC_BASE_URL']}/v1/messages",
         json.dumps(body).encode(),

@@ -57,6 +57,8 @@ def test_programs_share_a_named_budget(norma, biller):
     assert norma("budget", "set", "team", "--cost", "0.10").returncode == 0
     codes = [norma("cap", "--budget", "team", *SPENDER, "3").returncode for _ in range(2)]
     assert codes == [0, 4] and 80_000 < biller.bill <= 100_000
+    [row] = json.loads(norma("cost", "--by", "budget", "--json").stdout)["rows"]
+    assert (row["budget"], row["cost"]) == ("team", biller.bill / 1e6)
 
 
 def test_input_output_and_the_exit_code_are_the_programs(norma):
@@ -103,3 +105,19 @@ async def test_an_acp_agent_that_cannot_be_metered_fails(biller):
         await AcpAgent([*SPENDER, "acp"], **options).run("1 odd")
     result = await AcpAgent([*SPENDER, "acp"], price=PRICE, **options).run("1 odd")
     assert result.cost.micros == biller.bill > 0
+
+
+def test_a_reply_that_the_cap_cut_is_told_of_and_exits_with_4(norma, biller):
+    biller.answer = Reply("Hello.", tokens=10**6)
+    done = norma("cap", "--cost", "0.03", *SPENDER, "1")
+    assert done.returncode == 4 and "the cap cut a reply of anthropic:claude" in done.stderr
+    rows = json.loads(norma("cost", "--by", "program", "--json").stdout)["rows"]
+    assert [row["program"] for row in rows] == [Path(sys.executable).name]
+
+
+async def test_an_acp_agent_takes_what_its_user_vouches_for(biller):
+    options = {"env": biller.env | {"SPENDERS_FIELD": "turbo"}, "budget": Budget(cost=1)}
+    with pytest.raises(SetupError, match="--vouch turbo"):
+        await AcpAgent([*SPENDER, "acp"], **options).run("1")
+    await AcpAgent([*SPENDER, "acp"], vouch=["turbo"], **options).run("1")
+    assert [each["turbo"] for each in biller.requests] == [True]

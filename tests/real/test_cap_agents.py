@@ -171,7 +171,7 @@ def test_its_acp_adapter_lands_a_task_under_a_cap(kind, tmp_path, scratch_home, 
         yard = Yard(tmp_path / "project", for_other_roles)
 
         def turns():
-            [worktree] = yard.root.glob(".norma/runs/*/w*/")
+            [worktree] = list(yard.root.glob(".norma/runs/*/w*/"))
             yield agent.write(worktree / "a.txt")
             yield Turn("{}")
 

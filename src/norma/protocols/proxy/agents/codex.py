@@ -22,38 +22,41 @@ def point(setup: AgentSetup) -> Pointing:
     """Its ACP adapter takes the same settings as JSON, in `CODEX_CONFIG`."""
     home = setup.folder_in("CODEX_HOME", ".codex")
     given = options(setup.arguments, "-c", "--config")
-    adapters = parse(setup.env.get("CODEX_CONFIG", ""), json.loads) if setup.is_adapter else {}
     profiles = [f"{name}.config.toml" for _, name in options(setup.arguments, "-p", "--profile")]
     files = [Path("/etc/codex/config.toml"), *(home / each for each in ("config.toml", *profiles))]
     layers = [read(file, tomllib.loads) for file in files]
-    layers += [_nested(key, value) for key, value in adapters.items()]
-    layers += [_override(text) for _, text in given]
-    config = layered(layers)
-    urls = _urls(config, setup)
-    key = next((name for name in _KEYS if setup.env.get(name, "").strip()), None)
-    needs_key = key is not None and not (home / "auth.json").exists()
+    config = layered([*layers, *(_override(text) for _, text in given)])
+    keys = [name for name in _KEYS if setup.env.get(name, "").strip()]
+    key = keys[0] if keys and not (home / "auth.json").exists() else None
     if setup.is_adapter:
-        ours = layered(
-            [*map(_nested, adapters, adapters.values()), *map(_nested, urls, urls.values())]
-        )
-        provider = setup.env.get("MODEL_PROVIDER") or config.get("model_provider") or "openai"
-        variables = {}
-        if needs_key and provider == "openai":
-            # To log in, the adapter would save the stand-in as the user's key.
-            own = {"name": "OpenAI", "base_url": urls["openai_base_url"], "env_key": key}
-            ours = layered([ours, {"model_providers": {"norma": own}}])
-            variables["MODEL_PROVIDER"] = "norma"
-        return Pointing(variables | {"CODEX_CONFIG": json.dumps(ours)})
+        return _point_adapter(config, key, setup)
     arguments = list(setup.arguments or ())
     after = given[-1][0].stop if given else 0
-    arguments[after:after] = [
-        word for name, url in urls.items() for word in ("-c", f"{name}={json.dumps(url)}")
-    ]
+    for name, url in _urls(config, setup).items():
+        arguments[after:after] = ["-c", f"{name}={json.dumps(url)}"]
     if setup.arguments is not None and _NO_DAEMON not in arguments:
         arguments.insert(0, _NO_DAEMON)
-    if key is not None and needs_key:
-        return Pointing({_KEYS[0]: stand_in(setup.env[key].strip())}, arguments)
-    return Pointing(arguments=arguments)
+    return Pointing({_KEYS[0]: stand_in(setup.env[key].strip())} if key else {}, arguments)
+
+
+def _point_adapter(config: Json, key: str | None, setup: AgentSetup) -> Pointing:
+    """Its asks for titles heed only the provider that it is started with, and that one's table.
+
+    OpenAI's own has none, so it gets one. With `key`, the variable to use for lack of a login, the
+    adapter does not log in, which would save the stand-in as the user's key.
+    """
+    given = parse(setup.env.get("CODEX_CONFIG", ""), json.loads)
+    own = layered(_nested(name, value) for name, value in given.items())
+    config = layered([config, own])
+    urls = layered(_nested(name, url) for name, url in _urls(config, setup).items())
+    chosen = str(setup.env.get("MODEL_PROVIDER") or config.get("model_provider") or "openai")
+    table = as_object(as_object(layered([config, urls]).get("model_providers")).get(chosen))
+    if chosen == "openai":
+        chosen = "norma"
+        table = {"name": "OpenAI", "base_url": urls["openai_base_url"]}
+        table |= {"env_key": key} if key else {"requires_openai_auth": True}
+    ours = layered([own, urls, {"model_providers": {chosen: table}} if table else {}])
+    return Pointing({"MODEL_PROVIDER": chosen, "CODEX_CONFIG": json.dumps(ours)})
 
 
 def _urls(config: Json, setup: AgentSetup) -> dict[str, str]:
