@@ -102,7 +102,8 @@ def main():
             f"--asks={options.asks}",
             f"--direct={provider.url}/v1",
         ]
-        command = [sys.executable, "-m", "norma", "cap", "--cost", "100", sys.executable, *client]
+        cap = ["cap", "--cost", "100", "--network", "open"]  # Else the direct asks are refused.
+        command = [sys.executable, "-m", "norma", *cap, sys.executable, *client]
         env = {"HOME": home, "OPENAI_BASE_URL": f"{provider.url}/v1"}
         return subprocess.run(command, env=env, cwd=home).returncode
 

@@ -28,7 +28,8 @@ import aiohttp
 
 from norma.host.cluster import local
 
-sys.path[0] = str(Path(__file__).parent.parent / "tests")  # Else `proxy` is the benchmark here.
+sys.path.pop(0)  # Else `proxy` is the benchmark of that name.
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 from provider import Reply
 from proxy.biller import Biller
@@ -59,7 +60,9 @@ def litellm(program, biller, folder):
         for name, limit in limits().items()
     ]
     config = {"model_list": models, "general_settings": {"master_key": MASTER_KEY}}
-    (folder / "litellm.yaml").write_text(json.dumps(config | {"router_settings": {"num_retries": 0}}))
+    (folder / "litellm.yaml").write_text(
+        json.dumps(config | {"router_settings": {"num_retries": 0}})
+    )
     port = free_port()
     command = [program, "--config", "litellm.yaml", "--host", "127.0.0.1", "--port", str(port)]
     env = {"HOME": str(folder), "LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOG": "ERROR"}

@@ -77,3 +77,16 @@ def test_the_providers_own_hosts_are_known():
     hosts += ["eu.api.openai.com", "acme.openai.azure.com", "us-east5-aiplatform.googleapis.com"]
     assert all(map(PROVIDER_HOST.fullmatch, [*hosts, "bedrock-runtime.eu-west-1.amazonaws.com"]))
     assert not any(map(PROVIDER_HOST.fullmatch, ["github.com", "storage.googleapis.com"]))
+
+
+@private
+def test_a_private_program_may_have_hundreds_of_connections_to_the_proxy(tmp_path):
+    program = """
+import os, socket, urllib.parse
+url = urllib.parse.urlsplit(os.environ["OPENAI_BASE_URL"])
+clients = [socket.create_connection((url.hostname, url.port)) for _ in range(400)]
+for client in reversed(clients):
+    client.sendall(b"GET / HTTP/1.1\\r\\nHost: proxy\\r\\n\\r\\n")
+    assert client.recv(100).startswith(b"HTTP/1.1 404")
+"""
+    assert subprocess.run(command("private", program), cwd=tmp_path).returncode == 0

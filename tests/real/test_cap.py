@@ -20,7 +20,8 @@ pytestmark = [pytest.mark.real, pytest.mark.timeout(120)]
 
 def opencode(biller, package="@ai-sdk/openai-compatible", prefix="OPENAI"):
     """Its command and its variables."""
-    options = {"baseURL": f"{{env:{prefix}_BASE_URL}}", "apiKey": f"{{env:{prefix}_API_KEY}}"}
+    url = f"{{env:{prefix}_BASE_URL}}" if prefix == "OPENAI" else f"{biller.url}/v1"
+    options = {"baseURL": url, "apiKey": f"{{env:{prefix}_API_KEY}}"}
     config = {
         "model": "mock/a",
         "share": "disabled",
@@ -93,6 +94,8 @@ def test_gemini_cli_works_under_a_cap(tmp_path, scratch_home):
     quieten_gemini(scratch_home)
     with Biller() as biller:
         env = biller.env | {"GEMINI_CLI_TRUST_WORKSPACE": "true"}
+        address = env.pop("GOOGLE_GEMINI_BASE_URL")
+        (scratch_home / ".gemini/.env").write_text(f"GOOGLE_GEMINI_BASE_URL={address}\n")
         command = [program("gemini"), "-m", "gemini-2.5-pro", "-p", "Hi"]
         done = cap(tmp_path, env, "--cost", "1", "--price", "3,15", "--", *command)
     assert (done.returncode, done.stdout.strip()) == (0, "Hello."), done.stderr

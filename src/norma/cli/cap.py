@@ -113,7 +113,9 @@ def _report(program: CappedProgram, result: Result[Any], failure: Failure | None
     if refused := ", ".join(proxied.network.refused):
         say(f"refused: direct connections to {refused}, which would go around the cap")
     if proxied.agent == "claude" and "api.anthropic.com" in proxied.network.refused:
-        say("its WebFetch checks each domain there, unless skipWebFetchPreflight is in its settings")
+        say(
+            "its WebFetch checks each domain there, unless skipWebFetchPreflight is in its settings"
+        )
     if proxied.network.went_around:
         say(
             f"{program.name} tried to reach another machine without HTTPS_PROXY, which failed: if "

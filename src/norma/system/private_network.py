@@ -106,6 +106,12 @@ class PrivateNetwork:
                 self._listen(self._socket(family), (address, target.port), handler)
                 self._forwarded.add(target)
 
+    def listener(self, port: int) -> socket.socket:
+        """A socket that is bound to this port inside, for the caller to serve and close."""
+        made = self._socket()
+        made.bind(("127.0.0.1", port))
+        return made
+
     def expose(self, port: int) -> int:
         """Let this machine reach a port inside, and give the port of 127.0.0.1 that leads there.
 

@@ -102,7 +102,8 @@ class Batches:
             ]
             if is_inline:
                 body |= {"requests": limited}
-            elif limited != lines:
+            elif limited != lines or metered.stored.shares_account:
+                # The provider might read a stranger's own file otherwise than it was priced.
                 body |= {"input_file_id": await _upload(limited, api)}
             response = await leg.exchange(msgspec.json.encode(body), draft)
             id = id_in(response)

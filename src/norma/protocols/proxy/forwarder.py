@@ -78,7 +78,7 @@ class Forwarder:
                 f"(?:GET|DELETE) /responses/{_NAME}(?:/input_items)?": self._stored,
                 "GET /(?:files|batches)": self._list,
                 "POST /responses/input_tokens": self._free,
-                "POST /moderations|GET /models(?:/[\\w.@:-]+)?": self._free,
+                f"POST /moderations|GET /models(?:/{_NAME})?": self._free,
             },
             "anthropic": {
                 "POST /v1/messages": partial(self._ask, MessagesWire),
@@ -89,7 +89,7 @@ class Forwarder:
                 f"GET /v1/messages/batches/{_NAME}/results": self._stored,
                 f"(?:GET|DELETE) /v1/files/{_NAME}|GET /v1/files/{_NAME}/content": self._stored,
                 "GET /v1/(?:files|messages/batches)": self._list,
-                "POST /v1/messages/count_tokens|GET /v1/models(?:/[\\w.@-]+)?": self._free,
+                f"POST /v1/messages/count_tokens|GET /v1/models(?:/{_NAME})?": self._free,
             },
             "gemini": {
                 f"POST {_MODEL}:(?:streamG|g)enerateContent": partial(self._ask, GeminiWire),

@@ -52,7 +52,7 @@ class CommandToCap:
             with tempfile.TemporaryDirectory(prefix="norma-cap-") as folder:
                 setup = AgentSetup(upstreams, self.env, self.cwd, Path(folder))
                 pointed = await in_thread(agents.point, self.argv, setup)
-                network = ProgramNetwork(upstreams, self.env)
+                network = ProgramNetwork(proxy, self.env)
                 usual: NetworkKind = "open" if pointed.agent else "private"
                 async with network.opened(self.network or usual):
                     own = {name: upstreams.masked(text) for name, text in pointed.variables.items()}

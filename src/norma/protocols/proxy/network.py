@@ -18,7 +18,8 @@ from ...system.private_network import NoPrivateNetwork, PrivateNetwork
 from ...system.relaying import Streams
 from ...system.threads import in_thread
 from .metered import start
-from .upstreams import Upstreams
+from .server import Proxy
+from .upstreams import PROVIDERS
 
 NetworkKind = Literal["private", "open"]
 
@@ -39,7 +40,7 @@ _REACHED_ON_LOOPBACK = {
 class ProgramNetwork:
     """The network that one capped program runs on."""
 
-    def __init__(self, upstreams: Upstreams, env: Mapping[str, str]) -> None:
+    def __init__(self, metering: Proxy, env: Mapping[str, str]) -> None:
         self.variables: dict[str, str] = {}
         self.refused: dict[str, None] = {}
         """The providers that the program tried to reach directly."""
@@ -48,7 +49,7 @@ class ProgramNetwork:
         self.went_around = False
         """Once closed: whether a connection failed because it did not use the proxy."""
         self._env = env
-        self._upstreams = upstreams
+        self._metering = metering
         self._private: PrivateNetwork | None = None
         self._proxy = HostProxy(self._refusal, guard=AddressGuard(allowed=bool), env=env)
         self._forwarded: set[Endpoint] = set()
@@ -73,11 +74,18 @@ class ProgramNetwork:
                 await stack.enter_async_context(self._open())
             else:
                 self.variables = self._private.variables
+                port = await self._metering.listen_inside(self._private)
+                self._forwarded.add(Endpoint("127.0.0.1", port))
                 await stack.enter_async_context(self._sharing_loopback(self._private))
             yield
 
     def _refusal(self, target: Endpoint) -> str | None:
-        known = (Endpoint.of(each.endpoint.base) for each in self._upstreams.by_name.values())
+        # What an agent's config names on loopback is mostly a free model, for others to use too.
+        known = (
+            Endpoint.of(each.endpoint.base)
+            for name, each in self._metering.upstreams.by_name.items()
+            if name in PROVIDERS or not each.endpoint.is_loopback
+        )
         if not (PROVIDER_HOST.fullmatch(target.host) or any(_same(target, each) for each in known)):
             return None
         name = str(target).removesuffix(":443")

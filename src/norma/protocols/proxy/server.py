@@ -6,6 +6,8 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
+from ...system.private_network import PrivateNetwork
+from ...system.threads import in_thread
 from .. import log
 from .forwarder import Forwarder
 from .metered import MeteredRun
@@ -14,6 +16,7 @@ from .refusals import error_response
 from .stored import StoredThings
 from .upstreams import Upstreams
 
+_BACKLOG = 2048
 _LAST_ASKS = 0.5
 """Seconds that asks in flight get to bring their usage, once the program's work is done."""
 
@@ -26,7 +29,7 @@ async def listening(app: web.Application, host: str, port: int) -> AsyncIterator
     )
     await runner.setup()
     try:
-        await web.TCPSite(runner, host, port, backlog=2048).start()
+        await web.TCPSite(runner, host, port, backlog=_BACKLOG).start()
         yield runner
     finally:
         await runner.cleanup()
@@ -50,7 +53,15 @@ class Proxy:
         app.router.add_route("*", "/{secret}/{upstream}{path:.*}", self._handle)
         async with listening(app, "127.0.0.1", 0) as runner:
             self.upstreams.address = f"http://127.0.0.1:{runner.addresses[0][1]}/{self._secret}"
+            self._runner = runner
             yield self
+
+    async def listen_inside(self, network: PrivateNetwork) -> int:
+        """Listen in a private network too, on the same port, and give that."""
+        port: int = self._runner.addresses[0][1]
+        listener = await in_thread(network.listener, port)
+        await web.SockSite(self._runner, listener, backlog=_BACKLOG).start()
+        return port
 
     @asynccontextmanager
     async def metered(self, metered: MeteredRun) -> AsyncIterator[None]:

@@ -64,7 +64,7 @@ def _urls(config: Json, setup: AgentSetup) -> dict[str, str]:
     urls = {"openai_base_url": setup.url("openai", config.get("openai_base_url"))}
     for name, each in as_object(config.get("model_providers")).items():
         provider = as_object(each)
-        if "." not in name and "aws" not in provider and provider.get("name"):
+        if "." not in name and "aws" not in provider and provider.keys() & {"name", "base_url"}:
             keys = [str(provider["env_key"])] if provider.get("env_key") else []
             url = setup.url("openai", provider.get("base_url"), keys)
             urls[f"model_providers.{name}.base_url"] = url
