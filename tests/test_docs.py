@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"(?<!<!-- not run -->\n)^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 RUNNER = """
 import ast, asyncio, sys
@@ -39,9 +39,13 @@ def answer(body):
     return json.dumps(sample(json.loads(schema))) if schema else "Done."
 
 
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
 def pages_with(pattern):
     found = [page for page in PAGES if pattern.search(page.read_text())]
-    return pytest.mark.parametrize("page", found, ids=lambda page: page.name)
+    return pytest.mark.parametrize("page", found, ids=name_of)
 
 
 @pytest.mark.slow
@@ -64,6 +68,6 @@ def test_the_links_lead_somewhere(page):
     for path, anchor in LINK.findall(page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path
-        if anchor:
+        if anchor and target.parent.name != "reference":  # scripts/docs checks those.
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]

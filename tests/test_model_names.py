@@ -46,7 +46,7 @@ def is_current(name):
 
 
 def test_every_name_in_the_source_docs_and_examples_is_current():
-    files = [ROOT / "README.md", *(ROOT / "docs").glob("*.md"), *(ROOT / "examples").rglob("*.*")]
+    files = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md"), *(ROOT / "examples").rglob("*.*")]
     files += [each for each in (ROOT / "src").rglob("*.*") if each.name != "families.py"]
     texts = {each: each.read_text() for each in files if each.suffix in (".md", ".py", ".nrm")}
     named = {(name, path.name) for path, text in texts.items() for name in NAME.findall(text)}

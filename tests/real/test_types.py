@@ -9,7 +9,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from test_docs import BLOCK, PAGES, ROOT
+from test_docs import BLOCK, PAGES, ROOT, name_of
 
 pytestmark = pytest.mark.real
 
@@ -89,7 +89,7 @@ def pyright(folder):
 def test_only_what_is_wrong_is_rejected(checker, tmp_path):
     for page in PAGES:
         if code := "\n".join(BLOCK.findall(page.read_text())):
-            name = "page_" + page.stem.lower().replace("-", "_")
+            name = re.sub(r"\W", "_", name_of(page).lower())
             body = textwrap.indent(code, "    ")
             (tmp_path / f"{name}.py").write_text(f"{NOT_STRICT}\nasync def page() -> None:\n{body}")
     (tmp_path / "uses.py").write_text(USES)
