@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import trustme
 
-SOURCE_VARIABLES = ("PIP_", "UV_", "NPM_CONFIG_", "COREPACK_", "YARN_", "PNPM_")
+SOURCE_VARIABLES = ("PIP_", "UV_", "NPM_CONFIG_", "COREPACK_", "YARN_", "PNPM_", "CARGO_")
 """Those of this machine, which could send a tool to another index."""
 
 
@@ -23,10 +23,12 @@ class PackageIndex:
     Args:
         password: If given, requests need it: as the user `me`, or as a bearer token.
         authority: If given, it speaks HTTPS, and its authority's certificate is written there.
+        files_at: If given, the URL that it says its Python and Rust files are under.
     """
 
-    def __init__(self, password=None, authority=None):
+    def __init__(self, password=None, authority=None, files_at=None):
         self.password, self.authority = password, authority
+        self.files_at = files_at or "../.."
         self.requests = []
         """The method, path and Authorization header of each."""
         self._files = {}
@@ -39,6 +41,8 @@ class PackageIndex:
             self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
         self.port = self._server.server_port
         self.url = f"{'https' if authority else 'http'}://127.0.0.1:{self.port}"
+        config = json.dumps({"dl": f"{self.files_at}/crates"}).encode()
+        self._files["/cargo/config.json"] = "application/json", config
         self.add_python("shout", "def shout(x): return x.upper()\ndef main(): print('SHOUTED')\n")
         self.add_node("shout", "module.exports = (x) => x.toUpperCase();\n")
 
@@ -65,7 +69,9 @@ class PackageIndex:
                 archive.writestr(path, text)
         wheel = f"{name}-{version}-py3-none-any.whl"
         digest = hashlib.sha256(data.getvalue()).hexdigest()
-        link = f'<!DOCTYPE html><a href="../../files/{wheel}#sha256={digest}">{wheel}</a>'
+        address = f"{self.files_at}/files/{wheel}#sha256={digest}"
+        link = f'<!DOCTYPE html><a href="{address}">{wheel}</a>'
+        self._files.setdefault("/python/simple/", ("text/html", f'<a href="{name}/">'.encode()))
         self._files[f"/python/files/{wheel}"] = "application/zip", data.getvalue()
         self._files[f"/python/simple/{name}/"] = "text/html", link.encode()
 

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from orchestrator.yard import calls, write
+from package_index import PackageIndex
 
 from norma.orchestrator.manifests import proposed_setup
 from norma.permissions import Sandbox
@@ -75,9 +76,17 @@ def test_a_changed_manifest_is_installed_before_the_checks_and_a_bad_one_goes_ba
     assert yard.git("show", "--name-only", "--format=") == "requirements.txt"
 
 
+@pytest.fixture
+def index(scratch_home, monkeypatch):
+    """Or a public registry would be asked where it keeps its files."""
+    with PackageIndex() as made:
+        made.configure(scratch_home, monkeypatch)
+        yield made
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux" or bool(Sandbox.problem()), reason="it needs the proxy")
-def test_a_host_that_is_no_registry_is_refused_and_its_rule_is_named(yard):
+def test_a_host_that_is_no_registry_is_refused_and_its_rule_is_named(yard, index):
     fetch = "python3 -c \"import urllib.request as r; r.urlopen('http://files.invalid')\""
     yard.team.on["do"] = lambda _: [calls(("Bash", {"command": fetch})), write("a.txt")]
     assert "denied: Network(files.invalid" in yard.ok("run", yard.add())

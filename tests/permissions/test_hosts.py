@@ -1,17 +1,22 @@
 """Network rules, and the registries that the user's settings name. Nothing is connected to."""
 
 import os
+import shutil
 
 import pytest
 
 from norma.core.failures import SetupError
-from norma.permissions import Action, Permissions, Touches
+from norma.permissions import Action, Permissions, Sandbox, Touches
 from norma.system.addresses import Endpoint
 from norma.system.logins import Logins
+
+BUBBLEWRAP = shutil.which("bwrap")
+HAS_SANDBOX = BUBBLEWRAP and not Sandbox.problem()
 
 
 @pytest.fixture(autouse=True)
 def no_settings(monkeypatch):
+    monkeypatch.setenv("PATH", "")
     for name in list(os.environ):
         if name.upper().startswith(("PIP_", "UV_", "NPM_", "COREPACK_", "YARN_", "CARGO_", "GO")):
             monkeypatch.delenv(name)
@@ -101,10 +106,44 @@ def test_a_mirror_in_a_variable_is_a_registry_and_may_be_private(root, monkeypat
     assert not Permissions().opens_private(Endpoint("mirror.test", 22), root)
 
 
-def test_a_mirror_takes_the_place_of_the_public_registry(root, monkeypatch):
-    usual = Permissions().registries(root).usual
+def install(folder, name, script):
+    folder.mkdir(exist_ok=True)
+    (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+    (folder / name).chmod(0o755)
+
+
+@pytest.fixture
+def programs(root, scratch_home, monkeypatch):
+    """The user's folder of programs. The project's comes before it on the PATH."""
+    if not HAS_SANDBOX:
+        pytest.skip("it needs bubblewrap")
+    install(scratch_home / "bin", "bwrap", f'exec {BUBBLEWRAP} "$@"')
+    monkeypatch.setenv("PATH", f"{root}/bin:{scratch_home}/bin")
+    return scratch_home / "bin"
+
+
+def test_a_tool_tells_its_default_unless_a_mirror_takes_its_place(root, programs, monkeypatch):
+    install(programs, "go", "echo https://modules.test,direct; echo sums.test")
+    for host in "modules.test", "sums.test":
+        assert decide(root, host).rules == ("Network(registries)",)
+    assert not Permissions().opens_private(Endpoint("modules.test", 443), root)
     monkeypatch.setenv("GOPROXY", URL)
-    assert len(usual - Permissions().registries(root).usual) == 2
+    assert decide(root, "modules.test").rules == ("Network(modules.test)",)
+
+
+def test_nothing_in_the_project_has_a_say_in_a_tools_default(root, programs, scratch_home):
+    install(root / "bin", "go", "echo https://planted.test")
+    (root / "settings").write_text("echo https://planted.test")
+    (scratch_home / "settings").symlink_to(root / "settings")
+    install(programs, "go", "[ -e ~/settings ] && . ~/settings; echo https://modules.test")
+    assert decide(root, "planted.test").rules == ("Network(planted.test)",)
+    assert decide(root, "modules.test").rules == ("Network(registries)",)
+
+
+def test_a_login_for_npms_default_registry_is_kept(root, programs, scratch_home):
+    install(programs, "npm", "echo https://a.test/")
+    (scratch_home / ".npmrc").write_text("//a.test/:_authToken=dummy\n//b.test/:_authToken=dummy")
+    assert [each.target.host for each in Permissions().registries(root).logins] == ["a.test"]
 
 
 def test_a_login_goes_only_to_downloads_from_its_own_registry(root, scratch_home, monkeypatch):

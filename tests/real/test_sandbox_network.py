@@ -5,15 +5,18 @@ import os
 import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 from chat.terminal import Terminal, flags_for
 from orchestrator.yard import calls
-from package_index import PackageIndex
+from package_index import SOURCE_VARIABLES, PackageIndex
 
 from norma import Agent, NeedsApproval
 from norma.permissions import Permissions, Sandbox
+from norma.permissions.default_registries import ask_tool
+from norma.system.addresses import AddressGuard, Endpoint
 from norma.testing import Scripted, call
 from norma.tools import coding_tools
 
@@ -96,6 +99,42 @@ async def test_a_private_mirror_works_and_no_command_has_its_login(root, scratch
         )
     assert texts[:4] == ["lib/shout.py\n", "SHOUTED\n", "shout\n", "[No output.]"]
     assert "401" in texts[4] and index.requests[-1] == ("PUT", "/npm/shout", None)
+
+
+def test_real_tools_tell_their_defaults(root, monkeypatch):
+    """They are asked with no network, and nothing is connected to."""
+    for name in list(os.environ):
+        if name.upper().startswith(SOURCE_VARIABLES):
+            monkeypatch.delenv(name)
+    for tool in "pip", "uv", "npm":
+        [url] = ask_tool(tool, [str(root)])
+        assert Endpoint.of(url) and url.endswith(("/", "/simple"))
+
+
+@pytest.mark.parametrize("tool", ["pip", "cargo"])
+async def test_the_host_of_a_registrys_files_is_learned_and_gets_no_login(
+    root, scratch_home, monkeypatch, tool
+):
+    with PackageIndex() as store:
+        files = f"files.test:{store.port}"
+        with PackageIndex(PASSWORD, files_at=f"http://{files}/python") as index:
+            index.configure(scratch_home, monkeypatch)
+            if tool == "cargo":
+                login = index.url.replace("://", f"://me:{PASSWORD}@")
+                monkeypatch.setenv("CARGO_REGISTRIES_A_INDEX", f"sparse+{login}/cargo/")
+                for name in "pip/pip.conf", "uv/uv.toml":
+                    settings = scratch_home / ".config" / name
+                    settings.write_text(settings.read_text().replace("/python/", "/none/"))
+            fetch = get(f"http://{files}/python/files/shout-1.0.0-py3-none-any.whl")
+            [unasked] = await run(root, fetch, approve=lambda _: False)
+            assert "403" in unasked and not index.requests
+            [guarded] = await run(root, fetch, allow=["Network(registries)"])
+            assert "not a public address" in guarded and not store.requests
+            as_if_public = partial(AddressGuard, allowed=lambda address: address == "127.0.0.1")
+            with monkeypatch.context() as changed:
+                changed.setattr("norma.tools.shell.network.AddressGuard", as_if_public)
+                assert await run(root, fetch, allow=["Network(registries)"]) == ["200\n"]
+    assert [login for *_, login in store.requests] == [None]
 
 
 async def test_without_a_callback_the_run_pauses_and_another_agent_resumes_it(root, index):

@@ -1,13 +1,13 @@
 """Whether this machine can sandbox a command, and what to do where it cannot."""
 
 import os
-import shutil
 import subprocess
 import sys
 from functools import cache
 from pathlib import Path
 
 from ..core.text import one_line
+from ..system.paths import system_program
 from .repository import small_file
 from .toolchain import SYSTEM
 from .walls import Walls, mounts, profile
@@ -34,7 +34,7 @@ def probe(search_path: str | None) -> tuple[str, str | None]:
     walls = Walls(shown=SYSTEM, writable=[], read_only=[], hidden=[], copies={}, network=False)
     if sys.platform == "darwin":
         argv = [SEATBELT, "-p", profile(walls)]
-    elif program := shutil.which("bwrap", path=search_path):
+    elif program := system_program("bwrap", search_path):
         argv = [program, *mounts(walls)]
     else:
         return "", "install bubblewrap (Linux or WSL) to get one"

@@ -6,7 +6,7 @@
 import os
 import re
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -56,9 +56,11 @@ class ProjectPaths:
     @cached_property
     def registries(self) -> "Registries":
         """The user's package registries, by the settings that the agent cannot have written."""
+        from .default_registries import ask_tool
         from .registries import Registries
 
-        return Registries.read(os.environ, lambda path: is_steady(path, self.holds))
+        is_safe = partial(is_steady, is_writable=self.holds)
+        return Registries(os.environ, is_safe, partial(ask_tool, writable=self.folders))
 
     def opens_secret(self, globs: Iterable[str], path: str) -> bool:
         """Whether one of the patterns of allow rules names this file of secrets."""

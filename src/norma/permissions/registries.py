@@ -9,8 +9,10 @@ import configparser
 import netrc
 import os
 import re
+import threading
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,17 +22,7 @@ from ..system.addresses import Endpoint
 from ..system.logins import Login
 from .repository import small_file
 from .user_settings import settings_files
-
-_PYTHON = ()
-_USUAL = {
-    "pip": _PYTHON,
-    "uv": _PYTHON,
-    "npm": (),
-    "yarn": (),
-    "cargo": (),
-    "go": (),
-}
-"""What each tool uses until it is told otherwise. pnpm goes by npm's settings."""
+from .variables import without_logins
 
 _NAMING = {
     "pip": r"(?P<main>index-url)|extra-index-url|find-links",
@@ -40,7 +32,7 @@ _NAMING = {
     "cargo": r"(?P<main>registry)|(registries-.+-)?index",
     "go": r"(?P<main>goproxy)|gosumdb",
 }
-"""The settings that name a registry. One that is `main` takes the place of the usual one."""
+"""The settings that name a registry. One that is `main` takes the place of the tool's default."""
 
 _VARIABLES = {
     "pip": "pip_",
@@ -57,29 +49,33 @@ _Block = dict[str, str]
 """Settings that belong together: a file's, a section's or a table's."""
 
 
-class Registries(NamedTuple):
-    """What `Network(registries)` allows."""
+class RegistryIndex(NamedTuple):
+    """A registry's URL, without its login, and the tool that uses it."""
 
-    usual: frozenset[Endpoint]
-    """The public ones."""
-    configured: frozenset[Endpoint]
-    """Those that the user named, which may be private."""
-    logins: tuple[Login, ...]
-    authorities: tuple[str, ...]
-    """Files of certificates that the tools are told to trust."""
+    tool: str
+    url: str
 
-    def holds(self, target: Endpoint) -> bool:
-        """Whether this is one of them."""
-        return target in self.usual or target in self.configured
 
-    @classmethod
-    def read(cls, env: Mapping[str, str], is_safe: Callable[[str], bool]) -> "Registries":
-        """Read them from `env`, and from the files of settings that `is_safe` passes.
+class Registries:
+    """What `Network(registries)` allows. A file that its own tool could not read names nothing.
 
-        A file that its own tool could not read names no registry.
-        """
-        usual: set[str] = set()
-        urls: list[str] = []
+    Args:
+        env: The user's variables.
+        is_safe: Whether a file of settings is one that the agent cannot have written.
+        ask_tool: Gives the URLs that a tool uses by default. It is called only when needed.
+    """
+
+    def __init__(
+        self,
+        env: Mapping[str, str],
+        is_safe: Callable[[str], bool],
+        ask_tool: Callable[[str], list[str]],
+    ) -> None:
+        self._ask_tool = ask_tool
+        self._named: list[RegistryIndex] = []
+        self._unset: list[str] = []
+        self._defaults: list[RegistryIndex] | None = None
+        self._lock = threading.Lock()
         logins: list[Login] = []
         authorities: list[str] = []
         for tool, files in settings_files(env).items():
@@ -87,28 +83,50 @@ class Registries(NamedTuple):
             blocks += [each for path in files if is_safe(path) for each in _blocks(tool, path, env)]
             named = [each for block in blocks for each in _named(tool, block)]
             if not any(each.is_main for each in named):
-                usual.update(_USUAL[tool])
-            urls += [each.url for each in named]
+                self._unset.append(tool)
+            self._named += [RegistryIndex(tool, without_logins(each.url)) for each in named]
             logins += filter(None, (_login(each, env) for each in named))
             for block in blocks:
                 logins += _npm_logins(block) if tool == "npm" else []
                 authorities += filter(None, map(block.get, ("cert", "cafile")))
+        urls = [each.url for each in self._named]
         netrc_file = env.get("NETRC") or str(Path("~/.netrc").expanduser())
         if is_safe(netrc_file):
             logins += _netrc_logins(netrc_file, urls)
-        named_ones = set(filter(None, map(Endpoint.of, urls)))
-        for hosts in _USUAL.values():  # One that is named brings the host of its files along.
-            if Endpoint(hosts[0], 443) in named_ones:
-                usual.update(hosts)
-        public = frozenset(Endpoint(host, 443) for host in usual)
+        self.configured = frozenset(filter(None, map(Endpoint.of, urls)))
+        """Those that the user named, which may be private."""
+        self.file_hosts: set[Endpoint] = set()
+        """Those that a registry has been found to keep its files on."""
+        self.authorities = tuple(filter(is_safe, map(os.path.expanduser, authorities)))
+        """Files of certificates that the tools are told to trust."""
+        if any(each.target not in self.configured for each in logins) and "npm" in self._unset:
+            urls += ask_tool("npm")  # `npm login` saves one for a registry that no setting names.
         servers = {(Endpoint.of(url), url.lower().startswith("https:")) for url in urls}
-        servers.update((each, True) for each in public)
-        return cls(
-            usual=public,
-            configured=frozenset(named_ones - public),
-            logins=tuple(each for each in logins if (each.target, each.is_secure) in servers),
-            authorities=tuple(filter(is_safe, map(os.path.expanduser, authorities))),
-        )
+        self.logins = tuple(each for each in logins if (each.target, each.is_secure) in servers)
+
+    def holds(self, target: Endpoint) -> bool:
+        """Whether this is one of them. It may call `defaults`."""
+        if target in self.configured or target in self.file_hosts:
+            return True
+        return any(Endpoint.of(each.url) == target for each in self.defaults())
+
+    def defaults(self) -> list[RegistryIndex]:
+        """Those of the tools that no setting sends elsewhere. The first call blocks to ask them."""
+        with self._lock:
+            if self._defaults is None:
+                with ThreadPoolExecutor() as pool:
+                    answers = zip(self._unset, pool.map(self._ask_tool, self._unset), strict=True)
+                self._defaults = [
+                    RegistryIndex(tool, without_logins(url))
+                    for tool, urls in answers
+                    for url in urls
+                ]
+            return self._defaults
+
+    def indexes(self) -> list[RegistryIndex]:
+        """Those of a kind that says where its files are. It calls `defaults`."""
+        every = [*self._named, *self.defaults()]
+        return [each for each in every if each.tool in ("pip", "uv", "cargo")]
 
 
 class _Named(NamedTuple):

@@ -22,6 +22,10 @@ from .relaying import HttpStream, Streams, join, read_greeting, relay_request
 
 _PUBLIC = AddressGuard()
 _NO_LOGINS = Logins()
+_PAGE_BYTES = 1 << 16
+
+ReadPage = Callable[[str], Awaitable[str]]
+"""Gives the start of the page at a URL, or "" if its own server does not give it."""
 
 
 class _Refused(Exception):
@@ -81,6 +85,8 @@ class HostProxy:
         env: Where the user's own proxy is named, by `https_proxy`, `no_proxy` and their kin.
         on_private: Is told of each target that the guard refuses.
         logins: What to add to requests. Clients must trust its `bundle`.
+        prepare: Is awaited before each call of `refusal`. It is given a way to read pages, with
+            the guard and the logins, about which `refusal` is not asked.
     """
 
     def __init__(
@@ -91,7 +97,9 @@ class HostProxy:
         env: Mapping[str, str] = os.environ,
         on_private: Callable[[Endpoint], object] = id,
         logins: Logins = _NO_LOGINS,
+        prepare: Callable[[Endpoint, ReadPage], Awaitable[None]] | None = None,
     ) -> None:
+        self._prepare = prepare
         self._logins = logins
         self._refusal = refusal
         self._guard = guard
@@ -126,7 +134,7 @@ class HostProxy:
         elif self._logins.serve(target, secure=False):
             await self._stand_in(client.streams, target, secure=False)
         else:
-            self._judge(target)
+            await self._judge(target)
             with closing(await self._open(target, None)) as server:
                 await join(client.streams, server)
 
@@ -141,7 +149,7 @@ class HostProxy:
         request = await client.receive()
         if not isinstance(request, h11.Request):
             return
-        self._judge(target)
+        await self._judge(target)
         path = request.target.decode()
         if not path.startswith("/"):
             raise _Refused(400, "ask for a path")
@@ -156,7 +164,7 @@ class HostProxy:
 
     async def _tunnel(self, client: HttpStream, request: h11.Request) -> None:
         target = _endpoint(f"https://{request.target.decode()}")
-        self._judge(target)
+        await self._judge(target)
         opened = h11.Response(status_code=200, reason="OK", headers=[])
         for secure in (True, False):
             if self._logins.serve(target, secure=secure):
@@ -173,7 +181,7 @@ class HostProxy:
         if name is not None:
             named = _endpoint(f"https://{name}:{target.port}")
             if named != target:
-                self._judge(named)
+                await self._judge(named)
         return data
 
     async def _pass_on(self, client: HttpStream, request: h11.Request) -> None:
@@ -181,7 +189,7 @@ class HostProxy:
         if not url.lower().startswith("http://"):
             raise _Refused(400, "this is a proxy: ask for a whole http:// URL, or use CONNECT")
         target = _endpoint(url)
-        self._judge(target)
+        await self._judge(target)
         parts = urlsplit(url)
         path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
         host = str(target).removesuffix(":80")
@@ -198,9 +206,39 @@ class HostProxy:
         with closing(server):
             await relay_request(client, request, server, path=path, headers=headers)
 
-    def _judge(self, target: Endpoint) -> None:
+    async def _judge(self, target: Endpoint) -> None:
+        if self._prepare is not None:
+            await self._prepare(target, self._read)
         if why := self._refusal(target):
             raise _Refused(403, why)
+
+    async def _read(self, url: str) -> str:
+        import aiohttp
+
+        from .fetch import fetch
+
+        parts, target = urlsplit(url), _endpoint(url)
+        upstream = self._upstream("https" if parts.scheme == "https" else "http", target)
+        login = self._logins.headers(target, b"GET", parts.path, secure=parts.scheme == "https")
+
+        def stay(hop: str) -> None:
+            if Endpoint.of(hop) != target:
+                raise _Refused(502, f"{target} redirects to another host")
+
+        with suppress(_Refused, AddressRefused, OSError, ValueError, aiohttp.ClientError):
+            page = await fetch(
+                url,
+                guard=self._guard,
+                headers={"Accept": "text/html, */*;q=0.1", **dict(login)},
+                timeout=DIAL_SECONDS,
+                max_bytes=_PAGE_BYTES,
+                ssl=self._logins.to_servers,
+                proxy=upstream.url.geturl() if upstream else None,
+                before_each=stay,
+            )
+            if page.status == 200:
+                return page.body.decode(errors="replace")
+        return ""
 
     def _upstream(self, scheme: str, target: Endpoint) -> _Upstream | None:
         url = self._proxies[scheme] or self._proxies["all"]

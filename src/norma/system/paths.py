@@ -11,6 +11,20 @@ from typing import Literal
 
 Fallback = Literal["state", "temp"] | Callable[[], str | os.PathLike[str]]
 
+SYSTEM_FOLDERS = ("/usr/local/bin", "/usr/bin", "/bin", "/run/current-system/sw/bin")
+
+
+def system_program(name: str, search_path: str | None = None) -> str | None:
+    """Find a program on the `PATH`, in the system's own folders before any other.
+
+    A project's `.venv/bin` often comes first there, and a command can put any program in it.
+    """
+    folders = (os.environ.get("PATH", os.defpath) if search_path is None else search_path).split(
+        ":"
+    )
+    folders.sort(key=lambda each: each not in SYSTEM_FOLDERS)
+    return shutil.which(name, path=":".join(filter(os.path.isabs, folders)))
+
 
 class Paths:
     """The user's folders for one application.

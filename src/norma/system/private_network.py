@@ -21,6 +21,7 @@ from ..core.failures import SetupError
 from ..core.text import one_line
 from .addresses import Endpoint
 from .host_proxy import HostProxy
+from .paths import SYSTEM_FOLDERS, system_program
 from .relaying import Streams, join
 from .threads import in_background, in_thread
 
@@ -29,7 +30,6 @@ MAX_CONNECTIONS = 256
 
 _SOCKETS_AT_ONCE = 8
 _START_SECONDS = 20
-_SYSTEM_PATH = f"{os.defpath}:/usr/local/bin:/run/current-system/sw/bin"
 _LOOPBACK = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
 
 _HAND_OUT = """
@@ -59,8 +59,8 @@ class PrivateNetwork:
     """
 
     def __init__(self, proxy: HostProxy) -> None:
-        bubblewrap = shutil.which("bwrap")
-        self._nsenter = shutil.which("nsenter", path=_SYSTEM_PATH) or ""
+        bubblewrap = system_program("bwrap")
+        self._nsenter = shutil.which("nsenter", path=":".join(SYSTEM_FOLDERS)) or ""
         if sys.platform != "linux" or not bubblewrap or not self._nsenter:
             raise NoPrivateNetwork("a private network needs Linux, bubblewrap and nsenter")
         self._proxy = proxy

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ...core.failures import SetupError
 from ...permissions.placeholders import Placeholders
+from ...permissions.rules import REGISTRIES
 from ...permissions.sandbox import NetworkEntry
-from ...system.addresses import AddressGuard
+from ...system.addresses import AddressGuard, Endpoint
 from ...system.logins import Logins
 from ..context import Context
 from ..hosts import Decider, HostAccess
@@ -52,10 +53,13 @@ class SessionNetwork:
             with suppress(OSError):  # One of the session's own servers has the port.
                 network.forward(target)
         registries = permissions.registries(root)
-        targets = registries.usual | registries.configured
-        fetches = any(access.decide(target).verdict == "allow" for target in targets)
+        situation = permissions.situation(rules)
+        has_all = situation.network == "all"
+        named = filter(None, (Endpoint.of(f"//{each.lstrip('*.')}") for each in situation.hosts))
+        # Any host may be the registry of a tool that does not tell its default.
+        fetches = has_all or any(not each.is_loopback for each in named)
         variables = network.variables | _QUIET
-        if not fetches:
+        if not has_all and REGISTRIES not in situation.hosts:
             variables |= dict.fromkeys(_NO_RETRIES, "0")
         shown = list(filter(os.path.isfile, registries.authorities))
         if self._bundle is not None:
@@ -81,6 +85,7 @@ class SessionNetwork:
     def _make(self, ctx: Context[Any], access: HostAccess) -> "PrivateNetwork | None":
         from ...system.host_proxy import HostProxy
         from ...system.private_network import NoPrivateNetwork, PrivateNetwork
+        from .file_hosts import FileHosts
 
         registries = ctx.permissions.registries(ctx.root)
         self._logins = Logins(registries.logins, registries.authorities)
@@ -90,6 +95,7 @@ class SessionNetwork:
             guard=AddressGuard(exempt=access.may_be_private),
             on_private=access.note_private,
             logins=self._logins,
+            prepare=FileHosts(access).learn,
         )
         try:
             network = PrivateNetwork(proxy)
