@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from array import array
 from collections.abc import Iterable, Mapping, Set
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
@@ -14,11 +15,13 @@ from ..core.text import choices, clean
 from ..journal.store import Journal
 from ..models.model import Model
 from .harness import Harness
-from .run.active import ActiveRun, in_workflow
+from .run.active import ActiveRun, TakesSteps, in_workflow
 from .run.request import RunRequest
 
 if TYPE_CHECKING:
     from ..models.codecs.embeddings import EmbeddingCodec
+
+_TEXTS_A_STEP = 500
 
 
 class EmbedOptions(TypedDict, total=False):
@@ -69,12 +72,8 @@ async def embed(
     model = Model.of(model)
     checked = _checked(texts)
     if workflow := in_workflow():
-
-        async def embedding(name: str, texts: str | list[str]) -> Any:
-            return await embed(model, texts, **options)
-
-        given = texts if isinstance(texts, str) else checked
-        return await workflow.function(embedding, model.name, given)
+        vectors = await _as_steps(workflow, model, checked, options)
+        return vectors[0] if isinstance(texts, str) else vectors
     embedder = Embedder(model, _codec(model, options), checked)
     harness = Harness(model.name, budget=options.get("budget"), journal=options.get("journal"))
     request = RunRequest(scope_name="the embedding's budget", is_last=True)
@@ -86,6 +85,22 @@ async def embed(
             failure.result = dataclasses.replace(failure.result, output=embedder.vectors)
         raise
     return embedder.vectors[0] if isinstance(texts, str) else embedder.vectors
+
+
+async def _as_steps(
+    workflow: TakesSteps, model: Model, texts: list[str], options: EmbedOptions
+) -> list[list[float]]:
+    """In groups, and packed, so that no step's value is too large to store."""
+
+    async def embedding(texts: list[str], *terms: object) -> list[bytes]:
+        return [array("d", each).tobytes() for each in await embed(model, texts, **options)]
+
+    terms = model.name, bool(options.get("query")), options.get("dimensions")
+    vectors = []
+    for start in range(0, len(texts), _TEXTS_A_STEP):
+        packed = await workflow.function(embedding, texts[start : start + _TEXTS_A_STEP], *terms)
+        vectors += [array("d", each).tolist() for each in packed]
+    return vectors
 
 
 def _codec(model: Model, options: EmbedOptions) -> "EmbeddingCodec":

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from ..core.failures import SetupError, ToolError
 from ..gateway.gateway import running
@@ -83,10 +82,10 @@ def reachable(first: Harness) -> dict[str, Harness]:
 
 
 def _require_no_limits(agent: Harness, first: Harness, name: str) -> None:
-    own: dict[str, Any] = {"budget": agent.budget, "output": agent.output, "check": agent.check}
-    own["permissions"] = None if agent.inherits else agent.permissions
-    for setting, value in own.items():
-        if value is not None and value != getattr(first, setting):
+    settings = {"permissions": "given_permissions"}
+    for setting in ("permissions", "budget", "output", "check"):
+        own, usual = (getattr(each, settings.get(setting, setting)) for each in (agent, first))
+        if own is not None and own != usual:
             raise SetupError(
                 f"the agent behind the handoff {name} has its own {setting}=, which cannot hold "
                 "in another's session: give that to the first agent, or use as_tool"

@@ -83,6 +83,8 @@ class Harness:
         if not isinstance(permissions, Permissions | None):
             raise SetupError(f"permissions= takes Permissions({permissions!r}), not a bare value")
         self.permissions = permissions or Permissions()
+        self.given_permissions = permissions
+        """A copy that works under others still has these."""
         self.inherits = permissions is None
         """Whether, as a subagent, it simply has its parent's permissions."""
 

@@ -47,6 +47,7 @@ class Session(Runs[ContextT, OutputT]):
         self.agent = agent
         self.id = agent.journal.new_id() if id is None else id
         check_id(self.id)
+        self._name = id
         self._is_unnamed = id is None
         self.tenancy = tenancy
         # Another owner's handle must not share the session's processes, which it could end.
@@ -65,6 +66,7 @@ class Session(Runs[ContextT, OutputT]):
             request.take_over(self._latest)
         request.tenancy = self.tenancy
         request.is_unnamed, self._is_unnamed = self._is_unnamed, False
+        request.session_name = self._name
         request.on_move = self._move
         self._used = True
         if request.refusal is None:
@@ -186,9 +188,10 @@ class Session(Runs[ContextT, OutputT]):
     async def _checked(self, call_id: str, input: Json) -> Json:
         """A mistake is cheap now, and at the resume would use up the approval."""
         names = [call.name for call in await self.pending() if call.id == call_id]
+        state = await self.agent.journal.state(self.id)
         try:
             checked = msgspec.convert(plain(input), Json)
-            for each in self.agent.equipment.tools:
+            for each in agent_in_charge(self.agent, state.handoff).equipment.tools:
                 if each.name in names and "/" not in call_id:
                     each.read(checked)
         except (Misfit, TypeError, msgspec.ValidationError) as error:

@@ -86,6 +86,10 @@ class Gateway:
     """Whether its agent was made for this run alone."""
     batched: bool = False
     """Whether its turns are asked through the provider's batch API."""
+    binds: Callable[[Any], Any] | None = None
+    """For a workflow: what the harness of any run that starts inside it becomes."""
+    step: str = ""
+    """The key of the workflow's step that this part of the run pays for."""
     turn_limit: int = sys.maxsize
     turns_inside: int = 0
     """The turns that its subagents have taken."""
@@ -228,6 +232,8 @@ class Gateway:
 
     async def account(self, fact: Asked | Settled) -> None:
         """Record money here and in each run around this one, whose cost it is part of."""
+        if isinstance(fact, Asked) and fact.step != self.step:
+            fact = replace(fact, step=self.step)
         outer = self.outer
         while outer is not None and outer.scope.closed:
             outer = outer.outer

@@ -51,9 +51,11 @@ async def paused_calls(journal: Journal, session: str, prefix: str = "") -> list
     for call in turn.open:
         if call.id in turn.started:
             found += await paused_calls(journal, child_id(session, call.id), f"{prefix}{call.id}/")
-    for below in dict.fromkeys(step.session for step in state.open_steps.values()):
+    # A workflow's runs say, as they begin, whether they are in this journal.
+    runs = [step for step in state.open_steps.values() if step.session and step.value == "true"]
+    for below in dict.fromkeys(step.session for step in runs):
         name = below.removeprefix(child_id(session, ""))
-        if name != below:
+        if below != session:
             found += await paused_calls(journal, below, f"{prefix}{name}/")
     return found
 

@@ -99,6 +99,8 @@ class Asked(Value, frozen=True, tag="asked"):
     """What a retry sent after the conversation, which does not keep it."""
     batched: bool = False
     """Whether it goes through a batch API, and so is held and charged at batch prices."""
+    step: str = ""
+    """The key of the workflow's step that it is for, if that is under a budget of its own."""
     sent: Batched | None = None
     """Its latest `Batched`. Only a state's open asks have this, and so those that are carried."""
     named_hold: str | None = None

@@ -1,27 +1,29 @@
-"""Finding a run again by the label that it was started with."""
+"""Finding runs again by the labels that they were started with."""
 
+from dataclasses import replace
+from typing import Any
+
+from ..core.result import Result
 from .facts import Began
 from .state import State
 from .store import Journal
 
 
-async def labelled_run(
-    journal: Journal, session: str, label: str, *, quick: bool = False
-) -> tuple[State | None, bool]:
-    """The session as it stood at the end of that run, and whether that is still its last.
-
-    Args:
-        quick: Whether to look at the last run alone, whose earlier calls may then be missing.
-    """
-    if quick:
-        last = await journal.state(session)
-        is_it = bool(last.run.prompts) and last.run.label == label
-        return (last if is_it else None), is_it
+async def labelled_runs(journal: Journal, session: str) -> dict[str, Result[Any]]:
+    """What each of a session's runs came to, by its label. The last run is the last here too."""
     state = State(keep_calls=True)
+    found: dict[str, Result[Any]] = {}
+
+    def keep() -> None:
+        run = state.run
+        if run.prompts:
+            result = state.result(session, run.reason or "crashed", run.calls)
+            found.pop(run.label, None)
+            found[run.label] = replace(result, messages=list(result.messages))
+
     for entry in await journal.read(session, whole=True):
-        begins = type(entry.fact) is Began and not entry.fact.resumed
-        if begins and state.run.prompts and state.run.label == label:
-            return state, False
+        if type(entry.fact) is Began and not entry.fact.resumed:
+            keep()
         state.apply(entry)
-    is_it = bool(state.run.prompts) and state.run.label == label
-    return (state if is_it else None), is_it
+    keep()
+    return found

@@ -19,9 +19,9 @@ class StepRecord:
                 case Asked():
                     self._asked[fact.ask] = fact
                     self.asks += fact.max_tokens > 0
-                    self.spent[fact.by or ""] += fact.held or 0
+                    self.spent[fact.step or fact.by or ""] += fact.held or 0
                 case Settled() if asked := self._asked.pop(fact.ask, None):
-                    self.spent[asked.by or ""] += (fact.cost or 0) - (asked.held or 0)
+                    self.spent[asked.step or asked.by or ""] += (fact.cost or 0) - (asked.held or 0)
                 case Started(call_id, mutating=True):
                     self.mutating.add(call_id)
                 case Finished(result):
@@ -34,11 +34,12 @@ class StepRecord:
         """What was last recorded of each step, by key, in the order in which that was."""
         self.begun: dict[str, Stepped] = {}
         """What was recorded as a step began, unless it has been reopened since."""
+        self.reopened: set[str] = set()
         self.results: dict[str, ToolResult] = {}
         self.mutating: set[str] = set()
         """The ids of the calls that started, and could change things."""
         self.spent: Counter[str] = Counter()
-        """By who asked. A hold that was never settled counts in full."""
+        """By the step that asked. A hold that was never settled counts in full."""
         self.asks = 0
         self._asked: dict[str, Asked] = {}
 
@@ -46,6 +47,7 @@ class StepRecord:
         self.latest.pop(key, None)
         if fact.status == "reopened":
             self.begun.pop(key, None)
+            self.reopened.add(key)
             return
         self.latest[key] = fact
         if fact.status == "begun":

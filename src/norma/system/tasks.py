@@ -10,14 +10,15 @@ Correction = Callable[[asyncio.AbstractEventLoop], Callable[[], object] | None]
 
 corrections: list[Correction] = []
 """Each is asked before a task is made. What it gives, if anything, is run in the task's context."""
-on_new_task: ContextVar[Callable[[asyncio.Future[Any]], None] | None] = ContextVar(
-    "norma_on_new_task", default=None
+MakeTask = Callable[[Coroutine[Any, Any, Any]], asyncio.Future[Any]]
+task_starter: ContextVar[Callable[[Any, MakeTask], asyncio.Future[Any]] | None] = ContextVar(
+    "norma_task_starter", default=None
 )
-"""It is told of each task that is started where it is set."""
+"""Where it is set, it is given each new task's coroutine, and what makes a task of one."""
 
 
 def follow_tasks() -> None:
-    """Put `corrections` and `on_new_task` in force on the running loop, if there is one."""
+    """Put `corrections` and `task_starter` in force on the running loop, if there is one."""
     try:
         loop = asyncio.get_running_loop()
     except RuntimeError:
@@ -40,11 +41,12 @@ class _TaskFactory:
             if correct := correction(loop):
                 options["context"] = (options.get("context") or contextvars.copy_context()).copy()
                 options["context"].run(correct)
-        task: asyncio.Future[Any]
-        if self._former is None:
-            task = asyncio.Task(work, loop=loop, **options)
-        else:
-            task = self._former(loop, work, **options)
-        if tell := on_new_task.get():
-            tell(task)
-        return task
+
+        def make(work: Coroutine[Any, Any, Any]) -> asyncio.Future[Any]:
+            if self._former is None:
+                return asyncio.Task(work, loop=loop, **options)
+            task: asyncio.Future[Any] = self._former(loop, work, **options)
+            return task
+
+        start = task_starter.get()
+        return make(work) if start is None else start(work, make)

@@ -340,7 +340,16 @@ class ActiveRun:
             owner=self._owner,
         )
 
+    def _bind(self) -> None:
+        """Come under the workflows that this run is inside. A subagent is under its parent."""
+        outer = None if self.request.parent else current.get()
+        while outer is not None:
+            if outer.binds is not None and not outer.scope.closed:
+                self.harness = outer.binds(self.harness)
+            outer = outer.outer
+
     def _open(self, writer: Writer) -> RunScope:
+        self._bind()
         harness, request = self.harness, self.request
         opened = self._open_scope(writer)
         self._waits.limit = opened.scope
@@ -385,7 +394,7 @@ class ActiveRun:
             raise SetupError("this session has its own history: leave out history=")
         await gateway.writer.note_crash()
         self.follows_interruption = gateway.state.run.was_interrupted
-        await self.mailbox.open(gateway, self._posted_earlier)
+        await self.mailbox.open(gateway, self._posted_earlier, request.heeds_old_cancel)
         if not request.resumes:
             await close_calls(gateway)
         try:

@@ -39,8 +39,13 @@ class Mailbox:
         """Whether the run has taken the last message that it will."""
         self._cancel = cancel
 
-    async def open(self, gateway: Gateway, earlier: Sequence[tuple[int, InboxNote]]) -> None:
-        """Take the approvals that came since the last run. A cancel from then is for that run."""
+    async def open(
+        self, gateway: Gateway, earlier: Sequence[tuple[int, InboxNote]], heeds_cancel: bool
+    ) -> None:
+        """Take the approvals that came since the last run. A cancel from then is for that run.
+
+        With `heeds_cancel` it is for this one, which is the same run, and was waiting.
+        """
         self._gateway = gateway
         journal, session = gateway.writer.journal, gateway.writer.session
         if gateway.state.turn.pending:  # An answer could be changed until the session was claimed.
@@ -51,6 +56,8 @@ class Mailbox:
                 await gateway.record(posted, id)
             elif isinstance(posted, Answered | Cancel):
                 await journal.discard(session, id)
+                if heeds_cancel and isinstance(posted, Cancel):
+                    self._cancel()
 
     @contextlib.contextmanager
     def watching(self, gateway: Gateway) -> Iterator[None]:

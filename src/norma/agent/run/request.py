@@ -86,6 +86,10 @@ class RunRequest:
     """Whether another run follows at once, so that the conversation should stay in memory."""
     is_unnamed: bool = False
     """Whether its session is new, and has an id that nobody chose."""
+    session_name: str | None = None
+    """The id that its session was given, if it was given one."""
+    heeds_old_cancel: bool = False
+    """Whether a cancel that came while it waited stops it."""
     wants_only_output: bool = False
     under: str | None = None
     """The session of the workflow whose step it is."""

@@ -2,20 +2,59 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Coroutine, Generator, Iterator
 from typing import Any
 
 from ...core.failures import Failure
+from ...system.tasks import MakeTask
 
 _BETWEEN_TASKS = ("asyncio.locks", "asyncio.queues", "asyncio.taskgroups", "asyncio.tasks")
+
+
+class Branch(Coroutine[Any, Any, Any]):
+    """A task's coroutine, which notes what it waits for. asyncio has no public word for that."""
+
+    def __init__(self, work: Coroutine[Any, Any, Any]) -> None:
+        self._work = work
+        self.awaited: object = None
+
+    def send(self, value: Any) -> Any:
+        """Run it up to its next wait."""
+        self.awaited = self._work.send(value)
+        return self.awaited
+
+    def throw(self, *error: Any) -> Any:
+        """Raise an error in it, and run it up to its next wait."""
+        self.awaited = self._work.throw(*error)
+        return self.awaited
+
+    def close(self) -> None:
+        """Let go of it."""
+        self._work.close()
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self._work.__await__()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._work, name)  # Its name and frames, for debuggers.
+
+    @property
+    def waits_in_asyncio(self) -> bool:
+        """Whether it stands in one of asyncio's ways of waiting for other tasks."""
+        work: Any = self._work
+        while hasattr(getattr(work, "cr_await", None), "cr_frame"):
+            work = work.cr_await
+        frame = getattr(work, "cr_frame", None)
+        if frame is None or frame.f_code is asyncio.sleep.__code__:
+            return False
+        return frame.f_globals.get("__name__") in _BETWEEN_TASKS
 
 
 class Branches:
     """The workflow's own task, and those that its code has started."""
 
     def __init__(self) -> None:
-        self.parents: dict[asyncio.Future[Any], asyncio.Future[Any] | None] = {}
-        """Each that has not ended, with the one that started it."""
+        self.running: dict[asyncio.Future[Any], Branch] = {}
         self.in_steps: set[asyncio.Task[Any]] = set()
         self.blocked: dict[asyncio.Task[Any], Failure | None] = {}
         """With why each waits for the world, or None if it waits for the replay."""
@@ -23,14 +62,17 @@ class Branches:
         """Rises whenever one of them does something."""
         self.has_blocked = asyncio.Event()
 
-    def add(self, task: asyncio.Future[Any]) -> None:
-        """Count a task that the running one has just started."""
-        self.parents[task] = asyncio.current_task()
+    def start(self, work: Coroutine[Any, Any, Any], make: MakeTask) -> asyncio.Future[Any]:
+        """Make a task that is one of them."""
+        branch = Branch(work)
+        task = make(branch)
+        self.running[task] = branch
         self.changes += 1
         task.add_done_callback(self._ended)
+        return task
 
     def _ended(self, task: asyncio.Future[Any]) -> None:
-        del self.parents[task]
+        del self.running[task]
         self.changes += 1
 
     @contextlib.contextmanager
@@ -48,21 +90,15 @@ class Branches:
 
     @property
     def are_stuck(self) -> bool:
-        """Whether each is blocked, or waits for the others."""
+        """Whether each is blocked, or waits for the others: none sleeps, or does I/O of its own."""
         if not self.blocked or not self.in_steps <= self.blocked.keys():
             return False
-        with_children = set(self.parents.values())
-        free = (task for task in self.parents if task not in self.blocked)
-        return all(_waits_for_others(task, task in with_children) for task in free)
+        free = (branch for task, branch in self.running.items() if task not in self.blocked)
+        return all(map(self._waits_for_others, free))
 
-
-def _waits_for_others(task: asyncio.Future[Any], has_children: bool) -> bool:
-    """Going by where it stands: not if it sleeps, or does I/O of its own, between two steps."""
-    work: Any = task.get_coro() if isinstance(task, asyncio.Task) else None
-    while hasattr(getattr(work, "cr_await", None), "cr_frame"):
-        work = work.cr_await
-    frame = getattr(work, "cr_frame", None)
-    if frame is None or frame.f_code is asyncio.sleep.__code__:
-        return False
-    module = frame.f_globals.get("__name__", "")
-    return module in _BETWEEN_TASKS or (has_children and not module.startswith("asyncio."))
+    def _waits_for_others(self, branch: Branch) -> bool:
+        awaited = branch.awaited
+        if isinstance(awaited, asyncio.Task):
+            return awaited in self.running
+        is_gather = isinstance(awaited, asyncio.Future) and type(awaited) is not asyncio.Future
+        return is_gather or branch.waits_in_asyncio

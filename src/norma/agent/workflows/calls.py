@@ -36,12 +36,12 @@ class OutcomeUnknown(Failure):
 
     reason = "outcome_unknown"
 
-    def __init__(self, result: ToolResult) -> None:
+    def __init__(self, what: str, call_id: str = "") -> None:
         super().__init__(
-            f"{result.name} was cut off, so it may or may not have had its effect: "
+            f"{what} was cut off, so it may or may not have had its effect: "
             "catch OutcomeUnknown in the workflow, and find out in a step"
         )
-        self.call_id = result.call_id
+        self.call_id = call_id
         """The `ctx.call_id` that the tool was given."""
 
 
@@ -174,7 +174,9 @@ class ToolStep(Step):
 
     def _error(self, steps: Steps, result: ToolResult) -> Failure:
         self.can_be_reopened = result.call_id not in steps.record.mutating
-        return OutcomeUnknown(result) if result.status == "unknown" else CallFailed(result)
+        if result.status == "unknown":
+            return OutcomeUnknown(result.name, result.call_id)
+        return CallFailed(result)
 
     async def recall(self, steps: Steps, ended: Stepped) -> ToolResult:
         """Its recorded result."""

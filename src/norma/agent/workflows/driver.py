@@ -5,6 +5,7 @@ import contextvars
 import sys
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -12,10 +13,11 @@ import msgspec
 from ...core.failures import Failure, NeedsApproval, Waiting
 from ...journal.facts import Stepped
 from ...journal.steps import StepRecord
-from ...system.tasks import follow_tasks, on_new_task
+from ...system.tasks import follow_tasks, task_starter
 from ..run.active import ActiveRun, step_taker
 from ..run.scheduler import close_calls
 from . import release_0_1
+from .binding import bound
 from .flow import Flow, StepTaker
 from .steps import Steps, new_salt
 
@@ -68,7 +70,8 @@ async def work(run: ActiveRun, steps: Steps, function: Callable[[Flow], Awaitabl
         Failure: It can go no further for now, or its code has changed. It cannot catch that.
         Exception: Whatever the function raises.
     """
-    taker = StepTaker(Flow(steps, run.harness))
+    taker = StepTaker(Flow(steps))
+    run.gateway.binds = partial(bound, run.harness, run.gateway)
     main = _started(taker, steps, function)
     watch = asyncio.create_task(_until_stuck(steps))
     try:
@@ -83,8 +86,7 @@ async def work(run: ActiveRun, steps: Steps, function: Callable[[Flow], Awaitabl
         raise watch.result()
     taker.is_open = False
     if (error := main.exception()) is not None:
-        await steps.reopen(error)
-        raise error
+        raise await steps.let_out(error)
     if steps.order.missing is not None:
         raise _changed(steps, "now ends")
     await close_calls(steps.gateway)
@@ -100,10 +102,8 @@ def _started(
     follow_tasks()
     context = contextvars.copy_context()
     context.run(step_taker.set, taker)
-    context.run(on_new_task.set, steps.branches.add)
-    main = asyncio.create_task(call(), context=context)
-    steps.branches.add(main)
-    return main
+    context.run(task_starter.set, steps.branches.start)
+    return context.run(asyncio.create_task, call())
 
 
 async def _stop(main: asyncio.Task[Any], steps: Steps) -> None:
@@ -143,7 +143,7 @@ async def _until_stuck(steps: Steps) -> Failure:
 def _patience(steps: Steps) -> float:
     branches = steps.branches
     if branches.are_stuck:
-        return DOUBT_SECONDS if len(branches.parents) > 1 else 0
+        return DOUBT_SECONDS if len(branches.running) > 1 else 0
     awaits_a_cancel = not branches.in_steps <= branches.blocked.keys()
     return sys.maxsize if awaits_a_cancel else LONGEST_REPLAY_STALL
 

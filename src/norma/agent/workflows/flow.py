@@ -14,11 +14,11 @@ from ...core.messages import Json, ToolResult, plain
 from ...core.result import Result
 from ...tools import Context, Tool, tool
 from ...tools.registry import Registry
-from ..harness import Harness
 from ..run.active import ActiveRun, Driver
 from .calls import CallLock, ToolStep
 from .functions import ChangeMark, FunctionStep
-from .runs import RunStep
+from .inbox import EventInbox
+from .runs import PastRuns, RunStep
 from .steps import Steps
 from .waits import EventWait, Sleep
 
@@ -33,11 +33,11 @@ class Flow:
     should only compute: the time, random numbers and all I/O belong inside one.
     """
 
-    def __init__(self, steps: Steps, harness: Harness) -> None:
+    def __init__(self, steps: Steps) -> None:
         self._steps = steps
-        self._harness = harness
         self._lock = CallLock()
-        self._events_taken: set[int] = set()
+        self._inbox = EventInbox(steps.gateway.writer)
+        self._past_runs: PastRuns = {}
         self._registries: dict[int, tuple[object, Registry]] = {}
         """By the id of each tool, which is kept so that the id stays its own."""
 
@@ -110,7 +110,7 @@ class Flow:
 
     async def sleep(self, duration: Duration) -> None:
         """Let time pass, as in "2h" or "3d". No process need be alive meanwhile."""
-        await self._steps.take(Sleep(parse_duration(duration)))
+        await self._steps.take(Sleep(parse_duration(duration), self._inbox))
 
     @overload
     async def wait(self, event: str, *, timeout: Duration | None = None, output: type[T]) -> T: ...
@@ -130,7 +130,7 @@ class Flow:
             TimeoutError: None was sent in time.
         """
         seconds = None if timeout is None else parse_duration(timeout)
-        return await self._steps.take(EventWait(event, seconds, output, self._events_taken))
+        return await self._steps.take(EventWait(event, seconds, output, self._inbox))
 
     async def has_change(self, name: str) -> bool:
         """False in a run that got past this place before the change was made, and otherwise True.
@@ -154,7 +154,9 @@ class StepTaker:
 
     async def run(self, run: ActiveRun, driver: Driver) -> Result[Any]:
         """Work a run as a step."""
-        result: Result[Any] = await self.flow._steps.take(RunStep(run, driver, self.flow._harness))
+        result: Result[Any] = await self.flow._steps.take(
+            RunStep(run, driver, self.flow._past_runs)
+        )
         return result
 
     async def function(self, function: Callable[..., Any], *args: Any) -> Any:

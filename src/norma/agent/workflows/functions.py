@@ -12,6 +12,7 @@ from ...core.shapes import shape_of
 from ...journal.facts import Stepped
 from ...system.threads import invoke
 from ...tools.definition import Tool
+from .errors import StoredError
 from .steps import Outcome, Step, Steps
 from .values import StoredValue, restore, store
 
@@ -56,9 +57,19 @@ class FunctionStep(Step):
         named = function.func if isinstance(function, functools.partial) else function
         self.name = getattr(named, "__name__", type(named).__name__)
         self.identity = args, kwargs, None if named is function else function
+        self._parts = (function, *args, *kwargs.values())
         self._call = functools.partial(invoke, function, *args, **kwargs)
         self._annotation = hints_of(function).get("return", Any)
         self._retries = retries
+
+    def is_same_as(self, other: Step) -> bool:
+        """Not if they are two lambdas, or differ in what is not data."""
+        assert isinstance(other, FunctionStep)
+        return all(map(_is_same, self._parts, other._parts))
+
+    def error_for_workflow(self, error: Exception, stored: StoredError) -> Exception:
+        """The copy that a replay would give, so that what handles it now will then too."""
+        return stored.rebuilt()
 
     async def perform(self, steps: Steps) -> Outcome:
         """Call it, again after an error if it has retries."""
@@ -89,6 +100,12 @@ class FunctionStep(Step):
         """Read it as the function's annotation says, or else as the class that it had."""
         stored = StoredValue(ended.value, ended.shape)
         return restore(stored, self._annotation, f"the value of {self}")
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    if isinstance(one, functools.partial) and isinstance(other, functools.partial):
+        return (one.func, one.args, one.keywords) == (other.func, other.args, other.keywords)
+    return one is other or (one == other) is True
 
 
 class ChangeMark(Step):

@@ -6,9 +6,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-import msgspec
-
-from ...core.failures import SetupError
+from ...core.failures import NeedsApproval, SetupError, Waiting
 from ...core.messages import Message, Text, user_message
 from ...core.text import one_line
 from ...journal.facts import Replied, RunTerms, Said, Stepped
@@ -84,7 +82,7 @@ class WorkflowHarness(BaseAgent[Any, Any]):
         """A run that has begun is carried on, if it is this workflow's with these arguments."""
         request.scope_name, request.shares_turns = SCOPE, True
         given = self._arguments
-        call = None if given is None else f"{self.name}:{digest([_data(each) for each in given])}"
+        call = None if given is None else f"{self.name}:{digest(self._restored(given))}"
         if not past.prompts:
             if call is None and not request.resumes:
                 raise SetupError(f"{self.name} takes no prompt: call its run() with its arguments")
@@ -97,6 +95,11 @@ class WorkflowHarness(BaseAgent[Any, Any]):
             raise SetupError(f"{began_as}, with other arguments: give those, or use another id")
         self.terms = RunTerms(workflow=past.terms.workflow)
         request.resumes, request.prompt = True, None
+        request.heeds_old_cancel = past.reason in (Waiting.reason, NeedsApproval.reason)
+
+    def _restored(self, arguments: Sequence[tuple[str, str]]) -> list[Any]:
+        pairs = zip(arguments, _kinds(self._function), strict=False)
+        return [restore(StoredValue(*stored), *kind) for stored, kind in pairs]
 
     async def drive(self, run: ActiveRun) -> Any:
         """Replay the function, take it on from there, and record what it returns."""
@@ -107,8 +110,7 @@ class WorkflowHarness(BaseAgent[Any, Any]):
             await gateway.record(Said(run.request.prompt))
         if self.equipment.tools or self.equipment.toolsets:
             gateway.equip(await self.equipment.registry(gateway.context()))
-        pairs = zip(start.arguments, _kinds(self._function), strict=False)
-        arguments = [restore(StoredValue(*stored), *kind) for stored, kind in pairs]
+        arguments = self._restored(start.arguments)
         value = await work(run, steps, lambda flow: self._function(flow, *arguments))
         stored = store(value, *self._result_kind)
         await gateway.record(Stepped(RESULT, RESULT, "", "done", 0, stored.json, stored.kind))
@@ -126,8 +128,3 @@ class WorkflowHarness(BaseAgent[Any, Any]):
         facts = [each.entry.fact for each in await self.journal.tail(run.session)]
         result = next(f for f in reversed(facts) if isinstance(f, Stepped) and f.key == RESULT)
         return restore(StoredValue(result.value, result.shape), *self._result_kind)
-
-
-def _data(stored: StoredValue) -> Any:
-    """So that the order of a dict's keys does not count."""
-    return msgspec.json.decode(stored.json)

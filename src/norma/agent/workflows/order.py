@@ -1,11 +1,15 @@
 """The order in which a workflow hears its steps end, which a replay must repeat.
 
-Each step records how many endings had been heard when it was asked for. A replay gives the next
-ending only once every step that came before it has been asked for again. No step is taken for real
-until the whole record has been replayed, so changed code is stopped before it does anything.
+Endings are heard one at a time, and only once the branches have acted on the last. Each step
+records how many had been heard when it was asked for, and a replay gives the next ending only once
+every step that came before it has been asked for again. No step is taken for real until the whole
+record has been replayed, so changed code is stopped before it does anything.
 """
 
 import asyncio
+import heapq
+import itertools
+import math
 from collections import deque
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
@@ -16,7 +20,7 @@ from ...system.threads import wake
 from .branches import Branches
 
 _SETTLING = 8
-"""Rounds of the event loop after an ending, in which the branches act on it before the next."""
+"""Rounds of the event loop in which no branch asks for a step, before an ending is heard."""
 ENDINGS = ("done", "failed")
 
 
@@ -32,9 +36,10 @@ class Order:
         self._asked: set[str] = set()
         self._listeners: dict[str, asyncio.Future[None]] = {}
         self._replayed = asyncio.Event()
-        self._settled = asyncio.Event()
-        self._settled.set()
-        self._lock = asyncio.Lock()
+        self._new: list[tuple[float, int, asyncio.Future[None]]] = []
+        self._arrivals = itertools.count()
+        self._is_recording = False
+        self._rounds_left = 0
         self._advance()
 
     @property
@@ -44,10 +49,12 @@ class Order:
             self._asked.remove(self._unasked.popleft().key)
         return self._unasked[0] if self._unasked else None
 
-    def asked_again(self, step: Stepped) -> None:
-        """Note that the workflow has asked for a recorded step."""
-        self._asked.add(step.key)
-        self._advance()
+    def asked(self, recorded: Stepped | None) -> None:
+        """Note that the workflow has asked for a step, which may be a recorded one."""
+        self._stir()
+        if recorded is not None:
+            self._asked.add(recorded.key)
+            self._advance()
 
     async def replay(self, step: Stepped) -> None:
         """Wait for the turn of a recorded ending."""
@@ -72,39 +79,62 @@ class Order:
         await self._replayed.wait()
 
     @asynccontextmanager
-    async def ending(self) -> AsyncIterator[None]:
-        """A block in which a new ending is recorded, just before the workflow hears it."""
-        async with self._lock:
-            await self._settled.wait()
-            try:
-                yield
-            finally:
-                self._hear()
+    async def ending(self, at: float = math.inf) -> AsyncIterator[None]:
+        """A block in which a new ending is recorded, just before the workflow hears it.
+
+        Args:
+            at: When it happened, if that was earlier. Of those that are due, the first goes first.
+        """
+        turn = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._new, (at, next(self._arrivals), turn))
+        if at < math.inf:
+            self._stir()
+        self._advance()
+        try:
+            await turn
+            yield
+            self._hear()
+        finally:
+            if not turn.cancelled():
+                self._is_recording = False
+                self._advance()
 
     def _advance(self) -> None:
-        while self._settled.is_set() and not self._replayed.is_set():
-            missing = self.missing
-            if not self._endings:
-                if missing is None:
-                    self._replayed.set()
-                return
-            turn = self._listeners.get(self._endings[0].key)
-            if turn is None or (missing is not None and missing.after <= self.heard):
-                return
-            del self._listeners[self._endings.popleft().key]
+        while not self._rounds_left and not self._replayed.is_set() and self._replay_next():
+            pass
+        while self._new and not (self._rounds_left or self._is_recording):
+            turn = heapq.heappop(self._new)[-1]
+            self._is_recording = not turn.cancelled()
             wake(turn)
-            self._hear()
+
+    def _replay_next(self) -> bool:
+        missing = self.missing
+        if not self._endings:
+            if missing is None:
+                self._replayed.set()
+            return False
+        turn = self._listeners.get(self._endings[0].key)
+        if turn is None or (missing is not None and missing.after <= self.heard):
+            return False
+        del self._listeners[self._endings.popleft().key]
+        wake(turn)
+        self._hear()
+        return True
 
     def _hear(self) -> None:
         self.heard += 1
-        self._branches.changes += 1
-        if len(self._branches.parents) > 1:
-            self._settled.clear()
-            self._settle(_SETTLING)
+        self._stir()
 
-    def _settle(self, rounds: int) -> None:
-        if rounds:
-            asyncio.get_running_loop().call_soon(self._settle, rounds - 1)
+    def _stir(self) -> None:
+        self._branches.changes += 1
+        if len(self._branches.running) > 1:
+            if not self._rounds_left:
+                asyncio.get_running_loop().call_soon(self._settle)
+            self._rounds_left = _SETTLING
+
+    def _settle(self) -> None:
+        self._rounds_left -= 1
+        if self._rounds_left:
+            asyncio.get_running_loop().call_soon(self._settle)
         else:
-            self._settled.set()
             self._advance()

@@ -1,6 +1,7 @@
 """A step that is an agent's run or a single ask, in a session under the workflow's."""
 
 import copy
+import dataclasses
 from typing import Any
 
 import msgspec
@@ -11,18 +12,17 @@ from ...core.messages import Usage
 from ...core.money import Money
 from ...core.result import Result
 from ...core.shapes import Misfit
-from ...gateway.gateway import Gateway
-from ...gateway.hooks import Hooks
 from ...journal.facts import Stepped
-from ...journal.labelled import labelled_run
+from ...journal.labelled import labelled_runs
 from ...journal.store import child_id
-from ..harness import Harness
 from ..run.active import ActiveRun, Driver
+from .calls import OutcomeUnknown
 from .steps import Outcome, Step, Steps, Suspended
 from .values import StoredValue
 
 _SCOPE = "the step's budget"
-_GUARDS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
+PastRuns = dict[str, dict[str, Result[Any]]]
+"""By session and label: the runs that a replay has read, and has yet to give."""
 
 
 class _Summary(msgspec.Struct, omit_defaults=True):
@@ -43,10 +43,10 @@ class RunStep(Step):
     Args:
         run: Not yet claimed.
         driver: What works it.
-        workflow: The harness of the workflow, whose rules and hooks bind the run too.
+        past: The workflow's.
     """
 
-    def __init__(self, run: ActiveRun, driver: Driver, workflow: Harness) -> None:
+    def __init__(self, run: ActiveRun, driver: Driver, past: PastRuns) -> None:
         request, agent = run.request, run.harness
         self.kind = "run" if request.continues_cut_replies else "ask"
         self.name = (request.model or agent).name
@@ -56,17 +56,17 @@ class RunStep(Step):
             request.history,
             request.answer and request.answer.name.rpartition(":")[2],
             system if isinstance(system, str) else "",
-            None if request.is_unnamed else run.session,
+            request.session_name,
         ]
         self._run = run
         self._driver = driver
-        self._workflow = workflow
+        self._past = past
 
     def _move_in(self, steps: Steps) -> str:
         """Put the run where a replay will find it, and give its session's id."""
         run, gateway = self._run, steps.gateway
         request, own = run.request, gateway.writer.session
-        agent = _bound(run.harness, self._workflow, gateway)
+        agent = copy.copy(run.harness)
         session = run.session
         is_kept = agent.journal.stored or agent.journal is gateway.writer.journal
         if request.is_unnamed or not is_kept:
@@ -86,17 +86,16 @@ class RunStep(Step):
         """Work the run, from wherever an earlier try left it."""
         run = self._run
         session = self._move_in(steps)
-        if self.fact.key not in steps.record.begun:
-            await steps.begin(self, session=session)
-        self.fact = replace(self.fact, session=session)
-        past, is_last = await labelled_run(run.harness.journal, session, self.fact.key, quick=True)
-        if past is not None and is_last:
-            run.request.resumes, run.request.prompt, run.request.history = True, None, ()
+        key, record = self.fact.key, steps.record
+        may_have_begun = key in record.begun or key in record.reopened
+        is_here = run.harness.journal is steps.gateway.writer.journal
+        await steps.begin(self, is_here, session)
+        result = await self._earlier_try(session) if may_have_begun else None
         try:
-            result = await run.work(self._driver)
+            result = result or await run.work(self._driver)
         except NeedsApproval as pause:
-            if run.request.under:
-                prefix = session.removeprefix(child_id(run.request.under, ""))
+            if is_here:
+                prefix = session.removeprefix(child_id(steps.gateway.writer.session, ""))
                 pause.calls = [replace(each, id=f"{prefix}/{each.id}") for each in pause.calls]
                 pause.advise(f"session.approve({pause.calls[0].id!r}) and then session.resume()")
             raise Suspended(pause) from None
@@ -111,26 +110,50 @@ class RunStep(Step):
         )
         return Outcome(result, StoredValue(msgspec.json.encode(summary).decode()))
 
-    async def recall(self, steps: Steps, ended: Stepped) -> Result[Any]:
-        """Its result, with the calls and messages that its session still has."""
-        self._move_in(steps)
-        run = self._run
-        summary = msgspec.json.decode(ended.value, type=_Summary)
-        answer = run.request.answer
+    async def _earlier_try(self, session: str) -> Result[Any] | None:
+        """Have the run resume it, or give its result if the session has moved on since."""
+        request = self._run.request
+        runs = await labelled_runs(self._run.harness.journal, session)
+        found = runs.get(self.fact.key)
+        if found is None:
+            return None
+        if found is next(reversed(runs.values())):
+            request.resumes, request.prompt, request.history = True, None, ()
+            return None
+        if found.reason != "completed":
+            self.can_be_reopened = False
+            raise OutcomeUnknown(f"{self}, whose session {session!r} has moved on,")
+        result = dataclasses.replace(found, output=self._output(found.text))
+        self._run.replayed(result)
+        return result
+
+    def _output(self, text: str) -> Any:
+        answer = self._run.request.answer
         try:
-            output = summary.text if answer is None else answer.read(summary.text)
+            return text if answer is None else answer.read(text)
         except Misfit as misfit:
             raise SetupError(
                 f"the answer of {self}, as recorded, no longer fits its type ({misfit}): "
                 "give new fields a default"
             ) from None
-        state = None
-        if not run.request.wants_only_output:
-            state, _ = await labelled_run(run.harness.journal, ended.session, ended.key)
+
+    async def _recorded(self, ended: Stepped) -> Result[Any] | None:
+        if ended.session not in self._past:
+            self._past[ended.session] = await labelled_runs(
+                self._run.harness.journal, ended.session
+            )
+        return self._past[ended.session].pop(ended.key, None)
+
+    async def recall(self, steps: Steps, ended: Stepped) -> Result[Any]:
+        """Its result, with the calls and messages that its session still has."""
+        self._move_in(steps)
+        run = self._run
+        summary = msgspec.json.decode(ended.value, type=_Summary)
+        whole = None if run.request.wants_only_output else await self._recorded(ended)
         result = Result(
             reason="completed",
             text=summary.text,
-            output=output,
+            output=self._output(summary.text),
             cost=Money(summary.cost),
             unconfirmed=Money(summary.unconfirmed),
             overrun=Money(summary.overrun),
@@ -138,8 +161,8 @@ class RunStep(Step):
             turns=summary.turns,
             seconds=summary.seconds,
             session_id=ended.session,
-            calls=state.run.calls if state else [],
-            messages=state.uncleared() if state else [],
+            calls=whole.calls if whole else [],
+            messages=whole.messages if whole else [],
         )
         run.replayed(result)
         return result
@@ -148,31 +171,7 @@ class RunStep(Step):
         """Its failure, with what it had done and spent."""
         self._move_in(steps)
         error = await super().recall_error(steps, ended)
-        state, _ = await labelled_run(self._run.harness.journal, ended.session, ended.key)
-        if state is not None and isinstance(error, Failure):
-            error.result = state.result(ended.session, error.reason, state.run.calls)
+        self.can_be_reopened = not isinstance(error, OutcomeUnknown)
+        if isinstance(error, Failure) and (result := await self._recorded(ended)):
+            error.result = result
         return error
-
-
-def _bound(agent: Harness, workflow: Harness, gateway: Gateway) -> Harness:
-    """A copy that keeps its own rules, and gains the workflow's limits on them and its guards."""
-    bound = copy.copy(agent)
-    above, own = gateway.permissions, agent.permissions
-    if agent.inherits and not workflow.inherits:
-        bound.permissions = above
-    elif above.deny or above.ask or above.mode == "plan":
-        bound.permissions = own.replace(
-            deny=tuple(dict.fromkeys((*own.deny, *above.deny))),
-            ask=tuple(dict.fromkeys((*own.ask, *above.ask))),
-            mode="plan" if above.mode == "plan" else own.mode,
-        )
-    hooks = agent.equipment.hooks.at
-    guards = {
-        point: [each for each in gateway.hooks.at[point] if each not in hooks.get(point, ())]
-        for point in _GUARDS
-        if point in gateway.hooks.at
-    }
-    if any(guards.values()):
-        bound.equipment = copy.copy(agent.equipment)
-        bound.equipment.hooks = Hooks(hooks, guards)
-    return bound

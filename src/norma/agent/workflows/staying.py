@@ -9,8 +9,10 @@ from ...core.failures import NeedsApproval, Waiting
 from ...gateway.gateway import cancellation
 from ...journal.approvals import paused_calls
 from ...journal.facts import Cancel, Sent
-from ...journal.news import posts_in
+from ...journal.news import entries_in, posts_in
 from ...journal.store import Journal, child_id
+
+_BUSY_SECONDS = 1
 
 
 def skip_to(until: float) -> bool:
@@ -43,7 +45,8 @@ async def can_go_on(
 async def until_it_can_go_on(
     journal: Journal, session: str, stop: Waiting | NeedsApproval, seen: Collection[int]
 ) -> None:
-    """Wait for `can_go_on`. This holds no claim, and nothing of the workflow."""
+    """Wait for `can_go_on`, or for another caller to move it on. This holds no claim."""
+    waits = (await journal.state(session)).open_steps.keys()
     posted = asyncio.Event()
 
     def hear(id: str) -> None:
@@ -51,13 +54,20 @@ async def until_it_can_go_on(
             posted.set()
 
     # An agent's calls are answered in its own session.
-    with posts_in(journal).listening(session if isinstance(stop, Waiting) else None, hear):
+    posts = posts_in(journal).listening(session if isinstance(stop, Waiting) else None, hear)
+    with posts, entries_in(journal).listening(session, hear):
         while True:
             posted.clear()
-            if await can_go_on(journal, session, stop, seen):
-                return
+            about = await journal.about(session)
+            is_running = about is not None and about.status == "running"
+            if not is_running:
+                state = await journal.state(session)
+                has_moved = state.run.reason != stop.reason or state.open_steps.keys() != waits
+                if has_moved or await can_go_on(journal, session, stop, seen):
+                    return
+            due = stop.until and stop.until - time.time()
             with suppress(TimeoutError):
-                async with asyncio.timeout(stop.until and stop.until - time.time()):
+                async with asyncio.timeout(_BUSY_SECONDS if is_running else due):
                     await posted.wait()
 
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, NoReturn
 
 import msgspec
@@ -16,15 +18,17 @@ from ...budgets.reach import open_scopes
 from ...core.failures import AtLimit, Failure, JournalError, SetupError
 from ...core.text import clean, keep_ends
 from ...gateway.draining import changing
-from ...gateway.gateway import Gateway
+from ...gateway.gateway import Gateway, current
 from ...gateway.secrecy import mask
+from ...journal.cancels import to_the_end
 from ...journal.facts import Stepped
 from ...journal.steps import StepRecord
-from ...system.tasks import on_new_task
+from ...system.tasks import task_starter
 from ..run.active import step_taker
 from .branches import Branches
+from .errors import StoredError
 from .order import ENDINGS, Order
-from .values import StoredError, StoredValue, Unstorable, digest
+from .values import StoredValue, Unstorable, digest
 
 _STEPS_BETWEEN_YIELDS = 64
 _ERROR_CHARACTERS = 10_000
@@ -55,6 +59,10 @@ class Step(ABC):
     """Whatever else tells it from others, such as its arguments."""
     fact: Stepped
     """What is to be recorded of it, once it has its key."""
+    happened_at = math.inf
+    """When it was due to end, if that was before it could."""
+    was_recorded = False
+    """Whether its ending has been, or is being."""
     can_be_reopened = True
     """Whether, if its failure ends the workflow, the next run may try it again."""
 
@@ -65,6 +73,14 @@ class Step(ABC):
     @abstractmethod
     async def recall(self, steps: Steps, ended: Stepped) -> Any:
         """The value that it had."""
+
+    def is_same_as(self, other: Step) -> bool:
+        """For one of the same identity: whether it is really the same, so that either will do."""
+        return True
+
+    def error_for_workflow(self, error: Exception, stored: StoredError) -> Exception:
+        """What the function is given of an error that has just been raised."""
+        return error
 
     async def recall_error(self, steps: Steps, ended: Stepped) -> Exception:
         """The error that it raised."""
@@ -99,6 +115,9 @@ class Steps:
         self.is_over = False
         self._seen: Counter[str] = Counter()
         self._taken = 0
+        self._under_way: dict[str, Step] = {}
+        """One for each identity."""
+        self._originals: dict[BaseException, BaseException] = {}
         self._failed: dict[BaseException, Step] = {}
         """The errors that the function has been given since it last asked for a step."""
         self._outer = {*open_scopes()}
@@ -121,21 +140,54 @@ class Steps:
         key = self.pass_over(step)
         step.fact = Stepped(key, step.kind, step.name, "begun", self.order.heard)
         self._failed.clear()
+        self._originals.clear()
         self._taken += 1
+        with self._inside(step), self._paying_for(key):
+            past = self.record.latest.get(key)
+            self.order.asked(past)
+            if self._taken % _STEPS_BETWEEN_YIELDS == 0 and len(self.branches.running) == 1:
+                await asyncio.sleep(0)  # Neither a replay nor SQLite lets other tasks run.
+            if past is not None and past.status in ENDINGS:
+                return await self._replay(step, past)
+            await self._until_live(step, past)
+            return await self._perform(step)
+
+    @contextmanager
+    def _inside(self, step: Step) -> Iterator[None]:
+        """What is asked for or started in this block is part of the step."""
         task = asyncio.current_task()
         assert task is not None
+        same = step.fact.key.partition("-")[0]
+        if not step.is_same_as(self._under_way.setdefault(same, step)):
+            raise SetupError(
+                f"{step} is under way already, and a replay could not tell the two apart: pass "
+                "what differs as plain arguments, as in flow.step(load, account.id)"
+            )
         self.branches.in_steps.add(task)
-        self.branches.changes += 1
         taker = step_taker.set(None)
-        counter = on_new_task.set(None)
+        starter = task_starter.set(None)
         try:
-            if self._taken % _STEPS_BETWEEN_YIELDS == 0 and len(self.branches.parents) == 1:
-                await asyncio.sleep(0)  # Neither a replay nor SQLite lets other tasks run.
-            return await self._take(step, self.record.latest.get(key))
+            yield
         finally:
-            self.branches.in_steps.discard(task)
-            on_new_task.reset(counter)
+            task_starter.reset(starter)
             step_taker.reset(taker)
+            self.branches.in_steps.discard(task)
+            self._under_way.pop(same, None)
+
+    @contextmanager
+    def _paying_for(self, key: str) -> Iterator[None]:
+        """A `with Budget` in the function starts from nothing in each replay, so it is told."""
+        inner = {*open_scopes()} - self._outer
+        if not inner:
+            yield
+            return
+        for scope in inner:
+            scope.carry_over(self.record.spent[key], 0, 0)
+        token = current.set(self.gateway.within(step=key))
+        try:
+            yield
+        finally:
+            current.reset(token)
 
     def _require_usable(self, step: Step) -> None:
         if self.is_over:
@@ -145,27 +197,15 @@ class Steps:
                 f"{step} is inside another step, or in a thread: ask for it in the workflow itself"
             )
 
-    async def _take(self, step: Step, past: Stepped | None) -> Any:
-        if past is not None:
-            self._count_again(past)
-            self.order.asked_again(past)
-            if past.status in ENDINGS:
-                return await self._replay(step, past)
-        if not self.order.is_live:
-            # What the function cancelled before, by a timer perhaps, it will cancel again.
-            is_patient = past is not None and past.status == "cancelled"
-            self.held += [step] * (past is None)
-            with nullcontext() if is_patient else self.branches.blocking(None):
-                await self.order.live()
-        return await self._perform(step)
-
-    def _count_again(self, past: Stepped) -> None:
-        """A `with Budget` in the function starts from nothing in each replay."""
-        spent = self.record.spent[past.session] if past.session else 0
-        if spent:
-            self.record.spent[past.session] = 0
-            for scope in {*open_scopes()} - self._outer:
-                scope.carry_over(spent, 0, 0)
+    async def _until_live(self, step: Step, past: Stepped | None) -> None:
+        if self.order.is_live:
+            return
+        if past is None:
+            self.held.append(step)
+        # What the function cancelled before, by a timer perhaps, it will cancel again.
+        is_patient = past is not None and past.status == "cancelled"
+        with nullcontext() if is_patient else self.branches.blocking(None):
+            await self.order.live()
 
     async def _replay(self, step: Step, past: Stepped) -> Any:
         try:
@@ -210,9 +250,14 @@ class Steps:
                 raise Suspended(error) from None
             if isinstance(error, Suspended | Unstorable | JournalError):
                 raise
-            await self._end(step, "failed", StoredValue(self._stored(error)))
-            self._failed[error] = step
-            raise
+            stored = StoredError.of(error, self._safe)
+            await self._end(step, "failed", StoredValue(msgspec.json.encode(stored).decode()))
+            given = step.error_for_workflow(error, stored)
+            self._failed[given] = step
+            if given is error:
+                raise
+            self._originals[given] = error
+            raise given from error
         await self._end(step, "done", outcome.stored, outcome.note)
         return outcome.value
 
@@ -226,17 +271,8 @@ class Steps:
         is_named = any(account.name in error.scope for account in scope.accounts)
         return is_named or any(each.name == error.scope for each in scope.chain)
 
-    def _stored(self, error: Exception) -> str:
-        def safe(value: Any) -> Any:
-            if not isinstance(value, str):
-                return value
-            return clean(mask(self.gateway, keep_ends(value, _ERROR_CHARACTERS)))
-
-        stored = StoredError.of(error)
-        stored.message = safe(stored.message)
-        stored.args = list(map(safe, stored.args))
-        stored.fields = {name: safe(value) for name, value in stored.fields.items()}
-        return msgspec.json.encode(stored).decode()
+    def _safe(self, text: str) -> str:
+        return clean(keep_ends(mask(self.gateway, text), _ERROR_CHARACTERS))
 
     async def begin(self, step: Step, terms: object = None, session: str = "") -> None:
         """Record that a step has begun, with what a later run needs to carry it on."""
@@ -248,9 +284,12 @@ class Steps:
     async def _end(
         self, step: Step, status: Any, stored: StoredValue, note: int | None = None
     ) -> None:
-        async with self.order.ending():
-            step.fact = replace(step.fact, status=status, value=stored.json, shape=stored.kind)
-            await self.record_fact(step.fact, note)
+        """If it is cancelled as this is written, the function never hears it, so it is undone."""
+        ended = replace(step.fact, status=status, value=stored.json, shape=stored.kind)
+        async with self.order.ending(step.happened_at):
+            step.was_recorded = True
+            await self.record_fact(ended, note)
+            step.fact = ended
 
     async def record_fact(self, fact: Stepped, note: int | None = None) -> None:
         """Record it. If that fails the run ends, since the function must not go on unrecorded."""
@@ -261,8 +300,11 @@ class Steps:
 
     async def _cancelled(self, step: Step) -> None:
         if not self.is_over and step.fact.status == "begun":
-            await step.abandon(self)
-            await self.record_fact(replace(step.fact, status="cancelled"))
+            await to_the_end(self._abandon(step))
+
+    async def _abandon(self, step: Step) -> None:
+        await step.abandon(self)
+        await self.gateway.record(replace(step.fact, status="cancelled"))
 
     async def halt(self, failure: Failure) -> NoReturn:
         """End the run with this failure. The task waits here until it is cancelled."""
@@ -272,9 +314,12 @@ class Steps:
             await asyncio.Future()
         raise asyncio.CancelledError
 
-    async def reopen(self, error: BaseException) -> None:
-        """The function has let `error` out. The steps that caused it are tried again next time."""
-        causes = [error]
+    async def let_out(self, error: BaseException) -> BaseException:
+        """The function has raised this. The steps that caused it are tried again next time.
+
+        Gives what to raise: the step's own error, if the function was given a copy of that.
+        """
+        causes = [error] if self.order.missing is None else []  # Later steps rest on the failure.
         for cause in causes:
             step = self._failed.pop(cause, None)
             if step is not None and step.can_be_reopened:
@@ -282,6 +327,7 @@ class Steps:
             inner = cause.exceptions if isinstance(cause, BaseExceptionGroup) else ()
             linked = (*inner, cause.__cause__, cause.__context__)
             causes += [each for each in linked if each is not None and each not in causes]
+        return self._originals.get(error, error)
 
 
 def new_salt() -> str:

@@ -105,36 +105,6 @@ def _described(value: object) -> object:
     return ascii(value) if isinstance(value, str | int | float | None) else type(value).__name__
 
 
-class StoredError(msgspec.Struct):
-    """An exception, as far as that is plain data."""
-
-    classes: list[str]
-    """Its own first, and then those that it inherits from."""
-    message: str
-    args: list[Any]
-    fields: dict[str, Any]
-
-    @classmethod
-    def of(cls, error: BaseException) -> "StoredError":
-        """From the exception."""
-        classes = [name_of_class(each) for each in type(error).__mro__]
-        is_plain = all(type(each) in (*_SIMPLE, float) for each in error.args)
-        fields = {k: each for k, each in vars(error).items() if type(each) in (*_SIMPLE, float)}
-        return cls(classes, str(error), list(error.args) if is_plain else [str(error)], fields)
-
-    def rebuilt(self) -> Exception:
-        """An exception of the same class, or else of the nearest that can be made here."""
-        for kind in map(_class_named, self.classes):
-            if kind is not None and issubclass(kind, Exception):
-                with suppress(Exception):
-                    error = kind.__new__(kind, *self.args)  # Its `__init__` may want anything.
-                    error.args = tuple(self.args)
-                    vars(error).update(self.fields)
-                    str(error)
-                    return error
-        return Exception(self.message)
-
-
 def name_of_class(kind: type) -> str:
     """What a class is found again by."""
     return f"{kind.__module__}:{kind.__qualname__}"

@@ -14,6 +14,7 @@ from ...core.shapes import Misfit, shape_of
 from ...journal.facts import Sent, Stepped, WaitTerms
 from ...journal.news import posts_in
 from ...journal.sending import check_event_name
+from .inbox import EventInbox
 from .steps import Outcome, Step, Steps
 from .values import StoredValue
 
@@ -25,17 +26,19 @@ _log = logging.getLogger("norma")
 
 
 class _Timed(Step):
-    def __init__(self, seconds: float | None) -> None:
+    def __init__(self, seconds: float | None, inbox: EventInbox) -> None:
         if seconds is not None and seconds > LONGEST:
             raise SetupError("a workflow waits for 100 years at most")
         self._seconds = seconds
+        self._inbox = inbox
 
     async def _until(self, steps: Steps, schema: Any = None) -> float | None:
         """When its time is up, counted from when it first began."""
         if begun := steps.record.begun.get(self.fact.key):
             return msgspec.json.decode(begun.value, type=WaitTerms).until
         until = None if self._seconds is None else time.time() + self._seconds
-        await steps.begin(self, WaitTerms(until, schema))
+        with self._inbox.beginning():
+            await steps.begin(self, WaitTerms(until, schema))
         return until
 
     def _waiting(
@@ -61,6 +64,8 @@ class Sleep(_Timed):
         while (left := until - time.time()) > 0:
             with self._waiting(steps, "sleeps", until):
                 await asyncio.sleep(left)
+        await self._inbox.read("")  # An event that came sooner is heard first.
+        self.happened_at = until
         return Outcome(None)
 
     async def recall(self, steps: Steps, ended: Stepped) -> None:
@@ -77,19 +82,18 @@ class EventWait(_Timed):
         name: The event's.
         seconds: How long to wait, or None for ever.
         output: The type of its value, or None for plain data.
-        taken: The notes that the workflow's waits have taken, or are about to.
+        inbox: The workflow's.
     """
 
     kind = "wait"
 
-    def __init__(self, name: str, seconds: float | None, output: Any, taken: set[int]) -> None:
+    def __init__(self, name: str, seconds: float | None, output: Any, inbox: EventInbox) -> None:
         check_event_name(name)
-        super().__init__(seconds)
+        super().__init__(seconds, inbox)
         self.name = name
         self._shape = None if output is None else shape_of(output)
-        self._taken = taken
         self._passed_over: set[int] = set()
-        self._note: int | None = None
+        self._note: tuple[int, Sent] | None = None
 
     async def perform(self, steps: Steps) -> Outcome:
         """Wait for the event. Raises `TimeoutError` if its time passes first."""
@@ -99,10 +103,11 @@ class EventWait(_Timed):
             while True:
                 posted.clear()
                 left = None if until is None else until - time.time()
-                for id, note in await writer.journal.inbox(writer.session):
-                    if isinstance(note, Sent) and (outcome := self._take(id, note, until)):
+                for id, note in await self._inbox.read(self.name):
+                    if outcome := self._take(id, note, until):
                         return outcome
                 if left is not None and left <= 0:
+                    self.happened_at = until or 0
                     raise TimeoutError(f"the event {self.name!r} did not come in time")
                 waiting = self._waiting(steps, f"waits for the event {self.name!r}", until)
                 with waiting, suppress(TimeoutError):
@@ -111,7 +116,7 @@ class EventWait(_Timed):
 
     def _take(self, id: int, note: Sent, until: float | None) -> Outcome | None:
         is_late = until is not None and note.at > until
-        if note.name != self.name or is_late or id in self._taken or id in self._passed_over:
+        if is_late or id in self._passed_over:
             return None
         try:
             value = self._read(note.value)
@@ -121,8 +126,9 @@ class EventWait(_Timed):
                 "An event %r is left in the inbox, as it does not fit: %s", self.name, misfit
             )
             return None
-        self._taken.add(id)
-        self._note = id
+        self._inbox.taken.add(id)
+        self._note = id, note
+        self.happened_at = note.at
         return Outcome(value, StoredValue(note.value), id)
 
     def _read(self, json: str) -> Any:
@@ -140,4 +146,8 @@ class EventWait(_Timed):
     async def abandon(self, steps: Steps) -> None:
         """Leave its event for another wait."""
         if self._note is not None:
-            self._taken.discard(self._note)
+            id, note = self._note
+            self._inbox.taken.discard(id)
+            if self.was_recorded:
+                await self._inbox.put_back(note)
+            posts_in(steps.gateway.writer.journal).announce(steps.gateway.writer.session)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
 import inspect
 import os
@@ -10,7 +11,7 @@ from typing import Any, Generic, Protocol, TypedDict, TypeVar, TypeVarTuple, Unp
 
 from ...budgets.budget import Budget
 from ...budgets.ledger import Scope
-from ...core.failures import NeedsApproval, SetupError, Waiting
+from ...core.failures import NeedsApproval, SessionBusy, SetupError, Waiting
 from ...core.result import Result
 from ...core.text import choices
 from ...journal.opening import open_journal
@@ -25,6 +26,7 @@ from .flow import Flow
 from .harness import WorkflowHarness, stored_arguments
 from .values import StoredValue
 
+_BUSY_SECONDS = 0.25
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
@@ -111,11 +113,17 @@ class Workflow(Generic[T, *Args]):
         harness = self.harness(stored, **given)
         session = harness.session(**handle)
         journal = harness.journal
+        stop: Waiting | NeedsApproval | None = None
         while True:
             seen = {id for id, _ in await journal.inbox(session.id)}
             try:
                 run = session.prepare_last(harness.request(**for_the_run))
                 return await run.work(harness.drive)
+            except SessionBusy:
+                if stop is None:  # Otherwise another caller has got in first.
+                    raise
+                await asyncio.sleep(_BUSY_SECONDS)
+                continue
             except (Waiting, NeedsApproval) as raised:
                 if not wait and not await staying.can_go_on(journal, session.id, raised, seen):
                     raise
