@@ -5,6 +5,7 @@ its own servers and three `norma worker` processes, and exits with 1 if a promis
 
     deploy    each worker in turn gets SIGTERM and is replaced, under load
     temporal  Temporal is down for 60 s, while commands run
+    both      a worker gets SIGTERM while Temporal is down
     database  PostgreSQL restarts, and is then down for longer than a lease
     git       the workspace's remote is away for 10 s
     leases    a workflow begun under a short lease is worked under a long one
@@ -177,6 +178,20 @@ async def temporal(fleet):
     assert not found["handed on"] and not found["tracebacks"]
 
 
+async def stop_in_outage(fleet):
+    fleet.seconds = 6
+    process = await fleet.worker()
+    async with fleet.client() as client:
+        jobs = await fleet.load(client, 4)
+        await asyncio.to_thread(fleet.servers["temporal"].close)
+        await stop(process)
+        await asyncio.to_thread(fleet.start, "temporal")
+        fleet.seconds = 1
+        await fleet.worker()
+        found = await fleet.judge(client, jobs)
+    assert process.returncode == 0 and not found["tracebacks"]
+
+
 async def database(fleet):
     await fleet.three_workers()
     async with fleet.client() as client:
@@ -277,6 +292,7 @@ async def idle(fleet):
 DRILLS = {
     "deploy": deploy,
     "temporal": temporal,
+    "both": stop_in_outage,
     "database": database,
     "git": git_outage,
     "leases": leases,

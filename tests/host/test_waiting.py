@@ -4,12 +4,14 @@ import asyncio
 import time
 
 import pytest
+from provider import Reply
 
 from norma import Budget, Price
 from norma.budgets import accounts
 from norma.core.failures import Waiting
 from norma.core.limits import Account
 from norma.core.messages import user_message
+from norma.host.spending import JobSpending
 from norma.journal.facts import Steer
 from norma.testing import Scripted
 
@@ -92,6 +94,17 @@ async def test_jobs_wait_for_a_named_budget_and_go_on_once_it_is_raised(hosting)
         await set_budget(host.journal, "team", 1)
         jobs = [await host.jobs.wait(job.id) for job in jobs]
     assert {(job.status, job.starts, job.retries) for job in jobs} == {("done", 2, 0)}
+
+
+async def test_a_job_that_has_stopped_has_its_worst_case_without_its_session(hosting, provider):
+    provider.script(Reply(then="hang"))
+    async with hosting(provider.model()) as host:
+        job = await host.submit("Go.", budget=Budget(cost=1))
+        while not provider.in_flight:
+            await asyncio.sleep(0.005)
+        job = await host.jobs.cancel(job.id)
+        assert await JobSpending(None).counted(job, "unread") == job
+    assert 0 < job.up_to == job.cost.micros
 
 
 async def test_a_job_keeps_its_hosts_named_budget_on_a_host_that_has_none(hosting):
