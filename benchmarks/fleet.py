@@ -88,6 +88,9 @@ class Fleet(ExitStack):
         command = f"sleep {self.seconds / 2}; {effect}; sleep {self.seconds / 2}"
         return Reply("Done.", [("Bash", {"command": command})] * (turn < TURNS))
 
+    def logged(self):
+        return "".join(log.read_text() for log in self.logs)
+
     def made(self):
         return self.effects.read_text().split()
 
@@ -129,7 +132,7 @@ class Fleet(ExitStack):
         async for stored in client.journal.scan(["finished"]):
             calls[stored.entry.fact.result.status] += 1
         effects = Counter(self.made())
-        logged = "".join(log.read_text() for log in self.logs)
+        logged = self.logged()
         found = {
             "jobs": dict(Counter(job.status for job in jobs)),
             "handed on": sum(job.starts - 1 for job in jobs),
@@ -141,8 +144,8 @@ class Fleet(ExitStack):
             "tracebacks": logged.count("Traceback"),
         }
         print(found)
-        assert found["jobs"] == {"done": len(jobs)} and not found["repeated"], logged
-        assert unknown_allowed or calls == {"ok": len(effects)} == {"ok": len(jobs) * TURNS}, logged
+        assert found["jobs"] == {"done": len(jobs)} and not found["repeated"]
+        assert unknown_allowed or calls == {"ok": len(effects)} == {"ok": len(jobs) * TURNS}
         return found
 
 
@@ -309,5 +312,10 @@ if __name__ == "__main__":
             os.environ.clear()
             os.environ.update(kept)
             with Fleet(Path(folder)) as fleet:
-                asyncio.run(DRILLS[name](fleet))
-                open_journal(fleet.url).close()
+                try:
+                    asyncio.run(DRILLS[name](fleet))
+                except Exception:
+                    print(fleet.logged(), file=sys.stderr)
+                    raise
+                finally:
+                    open_journal(fleet.url).close()
