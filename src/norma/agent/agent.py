@@ -27,23 +27,32 @@ from .run.request import answer_for, require_usable
 class Agent(BaseAgent[ContextT, OutputT]):
     """A model with tools and limits. One agent can serve any number of runs at once.
 
+    Type checkers take the context's type from the agent's tools, `system` function and check, or
+    from `Agent[Shop](...)`, and reject a `context=` of another.
+
     Args:
         model: A name such as "anthropic:claude-sonnet-5-6", or a `Model`.
-        system: The system prompt, or a function of the `Context` that gives it.
+        system: The system prompt: text, a list of texts, or a function of the `Context`. Norma adds
+            no prompt of its own, apart from an answer's schema.
         tools: Functions, tools and toolsets.
         output: The type of the answer, for runs that name none.
         check: Is given the context and each answer of that type. It raises `ValueError` to send
             one back.
         tries: How many answers the model may give, until one fits its type and passes its check.
-        root: The project's folder, which its paths and rules start from.
+            A run that names another `output` is not held to the agent's check.
+        root: The project's folder, which its paths and rules start from. By default, this one.
         permissions: Which calls run unasked. By default, only those that read.
         budget: Limits for each run, or an open scope that its runs share.
         journal: A SQLite file or a PostgreSQL URL. Left out, sessions are kept in memory.
         hooks: Functions by the point at which they run, such as "PreToolUse".
         compaction: How a full window is dealt with: True sums it up, False fails, or a `Compress`.
         clearing: Whether old results are cleared from 100,000 tokens on, where that saves money.
+            Any `compaction` but the default turns it off too.
         stop_when_stuck: Whether a run that keeps making the same failing call is stopped.
-        wrap_up: A prompt for a last word, when a limit leaves room for one more turn.
+            The model is warned at the third, and stopped at the sixth.
+        wrap_up: A prompt for a last word, when a limit leaves room for one more turn. That ask has
+            no tools, and is paid from inside the budget. The run still raises the limit's failure,
+            with the reply as `result.text`, and `resume` tells the model to carry on.
 
     Raises:
         SetupError: A setting, tool or rule cannot be used.

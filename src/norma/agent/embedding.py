@@ -28,13 +28,23 @@ class EmbedOptions(TypedDict, total=False):
     """What can be given to `embed`."""
 
     query: bool
-    """Whether the texts are questions to search with, for a model that embeds those otherwise."""
+    """Whether the texts are questions to search with, for a model that embeds those otherwise.
+
+    It is sent to Cohere, Nova and Google's models before `gemini-embedding-2`. Where a model wants
+    a prefix in the text instead, add that yourself.
+    """
     dimensions: int | None
-    """The length of each vector, for a model that can shorten them."""
+    """The length of each vector, for a model that can shorten them.
+
+    A server that ignores it is an error.
+    """
     budget: Budget | Scope | None
     """A further budget to draw on."""
     journal: str | os.PathLike[str] | Journal | None
-    """Where to record the spend. In a tool or a hook it is in the run's journal anyway."""
+    """Where to record the spend. In a tool or a hook it is in the run's journal anyway.
+
+    Texts and vectors are never recorded.
+    """
 
 
 @overload
@@ -50,9 +60,22 @@ async def embed(
 ) -> Any:
     """A vector for each text, in order, or one vector for one text.
 
-    The texts go in as many requests as the provider's limits need. Each is paced and retried as an
-    ask is, and counts against every budget around it. A model's `fallback` is not used, since two
-    models' vectors cannot be compared.
+    The texts go in as many requests as the provider's limits need, four at a time, or 16 where each
+    takes one text. Each is paced and retried as an ask is, and is held at a token for each byte
+    under every budget around it. One that the server or the cap finds too large is halved, and a
+    reply without usage counts as "up to" its hold. A model's `fallback` is not used, since two
+    models' vectors cannot be compared. One that the price table lacks needs
+    `price=Price(input=0.10, output=0)` under a cap. A request takes at most:
+
+    - 2,048 texts and 300,000 tokens on `openai:` and `azure:`, with OpenAI's names for the models;
+    - 100 texts on `gemini:`;
+    - 100 for Gemini's models and 250 for the others on `vertex:`, and 20,000 tokens;
+    - 1 for Titan and Nova on `bedrock:`, and 96 for Cohere;
+    - 128 on `ollama:`, and on any other server that speaks OpenAI's format.
+
+    A text that is too long is an error, which names it by its place. But **`gemini:` cuts it**, and
+    has no setting for that. Other servers of OpenAI's format do as they will: llama-server gives an
+    error.
 
     Args:
         model: A name such as "openai:text-embedding-3-small", or a `Model`.

@@ -19,6 +19,8 @@ def handoff(agent: Harness | Callable[[], Harness], name: str, description: str)
     That agent brings its model, system prompt, tools and hooks. The session keeps the permissions,
     budget, journal, hooks and type of answer of the agent that it was opened on.
 
+    So always open the session on the first agent. To get an answer back, use a subagent instead.
+
     Args:
         agent: Who takes over. Give a function, as in `lambda: triage`, for one not made yet.
         name: Of the tool. The journal knows the agent by it, so keep it the same.

@@ -51,7 +51,27 @@ class LoopOptions(TypedDict, total=False):
 async def respond(
     model: Model | str, messages: GivenMessages, **options: Unpack[LoopOptions]
 ) -> Result[list[ToolCall]]:
-    """The model's next reply. `output` has the calls that it wants you to run."""
+    """The model's next reply, for a loop of your own. `output` has the calls that it wants run.
+
+    ```python
+    with Budget(cost="$0.50", turns=20):
+        while (result := await respond(model, messages, tools=[weather])).output:
+            messages = [*result.messages]
+            for call in result.output:
+                text = call.fault or weather(**call.input)
+                messages.append({"role": "tool", "tool_call_id": call.id, "content": text})
+    ```
+
+    No type, hook or permission has checked the calls' names and input. `fault` says why one's
+    arguments could not be read. Go on from `result.messages`, which has the model's thinking, and
+    is compacted if the window filled. With `compaction=Compress(...)` the model's `Compress` calls
+    are run for you. Their refs and blocks are in the messages, so store those as they are, and not
+    through `to_openai`.
+
+    Each response is one turn of an open `Budget`, which so bounds the whole loop, where `budget=`
+    bounds one response. Each is a session of its own, so a journal stores the whole list each time.
+    `LoopOptions` has the options.
+    """
     given = _Given(model, messages, options)
     return await given.prepare().work(given.respond)
 
@@ -59,7 +79,11 @@ async def respond(
 def stream_respond(
     model: Model | str, messages: GivenMessages, **options: Unpack[LoopOptions]
 ) -> Run[list[ToolCall]]:
-    """`respond`, with its events."""
+    """`respond`, with its events.
+
+    It is opened like `Agent.stream`, and cannot be steered. Take the calls from
+    `run.result.output`, since a `Retry` voids those that were streamed before it.
+    """
     given = _Given(model, messages, options)
     return Run(given.prepare, given.respond)
 
@@ -71,7 +95,12 @@ async def compact(
     if_full: bool = False,
     **options: Unpack[LoopOptions],
 ) -> Result[bool]:
-    """`messages` has the conversation made shorter, and `output` says whether it was."""
+    """Sum up a list of messages. `messages` has the new list, and `output` says whether it changed.
+
+    With `if_full`, it does as an agent would, and only if the window is nearly full. The user's
+    latest message counts as the run's prompt. It takes `LoopOptions`: give it your `system` and
+    `tools`, since they take room too.
+    """
     given = _Given(model, messages, options)
 
     async def shorten(run: ActiveRun) -> bool:

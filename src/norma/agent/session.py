@@ -101,6 +101,10 @@ class Session(Runs[ContextT, OutputT]):
 
         It keeps its spend, turns and time. A `budget=` raises the limits that it names.
 
+        A run's own `context`, `model` and `check` are not stored, so another handle must be given
+        them again. So must an answer's type, unless it is a class that this process has imported:
+        otherwise the answer is plain JSON. An agent that lacks a waiting call's tool cannot resume.
+
         Raises:
             Failure: As `run` does. `SetupError` if the session has no run.
         """
@@ -131,7 +135,8 @@ class Session(Runs[ContextT, OutputT]):
     ) -> None:
         """Begin a run that goes on in this event loop, whether or not anyone follows it.
 
-        It takes what `run` does. With no prompt, it resumes the last run.
+        It takes what `run` does. With no prompt, it resumes the last run. It returns once the run
+        has begun, and the run ends with the loop.
 
         Raises:
             Failure: The run could not begin, as when the session is busy.
@@ -148,6 +153,10 @@ class Session(Runs[ContextT, OutputT]):
 
     def follow(self, after: str | None = None) -> Following:
         """The events of the latest run up to its `Done`, wherever it runs or ran.
+
+        In the process that started the run, text comes piece by piece. A follower in another gets
+        each reply whole once it is recorded, less any part that it has had, and no `Progress` or
+        `Subagent` events. `Done.reason` is `crashed` if the run's process has died.
 
         Args:
             after: The `last_id` of an earlier follower, in any process, to go on from.
@@ -211,6 +220,8 @@ class Session(Runs[ContextT, OutputT]):
     async def steer(self, prompt: Prompt) -> None:
         """Say something to the model before its next turn, wherever the session is running.
 
+        It waits for a paused run, whose waiting calls a new prompt would close.
+
         Raises:
             Stopped: A UserPromptSubmit hook refused it, so it was not stored.
         """
@@ -222,7 +233,8 @@ class Session(Runs[ContextT, OutputT]):
         """Send an event to the session's workflow. It is kept until a `flow.wait` takes it.
 
         Gives whether one waits for it now. The workflow goes on when it is next run, which a host
-        or `wait=True` sees to.
+        or `wait=True` sees to. Up to 1,000 events are kept, and one that was sent in time counts,
+        however late the workflow is run.
 
         Raises:
             SetupError: The session is unknown or has completed, or the value cannot be stored or is
@@ -236,7 +248,10 @@ class Session(Runs[ContextT, OutputT]):
         await journal.post(self.id, Cancel())
 
     async def compact(self) -> bool:
-        """Sum up the conversation now, under the agent's budget. False if that would not help."""
+        """Sum up the conversation now, under the agent's budget. False if that would not help.
+
+        That is no part of the last run's cost or cap.
+        """
         async with self._idle().between_runs() as gateway:
             if gateway.state.turn.calls:
                 raise SetupError(

@@ -57,9 +57,15 @@ class Runs(ABC, Generic[ContextT, OutputT]):
     ) -> Result[Any]:
         """Work a prompt to its end.
 
+        A new prompt closes every call that has not run, even an approved one. After a run that was
+        cancelled, crashed or had no reply, it comes with a note that withdraws the last prompt.
+
         Args:
-            prompt: Text, or a list of text, paths and `Media`.
-            output: The answer's type: a dataclass, TypedDict, msgspec or pydantic type, or a union.
+            prompt: Text, or a list of text, paths and `Media`. A path attaches a text file, an
+                image or a PDF, and a message may have 32 MB in all.
+            output: The answer's type: a dataclass, TypedDict, msgspec or pydantic type, a list or
+                union of those, a plain type, or a JSON Schema. An answer is read as a `Tool`'s
+                input is.
             options: Such as `context`, `budget`, `model` and `check`: see `RunOptions`.
 
         Raises:

@@ -83,7 +83,10 @@ def lang() -> None:
 def test(
     files: tuple[str, ...], trace: bool, no_check: bool, style: str, max_steps: int, **flags: Any
 ) -> None:
-    """Run each file, then its tests. Each file has a namespace of its own."""
+    """Run each file, then its tests. Each file has a namespace of its own.
+
+    The exit code is 1 for any problem, or 2 if it cannot start.
+    """
     report = _report(style, trace)
     with _worlds(report, flags, fresh=True) as worlds_for:
         for file in files:
@@ -120,7 +123,10 @@ def check(files: tuple[str, ...], style: str) -> None:
 @_live
 @_operator_options
 def repl(files: tuple[str, ...], trace: bool, no_check: bool, **flags: Any) -> None:
-    """Evaluate forms as they are typed, after loading any FILES."""
+    """Evaluate forms as they are typed, after loading any FILES.
+
+    Here a definition may replace an earlier one.
+    """
     from ..lang.repl import converse
 
     report, interpreter = _report(trace=trace), Interpreter(check=not no_check)
@@ -157,7 +163,21 @@ def repl(files: tuple[str, ...], trace: bool, no_check: bool, **flags: Any) -> N
 @_steps
 @_operator_options
 def run(file: str, record: str | None, resume: str | None, as_json: bool, **flags: Any) -> None:
-    """Call main against real models and tools, and print its result as JSON."""
+    """Call main against real models and tools, and print its result as JSON.
+
+    It does not start until every grant is allowed. A model is allowed by -m or the config for all,
+    by --grant NAME=provider:model for one, or by --grant NAME for the id that is declared. A kernel
+    takes --grant NAME[=PYTHON], and a filesystem NAME=FOLDER, or FOLDER:rw to change it. http takes
+    NAME for public hosts, or NAME=HOST,HOST for just those. At a tty, a human types an answer,
+    /approve or /decline REASON.
+
+    A main with several parameters takes an object or an array as --input, and a parameter that is a
+    model or a tool takes a grant's name. --record cannot replay the requests of a top-level val.
+
+    --resume, with the same grants and the start of the id, replays the journal, and makes again
+    only the request whose failure ended the run. --cost and --time then raise the limits. A paused
+    run exits with 11, and lists its questions.
+    """
     from ..journal.opening import open_journal
     from ..lang.program import Program, ProgramRunOptions
     from ..system.threads import run_blocking

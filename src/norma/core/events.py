@@ -28,7 +28,11 @@ class Progress(Value, frozen=True, tag="progress"):
 
 
 class Retry(Value, frozen=True, tag="retry"):
-    """The text, thinking and calls of the model's last try are void, and it is asked again."""
+    """The text, thinking and calls of the model's last try are void, and it is asked again.
+
+    The try broke off, or a type, a check or a hook rejected it. A rejected reply stays in the
+    conversation, with `void` set.
+    """
 
     why: str
     wait: float
@@ -40,7 +44,10 @@ class Retry(Value, frozen=True, tag="retry"):
 
 
 class Partial(Value, frozen=True, tag="partial"):
-    """The typed answer so far, as plain data that nothing has checked yet."""
+    """The typed answer so far, as plain data that nothing has checked yet.
+
+    Its last text or number may be cut short. One comes each time the answer has grown by 3%.
+    """
 
     value: Any
 
@@ -55,7 +62,10 @@ class Spent(Value, frozen=True, tag="usage"):
 
 
 class Done(Value, frozen=True, tag="done"):
-    """The last event of every run. Unless the reason is `completed`, a `Failure` follows it."""
+    """The last event of every run. Unless the reason is `completed`, a `Failure` follows it.
+
+    Even a stream that could not begin has one.
+    """
 
     reason: str
     error: str | None

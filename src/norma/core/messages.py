@@ -92,7 +92,32 @@ class Thinking(Value, frozen=True, tag="thinking"):
 
 
 class Media(Value, frozen=True, tag="media"):
-    """An image or a PDF, as bytes or as a URL that the provider fetches."""
+    """An image or a PDF, as bytes or as a URL that the provider fetches.
+
+    Claude takes images of up to 8,000 pixels and 5 MB in base64, or 10 MB at Anthropic's own
+    address. Bedrock, and Claude on Vertex, take no links. Ollama takes only images as bytes. One
+    that cannot be sent fails the prompt that it is part of; in a tool's result or an earlier
+    prompt, a note stands in for it.
+
+    On `bedrock:`, Claude sees a PDF's scans and charts only with citations on, so Norma turns them
+    on. The schema of a typed answer then goes in the prompt alone. A model named by a profile's ARN
+    gets only the PDF's text.
+
+    Under a cost cap, this is what an ask holds for it:
+
+    - An image: the provider's rule for its pixels, or the dearest rule for an unknown family.
+    - A PDF, where the provider counts tokens: that count plus 5%. It takes one more request, which
+      is free. A count too low for the number of pages is not believed.
+    - A PDF on Chat Completions, or when the counter fails: a picture of each page, by its size,
+      plus a token for each byte of its text. For English prose that is two to three times what
+      Claude or GPT should bill, and up to eight times for Gemini. On `gemini:` from version 3, it
+      is 560 tokens a page.
+    - A link, or a PDF that can be neither read nor counted: the whole window.
+
+    The rules come from the providers' documentation, and have not been checked against a bill.
+    OpenAI does not say how large it draws a page: Norma takes 200 dots an inch, and at least 2,200
+    pixels on the long side. Text that a provider gets by OCR is seen only by its counter.
+    """
 
     mime: str
     data: bytes | None = None

@@ -34,6 +34,10 @@ _RESULT_ITEMS = ("function_call_output", "custom_tool_call_output")
 def from_openai(items: Iterable[Message | Mapping[str, Any]]) -> list[Message]:
     """Norma's messages, from dicts in OpenAI's formats or from its SDK's objects.
 
+    It also reads the older `function_call` and role `function`, custom tool calls (as a call with
+    one argument, `input`), and the messages, calls and outputs of the Responses API, whose
+    reasoning items are left out. `history=` takes all of these too.
+
     Args:
         items: The history. Norma's own messages may be mixed in, as they are or by `to_dict()`.
 

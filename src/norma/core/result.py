@@ -27,7 +27,10 @@ class Call(Value, frozen=True):
 
 @dataclass(frozen=True)
 class Result(Generic[T_co]):
-    """Figures and calls are this run's, including any part before a pause or a crash."""
+    """What a run did and spent, including any part before a pause or a crash.
+
+    It has `to_dict()` for a web framework, as each call, event and usage has.
+    """
 
     reason: str
     text: str

@@ -43,7 +43,11 @@ class Unapproved:
 
 @dataclass(frozen=True)
 class Approval:
-    """What an `approve` callback is asked about."""
+    """What an `approve` callback is asked about.
+
+    The callback may be async. It returns True, False, `Deny("why")` or `Allow(input=...,
+    remember="rule")`.
+    """
 
     id: str
     name: str

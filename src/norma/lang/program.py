@@ -55,11 +55,18 @@ class ProgramFailed(Failure):
 class ProgramOptions(TypedDict, total=False):
     """What the operator gives every call of a program.
 
-    `grants` has what stands behind each grant, by its name. `budget`, `journal`, `permissions` and
-    `root` are as for an agent.
+    `budget`, `journal`, `permissions` and `root` are as for an agent.
     """
 
     grants: Mapping[str, Any]
+    """What stands behind each grant, by its name.
+
+    - A model takes a `Model`, or its name.
+    - Any tool takes a `Kernel`, `Files` or `Http`, or a list or dict of functions and tools, whose
+      arguments go by position.
+    - A human takes "tty", "pause", "unattended", or a function from a `Question` to an answer,
+      `Approve()` or `Decline(reason)`.
+    """
     budget: Budget | Scope | None
     journal: Filename | None
     permissions: Permissions | None

@@ -41,7 +41,21 @@ ReplyFunction = Callable[[Request, int], AsyncGenerator[Piece, None]]
 
 
 class CustomModel(Model):
-    """`reply(request, max_tokens)` yields the pieces of one reply. All else is as for any model."""
+    """A model for an API that no route speaks. `reply` yields the pieces of one reply.
+
+    ```python
+    async def shout(request, max_tokens):  # It has system, messages, setup.tools and output.
+        yield request.messages[-1].text.upper()  # Or events.Thinking, or events.ToolCall.
+        yield Ending(usage=Usage(input=12, output=3))  # stop="length" if max_tokens cut it.
+
+    model = CustomModel("shouter", shout, price=Price(input=1, output=2), window=8000)
+    ```
+
+    Budgets, retries, the journal and the guards on content apply as to any model. The guards'
+    timers do not, so give the run a limit on time. A cap holds only if `reply` keeps to
+    `max_tokens`. An ask that fails, or gives no usage, counts at its worst case. Raise
+    `ModelError(why, "server")` to have it tried again, or `Overflow(why)` to compact.
+    """
 
     has_server = False
 

@@ -66,6 +66,23 @@ def _require_known(options: ModelOptions) -> None:
 class Model:
     """A model at a provider, with the settings that it is asked with. Runs may share one.
 
+    Before each request the history is repaired: one result for each call, no blank text, and ids
+    and tool names that the provider allows. Signed thinking goes back only to the model that wrote
+    it, so a conversation can change route. Connections are kept and shared, with no limit on their
+    number. Apart from `ModelSettings.retries`, trouble is met so:
+
+    - If the server refuses an optional setting, a schema, the output limit, old thinking or a
+      tool's image, it is asked again without that, or with a lower limit. The change is kept only
+      if that worked.
+    - If it wants thinking in each earlier reply, or Mistral's ids and order of turns, the history
+      is sent that way from then on.
+    - If the account's credit or rate limit is less than the output limit, less is asked for.
+    - A call that is cut, or whose arguments are not one JSON object, does not run, and the model is
+      told. One that comes twice under one id runs once.
+    - A refusal, a filter or a guardrail is `Refused`. An unknown reason to stop is a `ModelError`,
+      as is a retired or misspelt model, for which it names current ones.
+    - A prompt that is too long is an `Overflow`, with the `window` if the server named it.
+
     Args:
         name: As provider:model, such as "anthropic:claude-sonnet-5-6".
         options: Its address, key, price, sampling and so on: see `ModelSettings`.
@@ -323,7 +340,7 @@ class Model:
 
     @property
     def connection(self) -> Connection:
-        """Any answer from the server, even an error, means "connected"."""
+        """ "connected", "reconnecting" or "disconnected". Any answer, even an error, is the first."""
         return self.route.endpoint.connection
 
     async def probe(self) -> Any:
@@ -337,7 +354,10 @@ class Model:
             raise self.explain(error) from None
 
     async def reconnected(self) -> None:
-        """Return once the server answers. However many wait, one probe goes every 5 seconds."""
+        """Return once the server answers. However many wait, one probe goes every 5 seconds.
+
+        Nothing probes while nobody waits.
+        """
         while self.connection != "connected":
             if time.monotonic() < self._next_probe:
                 await asyncio.sleep(0.1)

@@ -70,8 +70,9 @@ class Pool:
         per_second: The most asks that begin in any second.
         per_minute: The most that begin in any minute.
         tokens_per_minute: The most tokens, in and out, of the asks that begin in any minute.
-            An ask counts by an estimate until its usage is reported. One that is over the limit
-            by itself goes when the minute is empty.
+            Cached input counts too. Until its usage is reported, an ask counts as its prompt's
+                estimate plus the latest reply's length. One that is over the limit by itself goes
+                when the minute is empty.
         timeout: Seconds after which an ask that still waits fails with a `ModelError`.
         name: What that error calls the pool.
 

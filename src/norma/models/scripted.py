@@ -39,6 +39,9 @@ def call(tool: str, /, **input: Any) -> ToolCall:
 class Scripted(Model):
     """Each ask takes the next step: one piece of a reply, a list of them, or a function of the
     request that returns those. An `asyncio.Event` is waited for, and an exception is raised.
+
+    A piece is text, `say`, `think` or `call`. `requests` has what it was sent, and `price=` gives
+    it a cost.
     """
 
     has_server = False

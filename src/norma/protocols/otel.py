@@ -79,9 +79,37 @@ class _Session:
 
 
 class Telemetry:
-    """Reports every run in this process, from `instrument()` until `uninstrument()`.
+    """Reports every run in this process, inside `with` or from `instrument()` on.
 
-    Left out, the providers are the global ones. `content` adds prompts, replies and tools' text.
+    Left out, the providers are the global ones. Until it is on, Norma loads no part of
+    OpenTelemetry, though the `mcp` package loads its API, and as a client reports spans of its own.
+    Each span has the session's id as `gen_ai.conversation.id`:
+
+    - `invoke_agent` is a run or a resume, under the caller's current span. It has `gen_ai.usage.*`
+      and `norma.cost`, subagents included, `norma.reason` and `norma.resumed`.
+    - `chat MODEL` is one try at an ask. It has `gen_ai.provider.name`, `gen_ai.request.model`,
+      `gen_ai.request.max_tokens`, `gen_ai.usage.*`, `gen_ai.response.finish_reasons`, `norma.cost`,
+      `norma.cost.held` and `norma.cost.confirmed`, and `norma.purpose` if it is outside the
+      conversation. To add up tokens or cost, count these alone.
+    - `execute_tool NAME` is a call, even a denied one, with `gen_ai.tool.name`,
+      `gen_ai.tool.call.id` and `gen_ai.tool.type`. A subagent's run, and any span that a tool
+      starts, falls under it. A call served over MCP has only this span, under the `mcp` package's.
+
+    Costs are in dollars, and are left out when unknown. A failure sets `error.type`: the run's
+    reason, the model error's category, or `tool_error`, `denied`, `not_run` or `unknown` for a
+    call. A pause is not a failure. The server's address and the response's id are not reported.
+    These are the metrics:
+
+    - `gen_ai.client.token.usage`: tokens for each ask, by `gen_ai.token.type`.
+    - `gen_ai.client.operation.duration`: seconds for each span, by `gen_ai.operation.name` and
+      `error.type`.
+    - `norma.cost`: dollars. Where `norma.cost.confirmed` is false, that is an ask's worst case.
+
+    Prompts, replies, tools' input and output, and the text of errors are left out. `content`, or
+    `OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=true`, adds them as `gen_ai.input.messages`,
+    `gen_ai.output.messages`, `gen_ai.system_instructions`, `gen_ai.tool.call.arguments` and
+    `gen_ai.tool.call.result`. Each ask then carries the whole conversation, without the bytes of
+    attachments.
     """
 
     def __init__(

@@ -93,7 +93,10 @@ class AddressRefused(Exception):
 
 
 def is_public(address: str) -> bool:
-    """Whether this is a global unicast IP address. One that wraps IPv4 is judged as that."""
+    """Whether this is a global unicast IP address. One that wraps IPv4 is judged as that.
+
+    So it is not loopback, private, link-local, cloud metadata, multicast or reserved.
+    """
     try:
         ip = ip_address(address)
     except ValueError:

@@ -90,6 +90,9 @@ async def fetch(
 
     With a `proxy`, each name is still looked up and judged here, but the proxy then does its own
     look-up, which may get another answer.
+
+    It follows up to 10 redirects and judges each. By default it gives up after 30 seconds in all,
+    and keeps 2 MiB.
     """
 
     async def hop(

@@ -78,6 +78,10 @@ class _Upstream(NamedTuple):
 class HostProxy:
     """Serves a proxy's clients. A refusal is sent at once, as status 403 with its reason.
 
+    The name in a tunnel's TLS greeting is judged too. A host that passes meets the guard, and is
+    reached through the user's own proxy unless `no_proxy` excepts it. Behind such a proxy, a name
+    that does not resolve here is left to that proxy.
+
     Args:
         refusal: Says why a host and port may not be reached, or gives None if they may. The host
             is in lower case and ASCII, with no final dot. It must not block.

@@ -22,7 +22,10 @@ _PREFIX = 4
 
 
 class Frame(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One message: a `kind` that says what it is, and any JSON as its `body`."""
+    """One message: a `kind` that says what it is, and any JSON as its `body`.
+
+    Its JSON may have up to 8 MiB. Once it has begun, it has 30 seconds to arrive.
+    """
 
     kind: str
     body: Any = None
@@ -94,7 +97,11 @@ class Channel:
 
 
 def check_peer(sock: socket.socket, uid: int | None = None) -> None:
-    """Raise `PermissionError` unless the system says that the other end is `uid`, or this user."""
+    """Raise `PermissionError` unless the system says that the other end is `uid`, or this user.
+
+    Both ends of a channel check this. It is tested on Linux, written but untested for macOS and
+    FreeBSD, and refuses everyone elsewhere.
+    """
     if sock.family != getattr(socket, "AF_UNIX", None):
         raise PermissionError("only a Unix socket can tell who is at its other end")
     if sys.platform == "linux":
@@ -135,6 +142,9 @@ async def serve(
     """Run `handle` for each of this user's connections, until the block is left.
 
     A handler's exception ends its connection alone, and goes to the event loop's handler.
+
+    The socket has mode 0600, and must be in a folder that only this user can enter. A second server
+    on one path gets `FileExistsError`, and a dead server's socket is taken over.
     """
     from filelock import FileLock, Timeout
 

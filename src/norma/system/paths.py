@@ -31,6 +31,10 @@ class Paths:
 
     The XDG variables are obeyed when they hold an absolute path; otherwise each system's own
     convention is.
+
+    Asking for a folder creates nothing. `runtime` is under `XDG_RUNTIME_DIR`. Without that,
+    `runtime_fallback` chooses: "state" for the same as `state`, "temp" for `$TMPDIR/<name>-<uid>`,
+    or a function that gives a path.
     """
 
     def __init__(self, app: str, *, runtime_fallback: Fallback = "state") -> None:

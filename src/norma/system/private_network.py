@@ -54,6 +54,14 @@ class PrivateNetwork:
     It belongs to no event loop. Making it blocks for a few hundredths of a second, and it must be
     closed, as by `with`. It confines the network alone: files and their sockets stay in reach.
 
+    ```python
+    with PrivateNetwork(HostProxy(refusal)) as network:
+        argv = network.command(["curl", "https://example.com"])
+        subprocess.run(argv, env=os.environ | network.variables)
+    ```
+
+    Each port takes 256 connections at a time.
+
     Raises:
         NoPrivateNetwork: This is not Linux, or bubblewrap or `nsenter` is missing or blocked.
     """

@@ -37,6 +37,9 @@ class Process:
 
     `sink` gets its output and errors, merged, in a thread, and empty bytes once the program has
     exited. Its input is empty unless it has a `terminal` of (rows, columns).
+
+    If this process dies, even by SIGKILL, a small watcher kills what is left. On Linux that
+    includes daemons, and on macOS, which is untested, only the process group.
     """
 
     def __init__(
@@ -64,7 +67,7 @@ class Process:
         start_daemon(_THREAD, self._run, argv, cwd, env, sink, terminal)
 
     async def wait(self, seconds: float | None = None) -> bool:
-        """Whether the program itself ended in time."""
+        """Whether the program itself ended in time, even if what it started still holds its output."""
         waiter = asyncio.get_running_loop().create_future()
         self._waiters.add(waiter)
         try:
@@ -75,7 +78,7 @@ class Process:
         return self.exit.done()
 
     async def stop(self, grace: float) -> None:
-        """Ask everything to end, and kill what has not after `grace` seconds, cancel or not."""
+        """Send SIGTERM to everything, and kill what is left after `grace` seconds, cancel or not."""
         if not self.gone:
             await in_thread(self._stop, grace)
             await self.wait(1)

@@ -38,6 +38,8 @@ def connect(
     A new file has mode 0600, a write-ahead log and pages of `page_size` bytes. A file that is
     already there may be another program's, so opening it changes nothing. A statement waits for
     a lock for `timeout` seconds.
+
+    A folder that already exists keeps its mode.
     """
     file = Path(os.path.realpath(path))
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -80,6 +82,9 @@ def migrate(db: sqlite3.Connection, folder: str | Traversable, *, adopt: bool = 
 
     The first file's name marks the database as this application's, so it must never change.
     `adopt` takes over a database that has no mark, from its `user_version` on.
+
+    They go in numeric order, and any number of processes may do this at once. `folder` may come
+    from `importlib.resources.files`.
     """
     scripts = _scripts(Path(folder) if isinstance(folder, str) else folder)
     mark = zlib.crc32(scripts[min(scripts)].name.encode()) >> 1

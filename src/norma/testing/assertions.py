@@ -21,6 +21,8 @@ def assert_calls(result: Result[Any], *expected: Expected) -> None:
     """The run made just these calls, in order, and each succeeded.
 
     Each is a tool's name, or a `call(...)` with some of its input; `...` stands for any calls.
+
+    A subagent counts as one call: its own are not among its parent's.
     """
     __tracebackhide__ = True
     calls, reached = result.calls, {0}

@@ -134,7 +134,12 @@ def scripted(request: pytest.FixtureRequest) -> Callable[..., Scripted]:
 
 @pytest.fixture
 def virtual_clock() -> Iterator[VirtualClock]:
-    """Sleeps, backoffs and deadlines pass at once."""
+    """Sleeps, backoffs and deadlines pass at once.
+
+    Time in which the event loop would only wait is skipped, and `result.seconds` counts it.
+    `advance("20s")` moves it by hand. While a thread is at work, or a socket or a child's pipe is
+    open, time passes at its real speed.
+    """
     from .clock import VirtualClock
 
     with VirtualClock().running() as clock:
@@ -143,7 +148,12 @@ def virtual_clock() -> Iterator[VirtualClock]:
 
 @pytest.fixture
 def recorded(request: pytest.FixtureRequest) -> Callable[[Agent], Agent]:
-    """Gives a copy of an agent that plays this test's recording; --norma-record makes that."""
+    """Gives a copy of an agent that plays this test's recording; --norma-record makes that.
+
+    It plays as `replay` does, except that UserPromptSubmit hooks run, on the test's prompts, and it
+    pauses where the recording did. It cannot play a fork, a rewind or the approval of a subagent's
+    call.
+    """
     from ..journal import jsonl
     from .playback import Playback
     from .tape import tapes

@@ -57,6 +57,25 @@ async def replay(
 
     The replies are the recorded ones too, and `Diverged` says where the agent first departs from
     them; unless `live`, which asks its real model. `prompt` takes the first prompt's place.
+
+    The real loop runs, and a run that failed ends for the same reason. The project's path is
+    rewritten, so a recording plays in any checkout. The recorded limits apply unless `budget` is
+    given, and pauses are played through. Costs count against caps, but are not drawn from a named
+    budget. An ACP agent runs its own tools, and so is refused.
+
+    These are compared: the prompt, history and system prompt; each tool's description and schema;
+    whether the rules allow or deny each call; and how and when each run ends. `system=` and
+    `approval=` functions always run.
+
+    These are not run, and so not compared: tools and `approve` callbacks; subagents, whose own
+    sessions can be replayed; toolsets, and what they add to the prompt; compaction, retries and
+    hooks. With toolsets, a line or a tool that was removed goes unnoticed, as it may have been
+    theirs.
+
+    With `live`, the model is asked within its budget, and toolsets and hooks are real too. A call
+    with a recorded name and input gets the recorded result, and a mutating one gets each once.
+    Another read-only call really runs, if the permissions allow it. Any other call, or a subagent,
+    never runs, and the model is told so.
     """
     runs = tapes(await _record(recording), str(agent.root))
     if not runs:

@@ -26,7 +26,12 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 @dataclass(frozen=True)
 class Displayed:
-    """A tool's result in two parts: `value` for the model, and `display` for the user's program."""
+    """A tool's result in two parts: `value` for the model, and `display` for the user's program.
+
+    `display` is any JSON of up to 1 MB, such as a table or a diff, and the model is never sent it.
+    It is journalled, and is on the `ToolResult` that events, hooks and messages carry, and in
+    `Result.calls`. A hook that replaces or withholds the result drops it.
+    """
 
     value: Any
     display: Any
@@ -34,7 +39,27 @@ class Displayed:
 
 @dataclass(frozen=True)
 class Tool(Generic[NeedsT]):
-    """Made by `tool`. The defaults fail closed: mutating, exclusive and in need of approval."""
+    """Made by `tool`. The defaults fail closed: mutating, exclusive and in need of approval.
+
+    A value in its input that does not fit is read as what the schema asks for, where it can mean
+    nothing else. Otherwise the model is told what is wrong, and the tool does not run.
+
+    - A number, truth value, list or object may come as JSON text, such as `"12"` or `"[1, 2]"`, but
+      not as `"1,000"`, `"007"` or broken JSON. Text stays text wherever the type allows text.
+    - A `date` or `datetime` may be `2024-05-17 9:30`, `2024/05/17` or `May 17, 2024 at 3 PM`, but
+      not `01/02/2024`. A date may have no time but midnight.
+    - A `time` may be `14:05` or `2:05 pm`, but not `9`.
+    - A `timedelta` may be `1h 30min` or `01:30:00`, but not `90` or `1:30`. `P1M` and `P1Y` are 30
+      and 365 days.
+    - `null` for an optional parameter means its default.
+    - A type that pydantic reads also takes what pydantic does, such as a number for a date.
+    - An unknown argument is passed over, unless it looks like a misspelling or the call gives no
+      known one. That, a type's own validators and bounds on a dict's keys can refuse what the
+      schema admits.
+
+    For MCP tools and `schema=`, only JSON text is decoded. Hooks, approvers and `Result.calls` get
+    the decoded JSON. The `ToolCall` event and the messages keep what the model wrote.
+    """
 
     name: str
     description: str

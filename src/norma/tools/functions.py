@@ -30,8 +30,13 @@ class ToolOptions(TypedDict, total=False):
     name: str
     description: str
     read_only: bool
-    """It changes nothing, so it needs no approval, may overlap others and may be run again."""
+    """It changes nothing, so it needs no approval and may be run again.
+
+    It runs beside up to nine others, even while the reply streams. Any other tool runs alone, in
+    order, and only after a whole reply.
+    """
     exclusive: bool
+    """Whether it runs alone. By default, unless it is read-only."""
     overlaps: Callable[[Json], bool]
     approval: bool | Callable[..., Any]
     """Whether to ask, or a function of the context and any of the arguments that says so."""
@@ -40,11 +45,17 @@ class ToolOptions(TypedDict, total=False):
     aliases: dict[str, str]
     """The model's name for a parameter, where that is not a Python name: {"before": "-B"}."""
     touches: Callable[[Json], Touches]
-    """From the arguments to the paths, command or URL that permission rules judge."""
+    """From the arguments to the `Touches` that permission rules such as `Read(.env)` judge.
+
+    **Without it, only rules that name the tool hold it.**
+    """
     interruptible: bool
+    """Whether a cancel may stop it halfway. By default, only if it is read-only."""
     max_output: int
+    """The most characters of its result that the model gets: 30,000 by default."""
     deferred: bool
     available: Callable[[Context[Any]], bool]
+    """A function of the context. While that is false, the tool cannot be called."""
     resumable: bool
     keep: bool
 
@@ -65,13 +76,40 @@ def tool(**options: Unpack[ToolOptions]) -> _Decorator: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]) -> Any:
     """Make a tool of a sync or async function. Sync functions run in a thread.
 
+    Its name, signature and docstring describe it to the model. The docstring's entries, in the
+    style of Google, NumPy, Sphinx or Epydoc, go to their parameters, along with any text in
+    `Annotated`, and all the rest is the description. A record's docstring is shown too, and so are
+    those under the fields of a dataclass, TypedDict or Struct. The model sees parameters so:
+
+    - A plain type, dataclass, TypedDict, named tuple, msgspec or pydantic type, in any mix, by its
+      schema. pydantic is loaded only for types that msgspec cannot read.
+    - `Field(...)`, as the default or in `Annotated`, by its alias, default, description and
+      constraints. A `default_factory` runs for each call, and each call gets its own copy of a
+      default that is a list, dict, set or record.
+    - A dict keyed by numbers, enums, dates or other single values, as an object with such keys.
+    - `*args` as a list, `**kwargs` as any further arguments, and `Unpack` as the TypedDict's keys.
+    - A quoted name, or one imported under `TYPE_CHECKING`, as the type that it names. That one
+      import is run, though never for what is inside `Context[...]`.
+    - `Context`, what a `partial` binds and `SkipJsonSchema[...]` not at all. It cannot set them.
+
+    Unlike in pydantic-ai, a lone parameter that is a record keeps its name and is not spread out,
+    and each member of a union of records gets a `type` tag. `benchmarks/peers/signatures.py` prints
+    each difference.
+
+    The function may return text, `Media`, `Displayed` or data. Database rows keep their column
+    names, a pandas table becomes CSV, and an object with no `str` or `repr` of its own shows **its
+    public attributes**, three objects deep. The model gets images of up to 3.75 MB, and the first
+    100,000 items or 32 MB of an iterator. An exception becomes an error result, and the run goes
+    on. Under `run_sync`, an async function runs off the caller's thread too.
+
     Args:
         function: A function, method, partial, class or callable object. Left out, as in
             `@tool(read_only=True)`, a decorator is returned.
         **options: See `ToolOptions`.
 
     Raises:
-        SetupError: A model could not call it. The message names the parameter at fault.
+        SetupError: A model could not call it, as with a `Callable` or a dict keyed by tuples. The
+            message names the parameter at fault.
     """
     if unknown := options.keys() - ToolOptions.__annotations__.keys():
         raise TypeError(f"tool() has no option {unknown.pop()!r}")

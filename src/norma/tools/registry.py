@@ -21,7 +21,10 @@ _AN_OBJECT = Mender({"type": "object"})
 
 
 class Toolset:
-    """Tools that are known only once a run starts, with what goes with them. Pass it as a tool."""
+    """Tools that are known only once a run starts, with what goes with them. Pass it as a tool.
+
+    To write one, subclass it and give any of these methods, and `hooks` as an agent's.
+    """
 
     hooks: Mapping[str, Any] = {}
 

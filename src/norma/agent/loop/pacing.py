@@ -71,7 +71,10 @@ def near_limit(gateway: Gateway) -> Failure | None:
 
 
 class EffortFloor(Toolset):
-    """Sends the model back to work until it has written about `tokens`, or has no more to add."""
+    """Sends the model back to work until it has written about `tokens`, or has no more to add.
+
+    That is 90% of so many tokens, or two tries in a row that add under 500.
+    """
 
     def __init__(self, tokens: int) -> None:
         if type(tokens) is not int or tokens < 1:

@@ -32,9 +32,14 @@ class CommonOptions(TypedDict, Generic[ContextT], total=False):
     budget: Budget | Scope | None
     """It replaces the limits that it names, and leaves the agent's others."""
     history: Iterable[Message | Mapping[str, Any]]
-    """Earlier messages: Norma's own, or dicts in OpenAI's format."""
+    """Earlier messages: Norma's own, which keep the model's thinking, or dicts in OpenAI's format.
+    """
     check: Check[ContextT]
-    """It takes the place of the agent's."""
+    """A sync or async function of the context and the answer, in place of the agent's.
+
+    It sends the answer back by raising `ValueError`, whose message the model is told, or by
+    returning False.
+    """
     tries: int
     """How many answers the model may give, until one fits its type and passes its check."""
 
@@ -45,7 +50,11 @@ class RunOptions(CommonOptions[ContextT], total=False):
     model: Model | str
     """It is asked in place of the agent's."""
     tool_choice: str
-    """A tool that must be called before the answer; "required" for any; "none" to forbid all."""
+    """A tool that must be called before the answer; "required" for any; "none" to forbid all.
+
+    It lets go after that call. Where the provider cannot enforce it, as Claude cannot while it
+    thinks, the model is told in words, and a reply without the call is sent back.
+    """
 
 
 @dataclass(kw_only=True)

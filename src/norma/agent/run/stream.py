@@ -25,6 +25,9 @@ class Run(Generic[T]):
     """A run that is being watched.
 
     Open it with `async with`, and read its events with `async for`. Leaving stops the work.
+
+    A mutating function that has started is allowed to finish, so that no change is left half made.
+    A reader that falls 10,000 events behind holds up the next turn, and misses `Progress`.
     """
 
     def __init__(self, prepare: Callable[[Emit], ActiveRun], driver: Driver | None = None) -> None:

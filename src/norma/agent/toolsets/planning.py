@@ -10,9 +10,15 @@ from ...tools.registry import Toolset
 
 
 class PlanMode(Toolset):
-    """EnterPlanMode and ExitPlanMode. A plan is approved as any call is, or the run pauses.
+    """Lets the model plan before it acts. Pass it in `tools=`, with `Permissions("plan")`.
 
-    An approved plan switches the session to the mode `then`, unless the agent's own is wider.
+    In plan mode nothing can be changed: a sandboxed command runs with the project read-only and no
+    network. The model calls ExitPlanMode with its `plan`, which is approved as any call is, or the
+    run pauses. A denial's reason goes back as feedback. An approval switches the session, and forks
+    made from it later, to the mode `then`.
+
+    The model can also choose to plan, with EnterPlanMode. An agent whose own mode is not `default`
+    or `plan` then returns to that.
     """
 
     def __init__(self, then: str = "acceptEdits") -> None:

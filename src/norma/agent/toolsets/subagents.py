@@ -26,7 +26,14 @@ _NOT_PASSED_DOWN = ("EnterPlanMode", "ExitPlanMode")
 
 @dataclass(frozen=True)
 class Subagent:
-    """A kind of subagent. What is left out is as its parent has it."""
+    """A kind of subagent. What is left out is as its parent has it, but for the system prompt.
+
+    It works in its parent's root, and records in its parent's journal. At a limit of its own it
+    returns an error. At one of its parent's, or of a named budget or open scope, which others may
+    share, the whole run ends, and `resume` carries both on. A call that needs approval goes to its
+    parent's callback, or pauses the whole run. Its events reach the parent's stream inside
+    `events.Subagent`. Subagents nest three deep.
+    """
 
     description: str
     _: KW_ONLY
@@ -110,7 +117,10 @@ class Coordinator(Subagents):
 async def run_parallel(
     agent: Agent[Any, Any], tasks: Iterable[str], concurrency: int = 4
 ) -> list[Item]:
-    """A run for each task, in the order given. One that fails does not stop the others."""
+    """A run for each task, in the order given. One that fails does not stop the others.
+
+    By default four go at a time. For more than a few tasks, use `Agent.map`.
+    """
     items = [item async for item in agent.map(tasks, concurrency=concurrency)]
     return sorted(items, key=lambda item: item.index)
 

@@ -116,7 +116,16 @@ def report(failed: Checked) -> str:
 
 
 class Verify(Toolset):
-    """A run completes only once these commands pass. Until then the model is shown why not."""
+    """A run completes only once these commands pass. Until then the model is shown why not.
+
+    Norma itself runs them in the sandbox whenever the model stops. They need no allow rule, and
+    each has `timeout`, 30 minutes by default.
+
+    A command whose program cannot be run (exit 126 or 127) raises `SetupError` before the model is
+    asked, unless the work may provide the program: it is a relative path, or a prompt names it.
+    Then the model is told once, and the run is `Stopped` if the command fails in the same way
+    again.
+    """
 
     def __init__(self, *commands: str, timeout: str | float | timedelta = TIMEOUT) -> None:
         if not commands or not all(isinstance(each, str) and each.strip() for each in commands):

@@ -26,6 +26,18 @@ MAX_PATHS = 100_000
 class Files(GrantHost):
     """Stands behind a `filesystem` grant, and reaches only the files under one folder.
 
+    - `read path` gives `Text`: the whole file, which must be UTF-8 and at most 16 MiB.
+    - `list [path]` gives `(List Text)`: the names in one folder, sorted. A folder's ends in `/`.
+    - `glob pattern [path]` gives the files that match, at any depth if the pattern has no `/`.
+    - `grep pattern [path]` gives the files in which a line matches the regular expression.
+    - `write path text`, `edit path old new`, `move`, `copy`, `delete` and `mkdir` give a note for
+      people, in no fixed form.
+
+    `glob` and `grep` give a `(List Text)` of sorted paths from the granted folder, which may be
+    empty. It is never cut: over 100,000 files is a `ToolError`. Both leave out links, `.git`,
+    `node_modules`, and what `.gitignore` or a deny rule names, and `grep` leaves out binary files
+    too. A list comes as a JSON array, so declare its type: `(filesystem [glob (List Text)])`.
+
     Args:
         folder: The folder, which must exist when the program starts.
         write: Whether to offer write, edit, mkdir, move, copy and delete, besides read, list, glob

@@ -18,6 +18,9 @@ class Http(GrantHost):
     """Reaches the hosts named, or with none named any public one.
 
     A private address is reached only if it is named with its port, as in `127.0.0.1:8000`.
+
+    `get url` and `post url value` give the whole body as `Text`. A status from 400 is a
+    `ToolError`.
     """
 
     kind = "http"

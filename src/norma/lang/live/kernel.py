@@ -35,6 +35,15 @@ class Kernel(GrantHost):
     """Stands behind a `kernel` grant, with a Python process that keeps its variables.
 
     Every operation but `fork` runs its one argument as Python, and gives what that printed.
+
+    That is at most 1 MB, with the middle left out, and a run may have 256 kernels. It runs in the
+    sandbox, where it can write to the project and has no network; with no sandbox it needs
+    `--no-sandbox`. A deadline interrupts its code and keeps its variables.
+
+    Those do not outlive the command, and its code is not run again. So a resumed run that comes to
+    a kernel which had run code stops before that call, with exit code 2, and no `catch` sees this.
+    Its answers are kept. If the program can do without the variables, resume it with
+    `--empty-kernels` or `resume_empty`.
     """
 
     kind = "kernel"

@@ -11,7 +11,12 @@ from .grants import kind_of
 
 
 class LangSettings(Struct, frozen=True):
-    """Listed by kind, so that no program gets a kernel by giving it an allowed folder's name."""
+    """Listed by kind, so that no program gets a kernel by giving it an allowed folder's name.
+
+    The `lang` section allows grants for every program, as in `filesystem: {notes: "notes:rw"}`. In
+    a project's file it counts only once the folder is trusted. A flag that gives a value goes over
+    it, relative paths start at the project's root, and "" is as a bare `--grant NAME`.
+    """
 
     model: dict[str, str] = {}
     kernel: dict[str, str] = {}

@@ -58,9 +58,34 @@ _ARCHIVED = " The originals are in the archive file that each <block/> names."
 class Compress:
     """Compaction in which the model sums up its own turns. Give it as `Agent(compaction=...)`.
 
+    It adds the Compress tool, which works in every permission mode, and a paragraph to the system
+    prompt. It makes no asks of its own. Shares here are of the free room in the window.
+
+    - A *ref* is a turn's id, in a note after it: `<ref id="m00012"/>`. `m12` names it too.
+    - A *nudge* is a line in that note which offers ranges. One comes for each 55% or 50,000 tokens
+      that could go, and three urgent ones from 75% on.
+    - A *block* is a summary in place of a range: `b1`, `b2` and so on.
+    - Two refs make a block of *tier* 1. A range that ends in a block merges its lowest tier into
+      the next. Tier 3 is the last.
+    - An *archive* has a block's originals: `<folder>/<session>/tier<N>/<block>_<first>-<last>.md`.
+
+    The tool takes `content`, a list of `{startId, endId, summary, topic}`, and optionally `topic`
+    and `summaryMaxChars`. A summary has 50 to 20,000 characters, and must be shorter than its
+    range. JSON in a string or a fence, trailing commas and a list that was cut off are repaired.
+
+    A range leaves out the most recent turns (about 5,000 tokens, fewer in a small window), the
+    first, current and latest prompts, and turns that call a `protected` or `keep` tool. If the
+    model lets the window reach 90%, Norma archives the older turns without a summary, then merges
+    the blocks, and only then takes protected turns too.
+
+    A session may read its own archives unasked, so give the agent Read or Grep. They are private to
+    the user, and written before the conversation changes: if that fails, the run stops and can be
+    resumed. `Session.delete` removes them once no fork shares them. `norma sessions delete` does
+    not know the folder, and leaves it.
+
     Args:
         archive_folder: Where the replaced turns are written, for the model to read. None for
-            nowhere.
+            nowhere, so that no file is touched and the model has only its summaries.
         protected: Names of tools, in which `*` stands for any text. Turns that call one stay whole.
     """
 

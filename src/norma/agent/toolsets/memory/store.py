@@ -63,7 +63,12 @@ class Store:
         return found
 
     def recall(self, query: str, limit: int = 5) -> list[MemoryEntry]:
-        """The best matches first, and of equals the newest."""
+        """The best matches first, and of equals the newest.
+
+        It matches words, not meaning. It ignores case and accents, allows for endings, and needs no
+        spaces in Chinese, Japanese or Thai. A name counts most, and a rare word more than a common
+        one. Of a long query, the first 200 different words count.
+        """
         entries = self.entries()
         scored = zip(scores(query, [each.searched for each in entries]), entries, strict=True)
         return [each for score, each in sorted(scored, key=lambda p: -p[0])[:limit] if score]

@@ -29,6 +29,30 @@ class _Shown(dict["Memory", str]):
 class Memory(Store, Toolset):
     """Notes that outlast a session. Pass it in `tools=`, or use it from plain code.
 
+    The model gets RecordMemory, and RecallMemory, which gives the five best matches. Its system
+    prompt gets an index and the lessons, as they stood when the session was opened. A memory
+    belongs to the project, to a skill, or to the `personal` folder, where a model needs approval to
+    save one.
+
+    Each is a Markdown file, whose optional header has these fields:
+
+    - `name`: by default the file's. Saving the same name replaces it. Case, spaces, `-` and `_` do
+      not tell names apart.
+    - `description`: its line in the index. By default, its first line.
+    - `type`: `project`, which is the default, `user`, `feedback`, `reference` or `lesson`.
+    - `skill`: the skill that a lesson is about.
+    - `status`, `expires`: `superseded`, `expired` or a past date keeps it from the model.
+    - `updated`: by default the file's time. From two days old, it is recalled with a warning.
+    - `acknowledged`: false for what a model saved. Such a lesson is marked "unconfirmed".
+
+    Lessons are shown whole, in 900 characters that the scopes share by turns. A skill's come when
+    it is loaded, or when a path that it covers is touched.
+
+    `MEMORY.md` lists the folder, newest first and up to 200,000 characters. Its list, whose lines
+    are a link, a `—` and a description, is rewritten at each change. All other lines stay.
+
+    Every method blocks, and is safe beside other threads and processes.
+
     Args:
         folder: Where the project's memories are.
         personal: A folder that all projects share.

@@ -46,9 +46,25 @@ class _Seen:
 class Skills(Library, Toolset):
     """Skills that a model loads when it needs them. Pass it in `tools=`, or use it from code.
 
+    A skill is `<folder>/<name>/SKILL.md`, in the Agent Skills format, or `<folder>/<name>.md`. The
+    model sees names and descriptions, and loads one with the Skill tool. It may then read that
+    skill's folder unasked, unless a rule says otherwise, and the text outlives compaction.
+    `$ARGUMENTS` and `${SKILL_DIR}` in the text are filled in. The header has these fields:
+
+    - `name`, `description`, `when_to_use`: what the model chooses by. The defaults are the folder's
+      name and the first line.
+    - `globs` or `paths`: up to 256 patterns as in `.gitignore`, with `{a,b}` and at most four `**`
+      each. The first call that touches a match is told of the skill, if any skill had patterns when
+      the agent was made.
+    - `mcps`, `allowed-tools`: the servers and tools that it unlocks. They grant no permission.
+    - `enabled: false`: it counts as absent, so it is not shown and locks nothing.
+    - `disable-model-invocation: true`: only a person loads it, with `/name` in the chat or
+      `Skill.text` in a prompt.
+
     Args:
-        folders: Where the skills are.
-        tools: Any of these that a skill names stays locked until that skill is loaded.
+        folders: Where the skills are. Of two with one name, that of the later folder counts.
+        tools: Tools or toolsets. One that a skill names is deferred, and can be neither found nor
+            called in a session until that skill is loaded. The rest are unchanged.
         memory: The lessons that it has on a skill come with that skill.
     """
 
