@@ -1,4 +1,5 @@
 import os
+import signal
 import socket
 import tempfile
 from contextlib import ExitStack
@@ -11,6 +12,11 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 FOREIGN = ("NORMA_", "XDG_", "OPENAI_", "ANTHROPIC_", "AWS_", "GOOGLE_", "AZURE_", "OLLAMA_")
+
+
+def pytest_sessionstart():
+    """A shell's background job ignores Ctrl-C, and so would the programs that tests interrupt."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

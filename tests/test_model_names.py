@@ -16,7 +16,9 @@ from norma.catalog import CURRENT, rules_for
 from norma.models.routes import PRESETS
 
 ROOT = Path(__file__).parent.parent
-NAME = re.compile(r"\b(?:claude-(?!code|agent)|gpt-(?=\d)|gemini-(?=\d)|deepseek-)[\w.-]*\w")
+NAME = re.compile(
+    r"\b(?:claude-(?!code|agent|cli)|gpt-(?=\d)|gemini-(?=\d)|deepseek-)[\w.-]*\w(?![\w.-]*\*)"  # Not a pattern.
+)
 TABLE_NAMES = {"claude": "anthropic", "gpt": "openai", "gemini": "google", "deepseek": "deepseek"}
 DEPRECATED = {
     *DEPRECATED_MODELS,

@@ -57,5 +57,5 @@ async def test_a_function_guests_turns_are_replies_and_no_asks(hosting):
         [run] = timeline(await load(host.journal, host.session_id())).runs
         assert (await spending(host.journal, ["model"]))[1].asks == 0
     steps = [each for each in run.steps if isinstance(each, AskStep | ReplyStep | CallStep)]
-    assert [type(each) for each in steps] == [ReplyStep, CallStep, ReplyStep]
-    assert (steps[1].status, steps[2].turn, steps[2].text) == ("ok", 2, "Empty.")
+    assert [type(each) for each in steps] == [CallStep, ReplyStep]
+    assert (steps[0].status, steps[1].turn, steps[1].text) == ("ok", 2, "Empty.")

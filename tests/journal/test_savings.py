@@ -10,6 +10,7 @@ from norma.cli.main import norma as command
 from norma.journal.cache_misses import CacheWatch
 from norma.journal.facts import Asked, Branched, Prepared, Rewritten, Settled
 from norma.journal.opening import open_journal
+from norma.journal.owners import Tenancy
 from norma.journal.spending import Total
 from norma.testing import Ending, Scripted
 from norma.web.session import export
@@ -77,7 +78,8 @@ def test_cost_names_the_session_and_the_line(file):
 async def test_the_inspector_shows_both(file):
     chat(file, "<clock>", [WRITE] * 4, system="It is {} o'clock.")
     journal = open_journal(file)
-    for page in (await export(journal, ["<clock>"]), str((await spend(journal, 7, "model")).body)):
+    report = await spend(journal, 7, "model", Tenancy())
+    for page in (await export(journal, ["<clock>"]), str(report.body)):
         assert "<strong>-$0.10</strong>" in page and "<clock>" not in page
         assert "3 of 3 asks missed the cache: the system prompt changed at line 1" in page
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pydantic
 import pytest
-from workflows.test_workflows import paying, through_a_wait
+from flows import paying, through_a_wait
 
 from norma import (
     Agent,

@@ -9,6 +9,7 @@ from decimal import Decimal
 
 import pydantic
 import pytest
+from flows import paying, through_a_wait
 
 from norma import (
     Agent,
@@ -24,7 +25,6 @@ from norma import (
     ask,
     events,
     spend,
-    tool,
     workflow,
 )
 from norma.hooks import Block
@@ -45,23 +45,6 @@ class Declined(Exception):
     def __init__(self, code, why):
         super().__init__(why)
         self.code = code
-
-
-def paying(paid):
-    @tool
-    def pay(amount: int) -> str:
-        paid.append(amount)
-        return f"Paid {amount}."
-
-    return pay
-
-
-async def through_a_wait(flow_of, *arguments, **at):
-    """Run up to the wait for "go", and then again from the start."""
-    with pytest.raises(Waiting, match="waits for the event 'go'"):
-        await flow_of.run(*arguments, **at)
-    assert await flow_of.session(at["id"], journal=at["journal"]).send("go")
-    return await flow_of.run(*arguments, **at)
 
 
 async def test_what_was_approved_is_what_is_paid_and_nothing_is_done_twice(at):
@@ -327,6 +310,11 @@ async def test_the_virtual_clock_skips_sleeps_and_time_limits(virtual_clock):
 
     assert (await patient.run()).output == "no reply"
     assert virtual_clock.skipped == pytest.approx(33 * 86_400, abs=60)
+    virtual_clock.stops_for_events = True
+    with pytest.raises(Waiting, match="'reply'"):
+        await patient.run(id="answered")
+    await patient.session("answered").send("reply", "Yes.")
+    assert (await patient.run(id="answered")).output == "Yes."
 
 
 async def test_with_wait_it_stays_through_events_and_approvals(at):

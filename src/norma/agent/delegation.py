@@ -9,7 +9,7 @@ from ..core.failures import AtLimit, Failure, JournalError, NeedsApproval, Stopp
 from ..core.messages import Message, Text, user_message
 from ..core.money import show_spend
 from ..gateway.gateway import Gateway, ignore, running
-from ..gateway.hooks import Hooks, stopped
+from ..gateway.hooks import PASSED_DOWN, Hooks, stopped
 from ..journal.store import child_id
 from ..tools import Context, Tool, tool
 from .harness import Harness
@@ -18,7 +18,6 @@ from .session import Session
 
 MAX_DEPTH = 3
 _SCOPE = "the subagent's budget"
-_PASSED_DOWN = ("PreToolUse", "PostToolUse", "PostToolUseFailure", "Reply", "SubagentStart")
 
 TaskPrompt = Annotated[str, "The whole task. The subagent sees nothing else of this conversation."]
 
@@ -112,6 +111,6 @@ def _confined(agent: Harness, parent: Gateway) -> Harness:
             env=[name for name in own.env if name in above.env],
         )
     child.equipment = copy.copy(agent.equipment)
-    guards = {point: parent.hooks.at[point] for point in _PASSED_DOWN if point in parent.hooks.at}
+    guards = {point: parent.hooks.at[point] for point in PASSED_DOWN if point in parent.hooks.at}
     child.equipment.hooks = Hooks(agent.equipment.hooks.at, guards)
     return child

@@ -99,6 +99,9 @@ class Harness:
 
     def admit(self, request: Any, session: str, past: RecordedRun) -> None:
         """Have a say in a `RunRequest`, once its session is claimed and `past` is known."""
+        if past.terms.workflow:
+            name = past.terms.workflow.rpartition(":")[0]
+            raise SetupError(f"{session!r} is a run of the workflow {name}: use another id")
 
     async def recorded_output(self, run: Any) -> Any:
         """The output of an `ActiveRun` that is resumed, and had completed."""

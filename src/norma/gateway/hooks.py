@@ -51,6 +51,9 @@ POINTS: dict[str, tuple[type, ...]] = {
 }
 """Where hooks run, and what they may return there besides None."""
 
+PASSED_DOWN = ("PreToolUse", "PostToolUse", "PostToolUseFailure", "Reply", "SubagentStart")
+"""Those whose hooks also guard the runs below their own."""
+
 
 class HookFailed(Stopped):
     """A hook raised. Whatever it was to judge does not pass."""

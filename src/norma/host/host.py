@@ -379,7 +379,9 @@ class Host:
     ) -> Job:
         """Queue a run of a workflow, for a host that has it among its `workflows`.
 
-        That host wakes it for its sleeps, events and approvals.
+        That host wakes it for its sleeps, events and approvals. To give it a context, set
+        `state.context` in a gate before `run_guest`. A failure does not pause the queue, and a
+        retry goes on from the last step.
 
         Args:
             workflow: A function that is marked `@workflow`.

@@ -21,6 +21,8 @@ class VirtualClock:
     def __init__(self) -> None:
         self.skipped = 0.0
         """Seconds by which it is ahead of the real one."""
+        self.stops_for_events = False
+        """Whether a workflow that awaits an event raises `Waiting`, so that a test can send it."""
         self._lock = threading.Lock()
         self._jobs: set[asyncio.Future[Any]] = set()
 
@@ -28,7 +30,9 @@ class VirtualClock:
         """Let time pass at once, as a slow sync tool would take it."""
         self._skip(parse_duration(span))
 
-    def _skip_to(self, until: float) -> bool:
+    def _skip_to(self, until: float, *, awaits_event: bool) -> bool:
+        if awaits_event and self.stops_for_events:
+            return False
         self._skip(max(0, until - time.time()))
         return True
 

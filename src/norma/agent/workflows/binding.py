@@ -3,10 +3,10 @@
 import copy
 
 from ...gateway.gateway import Gateway
-from ...gateway.hooks import Hooks
+from ...gateway.hooks import PASSED_DOWN, Hooks
 from ..harness import Harness
 
-_GUARDS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
+_GUARDS = ("UserPromptSubmit", *PASSED_DOWN)
 
 
 def bound(workflow: Harness, gateway: Gateway, agent: Harness) -> Harness:

@@ -14,9 +14,12 @@ _BETWEEN_TASKS = ("asyncio.locks", "asyncio.queues", "asyncio.taskgroups", "asyn
 class Branch(Coroutine[Any, Any, Any]):
     """A task's coroutine, which notes what it waits for. asyncio has no public word for that."""
 
-    def __init__(self, work: Coroutine[Any, Any, Any]) -> None:
+    def __init__(self, work: Coroutine[Any, Any, Any], number: int) -> None:
         self._work = work
         self.awaited: object = None
+        self.parent = asyncio.current_task()
+        self.number = number
+        """Those that were started later have a higher one."""
 
     def send(self, value: Any) -> Any:
         """Run it up to its next wait."""
@@ -55,7 +58,8 @@ class Branches:
 
     def __init__(self) -> None:
         self.running: dict[asyncio.Future[Any], Branch] = {}
-        self.in_steps: set[asyncio.Task[Any]] = set()
+        self.in_steps: dict[asyncio.Task[Any], str] = {}
+        """With the kind of step that each is in."""
         self.blocked: dict[asyncio.Task[Any], Failure | None] = {}
         """With why each waits for the world, or None if it waits for the replay."""
         self.changes = 0
@@ -64,7 +68,7 @@ class Branches:
 
     def start(self, work: Coroutine[Any, Any, Any], make: MakeTask) -> asyncio.Future[Any]:
         """Make a task that is one of them."""
-        branch = Branch(work)
+        branch = Branch(work, self.changes)
         task = make(branch)
         self.running[task] = branch
         self.changes += 1
@@ -88,10 +92,23 @@ class Branches:
             del self.blocked[task]
             self.changes += 1
 
+    def lineage(self) -> Iterator[asyncio.Task[Any]]:
+        """The running task, and then those that started it."""
+        task = asyncio.current_task()
+        while task in self.running:
+            assert task is not None
+            yield task
+            task = self.running[task].parent
+
+    @property
+    def has_unblocked_step(self) -> bool:
+        """Whether any of them is in a step that gets on by itself."""
+        return not self.in_steps.keys() <= self.blocked.keys()
+
     @property
     def are_stuck(self) -> bool:
         """Whether each is blocked, or waits for the others: none sleeps, or does I/O of its own."""
-        if not self.blocked or not self.in_steps <= self.blocked.keys():
+        if not self.blocked or self.has_unblocked_step:
             return False
         free = (branch for task, branch in self.running.items() if task not in self.blocked)
         return all(map(self._waits_for_others, free))

@@ -79,6 +79,7 @@ class ToolStep(Step):
         tools: Those that `name` may mean.
         name: Of the tool.
         input: As plain data.
+        identity: What it is known by.
         lock: The workflow's.
         raises: Whether a result that is not "ok" is an error.
     """
@@ -86,10 +87,18 @@ class ToolStep(Step):
     kind = "call"
 
     def __init__(
-        self, tools: Registry, name: str, input: Json, lock: CallLock, *, raises: bool
+        self,
+        tools: Registry,
+        name: str,
+        input: Json,
+        identity: Json,
+        lock: CallLock,
+        *,
+        raises: bool,
     ) -> None:
         self.name = name
-        self.identity = self._input = input
+        self.identity = identity
+        self._input = input
         self._tools = tools
         self._lock = lock
         self._raises = raises
@@ -101,6 +110,8 @@ class ToolStep(Step):
         if not self._id:
             self._id = f"call_{os.urandom(8).hex()}"
             await steps.begin(self, self._id)
+        elif result is None:
+            await steps.follow_answer(self, self._id)
         if result is None:
             try:
                 async with self._lock.held(alone=self._runs_alone):

@@ -24,6 +24,8 @@ from .steps import Steps, new_salt
 DOUBT_SECONDS = 1.0
 """For which a replay must stand still before the code is taken to have changed."""
 LONGEST_REPLAY_STALL = 120
+GRACE_SECONDS = 10
+"""For which steps and asks that are under way may go on, once the function has raised."""
 _STILL_ROUNDS = 16
 _START = "start"
 RESULT = "result"
@@ -77,6 +79,8 @@ async def work(run: ActiveRun, steps: Steps, function: Callable[[Flow], Awaitabl
     try:
         await asyncio.wait([main, watch, steps.fatal], return_when=asyncio.FIRST_COMPLETED)
         has_ended = main.done()
+        if has_ended and not main.cancelled() and main.exception():
+            await _let_steps_end(steps)
     finally:
         watch.cancel()
         await _stop(main, steps)
@@ -104,6 +108,15 @@ def _started(
     context.run(step_taker.set, taker)
     context.run(task_starter.set, steps.branches.start)
     return context.run(asyncio.create_task, call())
+
+
+async def _let_steps_end(steps: Steps) -> None:
+    """`gather` leaves them running, and the next run would do and pay for them again."""
+    steps.is_over = True
+    branches = steps.branches
+    under_way = {task for task, kind in branches.in_steps.items() if kind in ("step", "ask")}
+    if working := under_way - branches.blocked.keys():
+        await asyncio.wait(working, timeout=GRACE_SECONDS)
 
 
 async def _stop(main: asyncio.Task[Any], steps: Steps) -> None:
@@ -144,7 +157,7 @@ def _patience(steps: Steps) -> float:
     branches = steps.branches
     if branches.are_stuck:
         return DOUBT_SECONDS if len(branches.running) > 1 else 0
-    awaits_a_cancel = not branches.in_steps <= branches.blocked.keys()
+    awaits_a_cancel = branches.has_unblocked_step
     return sys.maxsize if awaits_a_cancel else LONGEST_REPLAY_STALL
 
 
@@ -162,7 +175,7 @@ def _why_it_waits(reasons: list[Failure]) -> Failure:
         return pauses[0]
     what = list(dict.fromkeys(map(str, waits)))
     listed = ", and ".join(what[:3]) + ", and more" * (len(what) > 3)
-    return Waiting(f"the workflow {listed}: run it again then", until)
+    return Waiting(f"the workflow {listed}: run it again later, or give wait=True", until)
 
 
 def _changed(steps: Steps, instead: str) -> WorkflowChanged:
@@ -173,6 +186,6 @@ def _changed(steps: Steps, instead: str) -> WorkflowChanged:
     if any((step.kind, step.name) == (missing.kind, missing.name) for step in steps.held):
         what = f"it now gives {recorded} other arguments than it did"
     return WorkflowChanged(
-        f"the workflow has changed, so it was stopped: {what} (after {missing.after} others had "
-        "ended); put the change under `if await flow.has_change(...)`, or use a new id"
+        f"the workflow has changed, so it was stopped: {what} (step {missing.after + 1}); "
+        "put the change under `if await flow.has_change(...)`, or use a new id"
     )

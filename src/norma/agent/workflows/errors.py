@@ -10,6 +10,8 @@ import msgspec
 from .values import name_of_class
 
 _PLAIN = (str, int, float, bool, type(None))
+_OS_FIELDS = ("errno", "strerror", "filename", "filename2")
+_DEEPEST = 8
 _PYDANTIC = "pydantic_core._pydantic_core:ValidationError"
 
 
@@ -29,14 +31,21 @@ class StoredError(msgspec.Struct, omit_defaults=True):
         """From the exception. Each text in it passes through `safe`."""
 
         def kept(value: Any) -> Any:
+            if isinstance(value, list):
+                return [kept(each) for each in value]
+            if isinstance(value, dict):
+                return {key: kept(each) for key, each in value.items()}
             return safe(value) if isinstance(value, str) else value
 
-        is_plain = all(type(each) in _PLAIN for each in error.args)
+        args = list(error.args)
+        fields = dict(vars(error))
+        if isinstance(error, OSError):
+            fields |= {name: getattr(error, name) for name in _OS_FIELDS if getattr(error, name)}
         stored = cls(
             classes=[name_of_class(each) for each in type(error).__mro__],
             message=safe(str(error)),
-            args=list(map(kept, error.args if is_plain else [str(error)])),
-            fields={name: kept(each) for name, each in vars(error).items() if type(each) in _PLAIN},
+            args=kept(args if _is_plain(args) else [str(error)]),
+            fields={name: kept(each) for name, each in fields.items() if _is_plain(each)},
         )
         if isinstance(error, BaseExceptionGroup):
             stored.args = [safe(error.message)]
@@ -62,8 +71,19 @@ class StoredError(msgspec.Struct, omit_defaults=True):
         error: Exception = kind.__new__(kind, *args)  # Its `__init__` may want anything.
         error.args = tuple(args)
         vars(error).update(self.fields)
+        if isinstance(error, OSError):
+            for name in vars(error).keys() & _OS_FIELDS:
+                setattr(error, name, vars(error).pop(name))
         str(error)  # This may need what was not stored.
         return error
+
+
+def _is_plain(value: Any, depth: int = 0) -> bool:
+    if depth < _DEEPEST and type(value) is list:
+        return all(_is_plain(each, depth + 1) for each in value)
+    if depth < _DEEPEST and type(value) is dict:
+        return all(type(key) is str and _is_plain(value[key], depth + 1) for key in value)
+    return type(value) in _PLAIN
 
 
 def _validation_error(kind: Any, title: str, problems: list[Any]) -> Exception:

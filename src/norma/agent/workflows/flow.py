@@ -17,7 +17,7 @@ from ...tools.registry import Registry
 from ..run.active import ActiveRun, Driver
 from .calls import CallLock, ToolStep
 from .functions import ChangeMark, FunctionStep
-from .inbox import EventInbox
+from .identity import without_defaults
 from .runs import PastRuns, RunStep
 from .steps import Steps
 from .waits import EventWait, Sleep
@@ -30,13 +30,13 @@ class Flow:
     """Takes a workflow's steps. Each is recorded, and gives the same again in a replay.
 
     Asks, agents' runs and `embed` are steps too, wherever the function makes them. Between steps it
-    should only compute: the time, random numbers and all I/O belong inside one.
+    should only compute: the time, random numbers and all I/O belong inside one. Whatever happens
+    inside a step is part of it. A replayed stream gives its whole text at once.
     """
 
     def __init__(self, steps: Steps) -> None:
         self._steps = steps
         self._lock = CallLock()
-        self._inbox = EventInbox(steps.gateway.writer)
         self._past_runs: PastRuns = {}
         self._registries: dict[int, tuple[object, Registry]] = {}
         """By the id of each tool, which is kept so that the id stays its own."""
@@ -67,16 +67,19 @@ class Flow:
         One that a crash cuts off is called again. What must never happen twice is a `call`.
 
         Args:
-            function: Its value must be plain data, or of a type that `output=` would take.
-            args: For the function, as are `kwargs`.
-            retries: How often it is called again after an error, each time after a longer wait.
+            function: Its value must be plain data, or of a type that `output=` would take. Annotate
+                the type of anything nested, such as `list[Order]`.
+            args: For the function, as are `kwargs`. It may not change them.
+            retries: How often it is called again after an error: after 0.5, 1, 2 and so on, up to
+                30 seconds.
         """
         return await self._steps.take(FunctionStep(function, args, kwargs, retries))
 
     async def call(self, tool: Tool | Callable[..., Any] | str, /, **input: Any) -> str:
         """Use a tool, under the workflow's rules and hooks, and give its result as text.
 
-        A call that needs approval pauses the workflow. One that changes things never runs twice.
+        A call that needs approval pauses the workflow. One that changes things never runs twice,
+        and runs alone unless its tool has `exclusive=False`.
 
         Args:
             tool: A tool, a function, or the name of one of the workflow's `tools`.
@@ -92,11 +95,11 @@ class Flow:
         tools = self._steps.gateway.tools if isinstance(which, str) else self._registry(which)
         name = which if isinstance(which, str) else tools.given[0]
         try:
-            data = msgspec.json.decode(msgspec.json.encode(input, enc_hook=_as_input))
+            data, identity = _as_data([input, without_defaults(input)])
         except (TypeError, ValueError) as error:
             raise SetupError(f"the input of {name} has no JSON form: {error}") from None
         result: ToolResult = await self._steps.take(
-            ToolStep(tools, name, data, self._lock, raises=raises)
+            ToolStep(tools, name, data, identity, self._lock, raises=raises)
         )
         return result
 
@@ -109,8 +112,8 @@ class Flow:
         return self._registries[id(which)][1]
 
     async def sleep(self, duration: Duration) -> None:
-        """Let time pass, as in "2h" or "3d". No process need be alive meanwhile."""
-        await self._steps.take(Sleep(parse_duration(duration), self._inbox))
+        """Let time pass, as in "2h" or "3d". Past a second, no process need be alive meanwhile."""
+        await self._steps.take(Sleep(parse_duration(duration), self._steps.inbox))
 
     @overload
     async def wait(self, event: str, *, timeout: Duration | None = None, output: type[T]) -> T: ...
@@ -130,7 +133,7 @@ class Flow:
             TimeoutError: None was sent in time.
         """
         seconds = None if timeout is None else parse_duration(timeout)
-        return await self._steps.take(EventWait(event, seconds, output, self._inbox))
+        return await self._steps.take(EventWait(event, seconds, output, self._steps.inbox))
 
     async def has_change(self, name: str) -> bool:
         """False in a run that got past this place before the change was made, and otherwise True.
@@ -166,6 +169,10 @@ class StepTaker:
     async def call(self, tool: str, input: Json) -> ToolResult:
         """Use one of the run's tools as a step, and give its result whatever that is."""
         return await self.flow._call(tool, input, raises=False)
+
+
+def _as_data(value: Any) -> Any:
+    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_as_input))
 
 
 def _as_input(other: Any) -> Any:

@@ -13,8 +13,9 @@ from ...journal.facts import Stepped
 from ...system.threads import invoke
 from ...tools.definition import Tool
 from .errors import StoredError
+from .identity import SIMPLE, digest, words_of_lambda
 from .steps import Outcome, Step, Steps
-from .values import StoredValue, restore, store
+from .values import StoredValue, Unstorable, restore, round_trip
 
 FIRST_WAIT = 0.5
 LONGEST_WAIT = 30
@@ -56,14 +57,15 @@ class FunctionStep(Step):
             raise SetupError(f"retries={retries!r} cannot be used: give 0 or more")
         named = function.func if isinstance(function, functools.partial) else function
         self.name = getattr(named, "__name__", type(named).__name__)
-        self.identity = args, kwargs, None if named is function else function
+        bound = None if named is function else function
+        self.identity = args, kwargs, bound, words_of_lambda(named)
         self._parts = (function, *args, *kwargs.values())
         self._call = functools.partial(invoke, function, *args, **kwargs)
         self._annotation = hints_of(function).get("return", Any)
         self._retries = retries
 
     def is_same_as(self, other: Step) -> bool:
-        """Not if they are two lambdas, or differ in what is not data."""
+        """Not if they are two closures, or differ in what is not data."""
         assert isinstance(other, FunctionStep)
         return all(map(_is_same, self._parts, other._parts))
 
@@ -72,19 +74,27 @@ class FunctionStep(Step):
         return stored.rebuilt()
 
     async def perform(self, steps: Steps) -> Outcome:
-        """Call it, again after an error if it has retries."""
+        """Call it. The workflow gets a copy of the value, just as it will in a replay."""
         self._require_storable_type()
+        may_change = any(type(each) not in SIMPLE for each in self._parts[1:])
+        before = may_change and digest(self.identity)
+        value = await self._call_with_retries(steps)
+        what = f"the value of {self}"
+        if may_change and digest(self.identity) != before:
+            why = "its arguments changed as it ran, which they would not in a replay"
+            way_out = "return what is new, or reach what it changes through a method or closure"
+            raise Unstorable(what, value, why, way_out)
+        return Outcome(*round_trip(value, self._annotation, what))
+
+    async def _call_with_retries(self, steps: Steps) -> Any:
         for tried in range(self._retries):
             try:
-                value = await self._call()
-                break
+                return await self._call()
             except Exception as error:
                 if steps.suspends(error) or isinstance(error, SetupError | JournalError):
                     raise
             await asyncio.sleep(min(FIRST_WAIT * 2 ** min(tried, 10), LONGEST_WAIT))
-        else:
-            value = await self._call()
-        return Outcome(value, store(value, self._annotation, f"the value of {self}"))
+        return await self._call()
 
     def _require_storable_type(self) -> None:
         if self._annotation in (Any, object, type(None), str, int, bool, float, dict, list):

@@ -16,7 +16,8 @@ from ..run.active import ActiveRun
 from ..run.request import RunRequest
 from .driver import RESULT, open_steps, work
 from .functions import hints_of
-from .values import StoredValue, digest, restore, store
+from .identity import digest
+from .values import StoredValue, restore, store
 
 SCOPE = "the workflow's budget"
 WorkflowFunction = Callable[..., Awaitable[Any]]

@@ -10,6 +10,7 @@ import asyncio
 import heapq
 import itertools
 import math
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
@@ -40,6 +41,9 @@ class Order:
         self._arrivals = itertools.count()
         self._is_recording = False
         self._rounds_left = 0
+        self._began = time.time()
+        self._answered: dict[object, float] = {}
+        """When each step was answered that is now making up for the time since."""
         self._advance()
 
     @property
@@ -85,6 +89,27 @@ class Order:
         Args:
             at: When it happened, if that was earlier. Of those that are due, the first goes first.
         """
+        async with self._turn(at):
+            yield
+            self._hear()
+
+    async def catch_up(self, step: object, at: float) -> None:
+        """For a step that was answered at this time, while no process was there to act on it.
+
+        What happened before that is heard first, and may cancel it. What happened between that and
+        this run is heard once the step has `caught_up`.
+        """
+        self._answered[step] = at
+        async with self._turn(at):
+            pass
+
+    def caught_up(self, step: object) -> None:
+        """A step has ended, or waits again."""
+        if self._answered.pop(step, None) is not None:
+            self._advance()
+
+    @asynccontextmanager
+    async def _turn(self, at: float) -> AsyncIterator[None]:
         turn = asyncio.get_running_loop().create_future()
         heapq.heappush(self._new, (at, next(self._arrivals), turn))
         if at < math.inf:
@@ -93,7 +118,6 @@ class Order:
         try:
             await turn
             yield
-            self._hear()
         finally:
             if not turn.cancelled():
                 self._is_recording = False
@@ -103,9 +127,15 @@ class Order:
         while not self._rounds_left and not self._replayed.is_set() and self._replay_next():
             pass
         while self._new and not (self._rounds_left or self._is_recording):
+            if self._awaits_a_catching_up(self._new[0][0]):
+                return
             turn = heapq.heappop(self._new)[-1]
             self._is_recording = not turn.cancelled()
             wake(turn)
+
+    def _awaits_a_catching_up(self, at: float) -> bool:
+        answers = self._answered.values()
+        return bool(answers) and min(answers) < at < self._began and at not in answers
 
     def _replay_next(self) -> bool:
         missing = self.missing

@@ -8,7 +8,7 @@ import msgspec
 from ...core.messages import ToolCall
 from ...journal.facts import Began, Entry, Replied, Settled, Stepped
 from ...journal.steps import StepRecord
-from .values import digest
+from .identity import digest
 
 
 def add_calls(record: StepRecord, entries: Sequence[Entry], salt: str) -> None:

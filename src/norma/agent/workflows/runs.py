@@ -89,14 +89,16 @@ class RunStep(Step):
         key, record = self.fact.key, steps.record
         may_have_begun = key in record.begun or key in record.reopened
         is_here = run.harness.journal is steps.gateway.writer.journal
+        prefix = session.removeprefix(child_id(steps.gateway.writer.session, "")) + "/"
+        if may_have_begun:
+            await steps.follow_answer(self, prefix)
         await steps.begin(self, is_here, session)
         result = await self._earlier_try(session) if may_have_begun else None
         try:
             result = result or await run.work(self._driver)
         except NeedsApproval as pause:
             if is_here:
-                prefix = session.removeprefix(child_id(steps.gateway.writer.session, ""))
-                pause.calls = [replace(each, id=f"{prefix}/{each.id}") for each in pause.calls]
+                pause.calls = [replace(each, id=prefix + each.id) for each in pause.calls]
                 pause.advise(f"session.approve({pause.calls[0].id!r}) and then session.resume()")
             raise Suspended(pause) from None
         summary = _Summary(

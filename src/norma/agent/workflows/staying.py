@@ -10,12 +10,13 @@ from ...gateway.gateway import cancellation
 from ...journal.approvals import paused_calls
 from ...journal.facts import Cancel, Sent
 from ...journal.news import entries_in, posts_in
+from ...journal.sending import awaited
 from ...journal.store import Journal, child_id
 
 _BUSY_SECONDS = 1
 
 
-def skip_to(until: float) -> bool:
+def skip_to(until: float, *, awaits_event: bool) -> bool:
     """Whether the clock has been put forward to then. Only a test's virtual one can be."""
     return False
 
@@ -38,7 +39,8 @@ async def can_go_on(
     if stop.until is not None and stop.until <= time.time():
         return True
     if isinstance(stop, Waiting):
-        return stop.until is not None and skip_to(stop.until)
+        awaits_event = bool(await awaited(journal, session))
+        return stop.until is not None and skip_to(stop.until, awaits_event=awaits_event)
     return await _are_answered(journal, session, stop)
 
 

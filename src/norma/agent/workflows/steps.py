@@ -27,8 +27,11 @@ from ...system.tasks import task_starter
 from ..run.active import step_taker
 from .branches import Branches
 from .errors import StoredError
+from .handed import HandedErrors
+from .identity import digest
+from .inbox import EventInbox
 from .order import ENDINGS, Order
-from .values import StoredValue, Unstorable, digest
+from .values import StoredValue, Unstorable
 
 _STEPS_BETWEEN_YIELDS = 64
 _ERROR_CHARACTERS = 10_000
@@ -108,6 +111,7 @@ class Steps:
         self.salt = salt
         self.branches = Branches()
         self.order = Order(record.latest.values(), self.branches)
+        self.inbox = EventInbox(gateway.writer, resumes=bool(record.begun))
         self.held: list[Step] = []
         """New ones, which wait for the replay to end."""
         self.fatal: asyncio.Future[Failure] = asyncio.get_running_loop().create_future()
@@ -117,9 +121,7 @@ class Steps:
         self._taken = 0
         self._under_way: dict[str, Step] = {}
         """One for each identity."""
-        self._originals: dict[BaseException, BaseException] = {}
-        self._failed: dict[BaseException, Step] = {}
-        """The errors that the function has been given since it last asked for a step."""
+        self._errors: HandedErrors[Step] = HandedErrors(self.branches)
         self._outer = {*open_scopes()}
         self._loop = asyncio.get_running_loop()
 
@@ -139,8 +141,7 @@ class Steps:
         self._require_usable(step)
         key = self.pass_over(step)
         step.fact = Stepped(key, step.kind, step.name, "begun", self.order.heard)
-        self._failed.clear()
-        self._originals.clear()
+        self._errors.go_on()
         self._taken += 1
         with self._inside(step), self._paying_for(key):
             past = self.record.latest.get(key)
@@ -163,7 +164,7 @@ class Steps:
                 f"{step} is under way already, and a replay could not tell the two apart: pass "
                 "what differs as plain arguments, as in flow.step(load, account.id)"
             )
-        self.branches.in_steps.add(task)
+        self.branches.in_steps[task] = step.kind
         taker = step_taker.set(None)
         starter = task_starter.set(None)
         try:
@@ -171,7 +172,7 @@ class Steps:
         finally:
             task_starter.reset(starter)
             step_taker.reset(taker)
-            self.branches.in_steps.discard(task)
+            del self.branches.in_steps[task]
             self._under_way.pop(same, None)
 
     @contextmanager
@@ -219,7 +220,7 @@ class Steps:
         await self.order.replay(past)
         if past.status == "done":
             return value
-        self._failed[value] = step
+        self._errors.add(value, step, value)
         raise value
 
     async def _perform(self, step: Step) -> Any:
@@ -235,6 +236,8 @@ class Steps:
         except asyncio.CancelledError:
             await self._cancelled(step)
             raise
+        finally:
+            self.order.caught_up(step)
         try:
             with self.branches.blocking(why):
                 await asyncio.Future()
@@ -253,10 +256,9 @@ class Steps:
             stored = StoredError.of(error, self._safe)
             await self._end(step, "failed", StoredValue(msgspec.json.encode(stored).decode()))
             given = step.error_for_workflow(error, stored)
-            self._failed[given] = step
+            self._errors.add(given, step, error)
             if given is error:
                 raise
-            self._originals[given] = error
             raise given from error
         await self._end(step, "done", outcome.stored, outcome.note)
         return outcome.value
@@ -280,6 +282,13 @@ class Steps:
         begun = replace(step.fact, value=msgspec.json.encode(terms).decode())
         await self.record_fact(begun)
         self.record.begun[begun.key] = begun
+
+    async def follow_answer(self, step: Step, prefix: str) -> None:
+        """If the step's calls were answered while it waited, give it its place in time."""
+        at = await self.inbox.answered_at(prefix)
+        if at is not None:
+            step.happened_at = at
+            await self.order.catch_up(step, at)
 
     async def _end(
         self, step: Step, status: Any, stored: StoredValue, note: int | None = None
@@ -319,15 +328,13 @@ class Steps:
 
         Gives what to raise: the step's own error, if the function was given a copy of that.
         """
-        causes = [error] if self.order.missing is None else []  # Later steps rest on the failure.
-        for cause in causes:
-            step = self._failed.pop(cause, None)
-            if step is not None and step.can_be_reopened:
-                await self.gateway.record(replace(step.fact, status="reopened", value="", shape=""))
-            inner = cause.exceptions if isinstance(cause, BaseExceptionGroup) else ()
-            linked = (*inner, cause.__cause__, cause.__context__)
-            causes += [each for each in linked if each is not None and each not in causes]
-        return self._originals.get(error, error)
+        if self.order.missing is None:  # Otherwise later steps rest on the failure.
+            for step in self._errors.steps_behind(error):
+                if step.can_be_reopened:
+                    await self.gateway.record(
+                        replace(step.fact, status="reopened", value="", shape="")
+                    )
+        return self._errors.original(error)
 
 
 def new_salt() -> str:

@@ -1,9 +1,8 @@
-"""A step's value or error as JSON, and the same again from that."""
+"""A step's value as JSON, and the same again from that."""
 
-import hashlib
 import sys
 from contextlib import suppress
-from functools import partial, reduce
+from functools import reduce
 from typing import Any, NamedTuple
 
 import msgspec
@@ -11,8 +10,8 @@ import msgspec
 from ...core.failures import SetupError
 from ...core.messages import MAX_FILE_BYTES, json_form
 from ...core.shapes import Misfit, shape_of
+from .identity import SIMPLE
 
-_SIMPLE = (str, int, bool, type(None))
 _encode = msgspec.json.Encoder(enc_hook=json_form).encode
 _decode = msgspec.json.Decoder().decode
 
@@ -26,25 +25,24 @@ class StoredValue(NamedTuple):
 
 
 ANNOTATED = "annotated"
+_USE_DATA = "use plain data, a dataclass or a pydantic model, and annotate its type"
 
 
 class Unstorable(SetupError):
     """A workflow's value would not be the same after a restart. It is in `value`."""
 
-    def __init__(self, what: str, value: object, why: str) -> None:
-        super().__init__(
-            f"{what} cannot be stored, since {why}: use plain data, a dataclass or a pydantic "
-            "model, and annotate its type"
-        )
+    def __init__(self, what: str, value: object, why: str, way_out: str = _USE_DATA) -> None:
+        super().__init__(f"{what} cannot be stored, since {why}: {way_out}")
         self.value = value
 
 
 def store(value: object, annotation: Any, what: str) -> StoredValue:
-    """The stored form of a value, once that has been seen to give an equal one back.
+    """The stored form of a value. Raises `Unstorable` unless that gives an equal one back."""
+    return round_trip(value, annotation, what)[1]
 
-    Raises:
-        Unstorable: It does not.
-    """
+
+def round_trip(value: object, annotation: Any, what: str) -> tuple[Any, StoredValue]:
+    """The value as a replay will give it, and its stored form. It raises as `store` does."""
     try:
         encoded = _encode(value)
     except (TypeError, ValueError, RecursionError) as error:
@@ -52,14 +50,24 @@ def store(value: object, annotation: Any, what: str) -> StoredValue:
     if len(encoded) > MAX_FILE_BYTES:
         raise Unstorable(what, value, f"it is over {MAX_FILE_BYTES >> 20} MB")
     json = encoded.decode()
-    if type(value) in _SIMPLE:
-        return StoredValue(json)
+    if type(value) in SIMPLE:
+        return value, StoredValue(json)
     for kind in (ANNOTATED if annotation is not Any else "", "", name_of_class(type(value))):
         with suppress(SetupError):
             back = restore(StoredValue(json, kind), annotation, what)
             if back == value and (kind == ANNOTATED or type(back) is type(value)):
-                return StoredValue(json, kind)
-    raise Unstorable(what, value, f"its JSON does not give the same {type(value).__name__} back")
+                return back, StoredValue(json, kind)
+    raise Unstorable(what, value, f"its JSON does not give the same {_odd_class(value)} back")
+
+
+def _odd_class(value: Any) -> str:
+    """Of the first thing in it that is not plain data."""
+    if type(value) not in (list, dict):
+        return type(value).__name__
+    for each in value.values() if type(value) is dict else value:
+        if type(each) not in SIMPLE and _decode(_encode(each)) != each:
+            return f"{_odd_class(each)} in a {type(value).__name__}"
+    return type(value).__name__
 
 
 def restore(stored: StoredValue, annotation: Any, what: str) -> Any:
@@ -76,33 +84,6 @@ def restore(stored: StoredValue, annotation: Any, what: str) -> Any:
         raise SetupError(
             f"{what}, as recorded, no longer fits its type ({misfit}): give new fields a default"
         ) from None
-
-
-def digest(*parts: object) -> str:
-    """The same for equal data, in any process. Of what is not data, only the class counts."""
-    try:
-        encoded = msgspec.json.encode(parts, enc_hook=_comparable, order="deterministic")
-    except (TypeError, ValueError):  # Keys that are no text, or text that is not Unicode.
-        encoded = ascii([_described(each) for each in parts]).encode()
-    return hashlib.blake2b(encoded, digest_size=8).hexdigest()
-
-
-def _comparable(other: Any) -> object:
-    if isinstance(other, partial):
-        return [other.func, other.args, other.keywords]
-    if hasattr(other, "__fspath__"):
-        return str(other)
-    with suppress(TypeError):
-        return json_form(other)
-    return getattr(other, "__name__", type(other).__name__)
-
-
-def _described(value: object) -> object:
-    if isinstance(value, dict):
-        return sorted(digest(_described(key), each) for key, each in value.items())
-    if isinstance(value, list | tuple):
-        return [digest(_described(each)) for each in value]
-    return ascii(value) if isinstance(value, str | int | float | None) else type(value).__name__
 
 
 def name_of_class(kind: type) -> str:

@@ -37,11 +37,14 @@ class WorkflowSettings(TypedDict, total=False):
     journal: str | os.PathLike[str] | Journal | None
     """Left out, its runs are kept in this process's memory."""
     budget: Budget | Scope | None
-    """For all of a run's steps, across restarts. Time spent waiting does not count."""
+    """For all of a run's steps, across restarts. Time spent waiting does not count.
+
+    The limit of one agent, or of a `with Budget` in the function, is a step's error like any other.
+    """
     permissions: Permissions | None
     """For its calls. Its deny and ask rules bind the agents in it too."""
     hooks: Mapping[str, Any] | None
-    """Those on tools guard the agents in it too."""
+    """Those on prompts, replies, tools and subagents guard the asks and agents in it too."""
     root: str | os.PathLike[str]
     tools: Tools
     """For `flow.call` to find by name. Given these, the rules are checked against them."""
@@ -61,7 +64,10 @@ class WorkflowOptions(WorkflowSettings, total=False):
 
 
 class Workflow(Generic[T, *Args]):
-    """Made by `workflow`. It holds settings only, so it can serve any number of runs at once."""
+    """Made by `workflow`. It holds settings only, so it can serve any number of runs at once.
+
+    To use it inside another workflow, call it with that one's flow: `await refund(flow, 7)`.
+    """
 
     def __init__(
         self,
@@ -100,7 +106,8 @@ class Workflow(Generic[T, *Args]):
             NeedsApproval: A call waits to be answered through `session`.
             WorkflowChanged: Its code no longer takes the steps that were recorded.
             Failure: Such as `OverBudget`; or `SetupError`, if the id has other arguments.
-            Exception: Whatever the function raises. The next run tries that step again.
+            Exception: Whatever the function raises. Other steps that are under way get 10 seconds
+                to end, and the next run tries the failed one again.
         """
         if in_workflow():
             raise SetupError(f"inside a workflow, write `await {self.name}(flow, ...)`")
@@ -120,7 +127,7 @@ class Workflow(Generic[T, *Args]):
                 run = session.prepare_last(harness.request(**for_the_run))
                 return await run.work(harness.drive)
             except SessionBusy:
-                if stop is None:  # Otherwise another caller has got in first.
+                if stop is None and not wait:  # Otherwise another caller has got in first.
                     raise
                 await asyncio.sleep(_BUSY_SECONDS)
                 continue
