@@ -17,7 +17,8 @@ from norma.models.routes import PRESETS
 
 ROOT = Path(__file__).parent.parent
 NAME = re.compile(
-    r"\b(?:claude-(?!code|agent|cli)|gpt-(?=\d)|gemini-(?=\d)|deepseek-)[\w.-]*\w(?![\w.-]*\*)"  # Not a pattern.
+    r"\b(?:claude-(?!code|agent|cli)|gpt-(?=\d)|gemini-(?=\d)|deepseek-)"
+    r"[\w.-]*\w(?![\w.-]*\*)"  # Not a pattern.
 )
 TABLE_NAMES = {"claude": "anthropic", "gpt": "openai", "gemini": "google", "deepseek": "deepseek"}
 DEPRECATED = {

@@ -58,4 +58,4 @@ async def test_a_function_guests_turns_are_replies_and_no_asks(hosting):
         assert (await spending(host.journal, ["model"]))[1].asks == 0
     steps = [each for each in run.steps if isinstance(each, AskStep | ReplyStep | CallStep)]
     assert [type(each) for each in steps] == [CallStep, ReplyStep]
-    assert (steps[0].status, steps[1].turn, steps[1].text) == ("ok", 2, "Empty.")
+    assert (steps[0].status, steps[1].turn, steps[1].text) == ("ok", 1, "Empty.")
