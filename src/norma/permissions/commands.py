@@ -1,4 +1,36 @@
-"""Holding each command in a line of shell against the rules."""
+"""Holding each command in a line of shell against the rules.
+
+- In lists, pipes, loops, `$(...)`, backticks and here-documents, each command is judged for itself.
+  Quoted text is text.
+- `env`, `timeout`, `nice`, `xargs`, `eval`, `bash -c` and `find -exec` are judged by the command
+  inside.
+- For `sudo`, `watch` and `PYTHONPATH=src cmd`, the rule must name both parts, as in
+  `Bash(sudo apt list:*)`, or there must be one for each. `CI`, `TZ`, `LANG` and the like need no
+  rule.
+- For `uv run`, `npx` and `poetry run`, a rule for the runner is enough. Deny rules also see what it
+  runs.
+- `> file` is an edit, and `< file` a read.
+- An argument that names a file under a `Read` deny rule denies the line, after patterns and braces
+  are expanded. The paths of `cat`, `grep`, `rm`, `cp`, `mv`, `sed` and the like are held to the
+  project and to `Edit` rules too. Without the sandbox, a command that is given a folder which holds
+  a denied file asks.
+- After `cd`, paths start there. After `;` or `||` they must also pass from the old folder, as `cd`
+  may fail.
+- `cat "$f"`, `$tool`, `... | sh`, functions, arithmetic on variables and bad syntax cannot be
+  known.
+
+Read-only commands need no rule within the project: `ls`, `cat`, `head`, `grep`, `rg`, `find`, `wc`,
+`sort`, `diff`, `sed -n`, `echo`, `git status`, `git diff`, `git log` and others. That ends with an
+option that writes or runs something, such as `sort -o`, or with a variable from the environment.
+
+`git log -p`, `git show`, `git diff`, their kin and aliases for them ask if they would print a
+denied file or a file of secrets. Git is asked which files those are; where it cannot say, any file
+that it ever held counts. If that takes over three seconds, the command asks under any `Read` rule.
+
+Text that is typed into an open shell is never taken to be read-only. It is judged a call at a time
+and from the root, so a rule misses a command that is typed in pieces, or a path after an earlier
+`cd`. A line past 131,072 characters, 50,000 words or 32 levels of nesting is refused.
+"""
 
 # Every call is judged, and pathlib is several times slower on these strings.
 # ruff: noqa: PTH111, PTH112, PTH118

@@ -3,6 +3,22 @@
 A value is replaced by a mask such as `MASKED-DB_PASS-3f9a1c`. A mask is made from where the value
 was found, so it tells nothing of the value and is the same in the next process. It has no character
 that a URL, a shell or JSON would take for its own.
+
+Values are masked in every result, error, progress event and saved output, in every mode and after
+an approval too. These are known:
+
+- the keys of the run's models;
+- variables named like a secret, such as `*_KEY`, `*_TOKEN`, `*_PASS` and `*SECRET*`, and passwords
+  in URLs;
+- in the project's files of secrets: private keys, values with such names, and values that look
+  random.
+
+A value that is under eight characters, or is a plain word, is masked only beside its name.
+
+Edit and Write put the values back, so a file that the model saw masked keeps its secrets. Any other
+call that could store a mask is refused, as is a mask in a file that did not hold its value. For a
+rewind, the earlier content of such a file is recorded encrypted, under `undo.key` in the user's
+data folder.
 """
 
 # This runs for every call, and pathlib is several times slower on these strings.

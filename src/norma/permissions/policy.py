@@ -51,7 +51,31 @@ def _shell_findings() -> type[Findings]:
 
 
 class Permissions:
-    """What an agent may do unasked, what it must ask about, and what it may never do."""
+    """What an agent may do unasked, what it must ask about, and what it may never do.
+
+    A deny rule holds in every mode. So does the refusal of a write to `.norma`, `.git/hooks`,
+    `.git/config` or the journal; of recursive removal, `chmod` or `chown` of `/`, a system folder
+    or the home folder; of formatting or writing to a disk; and of a fork bomb. Next, a call is
+    asked about if an ask rule matches it, or if part of it cannot be known and a deny or ask rule
+    might match.
+
+    Args:
+        mode: Decides on what no rule covers: `default`, `acceptEdits`, `plan`, `auto`, `dontAsk` or
+            `bypassPermissions`.
+        allow: Rules for calls that run unasked, such as `Bash(pytest:*)`.
+        deny: Rules for calls that never run.
+        ask: Rules for calls that need approval.
+        roots: Further folders that count as the project.
+        approve: A sync or async function of a call that needs approval. It returns a bool, an
+            `Allow` or a `Deny`. Without one, such a call pauses the run.
+        sandbox: Whether commands are sandboxed where the machine can do that, or a `Sandbox` that
+            opens more to them.
+        env: Names of further variables that commands get, verify commands too.
+        mask: Whether known secret values are masked in results.
+
+    Raises:
+        SetupError: A rule or a setting cannot be used. The message gives its fix.
+    """
 
     def __init__(
         self,

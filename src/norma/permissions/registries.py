@@ -2,6 +2,33 @@
 
 Only the user's variables and files count. A project's own settings could be written by the agent,
 so a registry that they name is a host like any other.
+
+They are read once, when first needed:
+
+- pip: `PIP_INDEX_URL`, `PIP_EXTRA_INDEX_URL`, `PIP_FIND_LINKS`, and the user's and the system's
+  `pip.conf`.
+- uv: `UV_DEFAULT_INDEX`, `UV_INDEX`, their older names, and the user's and the system's `uv.toml`.
+- npm and pnpm: `npm_config_registry`, `~/.npmrc` with its scopes, and pnpm's own files.
+- Yarn: `YARN_REGISTRY`, `YARN_NPM_REGISTRY_SERVER`, `~/.yarnrc` and `~/.yarnrc.yml`.
+- cargo: `CARGO_REGISTRIES_*_INDEX` and `~/.cargo/config.toml`.
+- Go: `GOPROXY`, `GOSUMDB`, and what `go env -w` saved.
+
+Norma has no list of public registries. Where no setting names a tool's, it asks the tool, when a
+command first wants a host. Cargo and later Yarns do not tell, and a tool that is missing or
+installed only in the project is not asked. Their hosts are then like any other, as is one that a
+registry redirects to.
+
+A Python or cargo registry may keep its files on another host. Once the registry is allowed, Norma
+learns that host from the links on its page for `pip`, or else for its first package, or from its
+`config.json`. The rule then covers that host too, which must have a public address and gets no
+login.
+
+The proxy adds a registry's login to GET and HEAD requests under the registry's own path, so nothing
+can be published with it. It takes logins from a registry's URL, `.npmrc`, `.yarnrc.yml`,
+`UV_INDEX_*_PASSWORD` and `.netrc`, but not from a keyring or from cargo's tokens. For such a
+registry alone, it ends the command's TLS with a certificate from an authority that it makes for the
+session, which `SSL_CERT_FILE` and its kin then name. With `--network` there is no proxy, and so no
+login.
 """
 
 import base64

@@ -1,4 +1,31 @@
-"""The text of a rule, and the tools, commands and hosts that it covers."""
+"""The text of a rule, and the tools, commands and hosts that it covers.
+
+- `refund`, `mcp__github`, `mcp__*` and `*` cover every call of a tool, of a server's tools, or of
+  the tools that match. A name that is like no tool's is kept, as one config serves agents with
+  different tools.
+- `Bash(git diff:*)` and `Bash(git diff *)` take any further arguments, and `*` also works in the
+  middle. `Bash(exactly:make $target)` is that whole line, to the letter: it settles what cannot be
+  known, but no deny rule.
+- `Read(*.pem)` covers that name at any depth, and all in a folder of that name. Other paths start
+  at the root, at `~` or at `/`, and take `**` and `{py,md}`. Brackets also match themselves, as in
+  `Edit(app/[id]/**)`. Paths are judged after `..` and links are resolved, and one outside the
+  project needs a rule that names it. `Write` means `Edit`.
+- `WebFetch(domain:*.example.com)` and `Network(*.example.com)` cover the hosts below that one. A
+  `Network` rule with no port covers every port.
+
+`Bash`, `Read`, `Edit` and `WebFetch` rules cover that kind of act by any tool that says what it
+touches, as all the built-in ones do.
+
+Deny and ask rules are read widely: paths in any letter case, a host with those below it, and a
+command with further arguments or with its options in any order.
+
+A rule works as it was meant, or is refused with its fix. `Read(".env")`, `Read(.env, .env.local)`
+and `Bash("git push")` work. `Bash(rm, curl)`, `Reed(.env)` and a regular expression are refused. A
+backslash makes a comma or a quote part of a name.
+
+An approval comes with the narrowest rules that fit: each command with its exact arguments, one
+path, or one host. A line with parts that cannot be known gets an `exactly:` rule.
+"""
 
 import re
 import shlex

@@ -1,4 +1,31 @@
-"""Running a command where the operating system holds it to the project."""
+"""Running a command where the operating system holds it to the project.
+
+- **Writable** are the root, further `roots`, the repository's git folder, and a scratch folder in
+  `$TMPDIR`. The file tools work there unasked, and understand `$TMPDIR/name`.
+- **Read-only** are `.norma`, git's hooks and config, what `Edit` rules deny, the rest of the
+  repository, `/usr`, `/etc`, `/opt`, the toolchain, and what an allow rule names, as in
+  `Read(~/notes)`.
+- **Unreadable** are what `Read` rules deny, Norma's databases, and what only root may read in
+  `/etc`. Where the home folder is the project, so are `~/.ssh`, `~/.aws` and the like.
+- **Variables** are `PATH`, the locale, `CI` and toolchains' own, such as `PYTHON*`, `CARGO_*` and
+  `*_ENV`, less secrets and the logins in URLs.
+
+The toolchain is each folder on `PATH` with the installation that it belongs to, and the usual
+folders of pyenv, uv, conda, nvm, cargo, Go and their kin. The user's settings for git, npm, pip,
+uv, conda and cargo are there without their logins.
+
+The caches of pip, uv, npm and Go, and uv's tools, start empty in the scratch folder, unless their
+usual folders are `writable`. Once an outside host is allowed, cargo and Go download there too, and
+no longer see earlier downloads. pnpm keeps its store in `node_modules`, so it wants a
+`pnpm install` before it changes one that was installed outside.
+
+Git cannot change its config, as `git remote add`, `git branch -m` and `git submodule update` do,
+nor remove a worktree. It ignores the files that are guarded, but `git add -A` and `git diff` fail
+on a denied file that it tracks. Leave that out: `git add -A -- . ':!payroll.csv'`.
+
+macOS cannot show one file in another's place. There a file of secrets, or of settings with a login,
+is unreadable, and the names of files outside the project can be tested for.
+"""
 
 # Paths stay the strings that `ProjectPaths` gives and the sandbox's program takes.
 # ruff: noqa: PTH111, PTH113, SIM905
@@ -93,7 +120,11 @@ class SandboxLaunch(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Sandbox:
-    """What commands get beyond the project and a scratch folder."""
+    """What commands get beyond the project and a scratch folder.
+
+    The agent could point a link in a writable folder anywhere. So a path that goes through one is
+    refused, here and in `roots`: give the real path.
+    """
 
     network: bool = False
     """Whether they get all of it, and not only the hosts that `Network` rules allow."""

@@ -1,6 +1,19 @@
 """Which files hold secrets, and where a project has them.
 
 Reading one needs approval, the sandbox shows a masked copy of it, and its values are masked.
+
+- Some count by name: `.env`, `.env.*`, `*.env`, `.envrc`, `.netrc`, `.pgpass`, `.pypirc`, `id_rsa`
+  and its kin, `*.p12`, `*.tfstate`, `secrets.yaml`, `credentials.json` and the like.
+- Some count if they hold a private key or a login: `*.pem`, `*.key`, a service account's JSON and
+  `.npmrc`.
+- `*.pub` never counts, nor does a name with `example`, `sample`, `template`, `dist` or `default`.
+
+Only an allow rule that speaks of the file's name stands in for the approval, such as
+`Read(tests/**/*.pem)`: `Read`, `Read(src/**)` and `Bash` do not. The sandbox does not replace a
+file that git tracks, as git would commit the masks.
+
+The search for them starts at the root, and skips installed packages. It ends after 2,000 names, or
+after 500,000 once a run uses a file tool or a command.
 """
 
 # Every call is judged, and pathlib is several times slower on these strings.

@@ -1,4 +1,26 @@
-"""What a sandbox opens and guards, in the words of bubblewrap and of Seatbelt."""
+"""What a sandbox opens and guards, in the words of bubblewrap and of Seatbelt.
+
+Denied files and files of secrets are found as each command starts, so one that appears while it
+runs is not covered. A folder that may hold one but cannot be opened is guarded whole. If the rules
+match over 1,000 paths, or paths in about 2,000 folders, commands are refused: deny a folder
+instead.
+
+A pattern for any depth, such as `Read(.env)`, is searched for in the project only. The first
+command lists every folder, and later ones only those that changed. `Read(./.env)` needs no search.
+
+Where a guarded name is a link, what it leads to is guarded, for a deny rule while its `Permissions`
+lives. A command can replace the link itself, so keep `.norma`, `.git` and `.git/hooks` real
+folders.
+
+Git's settings are guarded where they exist. A command can still make a new or nested repository,
+repoint a submodule, or change a script in the project that a hook runs or links to, and git would
+obey those outside the sandbox.
+
+Linux can guard only what exists, so a session keeps placeholders at `.git/commondir` and, if there
+is no `.norma`, at `.norma/placeholder`. The last session to close removes them. `commondir` is not
+guarded if git's config sets `core.bare` or `core.worktree`, or on a file system without hard links.
+A root or git folder whose mode forbids a placeholder is read-only with all that it holds.
+"""
 
 # Paths stay the strings that `ProjectPaths` gives and the sandbox's program takes.
 # ruff: noqa: PTH110, PTH112, PTH113, PTH114, PTH116, PTH123

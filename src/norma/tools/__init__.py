@@ -3,9 +3,9 @@
 A tool says what it touches and does its work. Whether it may run is decided by the gateway, which
 is the only caller. The docstring of a tool, or of one of its parameters' types, is sent to models.
 
-Start at `tool.py` and `context.py`. `functions.py` makes a tool of a function, `results.py` shows
-what it returns, and `registry.py` holds one run's tools. `sets.py` lists the built-in ones, which
-are in `files/`, `search/`, `shell/`, `web/` and `conversation.py`.
+Start at `definition.py` and `context.py`. `functions.py` makes a tool of a function, `results.py`
+shows what it returns, and `registry.py` holds one run's tools. `sets.py` lists the built-in ones,
+which are in `files/`, `search/`, `shell/`, `web/` and `conversation.py`.
 """
 
 from typing import TYPE_CHECKING, Any

@@ -33,7 +33,10 @@ async def todo_tool(todos: TodoList) -> str:
 
 
 async def todos_of(journal: Journal, session_id: str) -> list[Todo]:
-    """A session's list. It is read from the journal, so it follows a restart, fork or rewind."""
+    """A session's list. It is read from the journal, so it follows a restart, fork or rewind.
+
+    It has up to 200 of `Todo(content, status)`, of 2,000 characters each.
+    """
     asked: dict[str, ToolCall] = {}
     latest: Json = {"todos": []}
     for _, fact in await journal.read(session_id, whole=True):
@@ -69,6 +72,9 @@ def question_tool(
     """AskUserQuestion. `handler` returns a label, labels, free text, or None for no answer.
 
     With no handler the run pauses, until `Session.answer` is called.
+
+    The handler may be sync or async. Each `Question` has `question`, `options`, `header` and
+    `multi_select`.
     """
     if handler is not None and not callable(handler):
         raise SetupError(f"question_tool() takes a function of the question, not {handler!r}")

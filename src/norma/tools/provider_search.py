@@ -30,16 +30,43 @@ def web_search(
 ) -> Tool:
     """The provider's own web search, for `tools=`, on Anthropic, OpenAI's Responses and Gemini.
 
-    It is named WebSearch. The provider runs it, so no approval or hook comes before a search, and a
-    deny rule keeps it from being offered.
+    It is named WebSearch, so give it with `web_tools(search=None)`, and require it with
+    `tool_choice="WebSearch"`. On any other route the run raises `SetupError` before anything is
+    sent.
+
+    **Rules.** No approval or hook can come before a search, so the rules decide what is offered,
+    and a subagent is held to those of the agents above it too. It is not offered if `WebSearch` is
+    denied, or if all of `WebFetch` is denied or asked for. An ask rule for `WebSearch` is a
+    `SetupError`. A deny or ask rule for a `WebFetch` domain keeps the provider off it, and is a
+    `SetupError` where that cannot be done, as on `gemini:`.
+
+    **Results.** `result.citations` lists what the replies since the latest prompt cite: a `url`, a
+    `title`, the `text` of the reply and, from Claude, a `quote`. A stream has `SearchCall`,
+    `SearchResult` and `Citation` events. OpenAI reports a search once it is over, and Gemini mostly
+    at the reply's end. If you show Gemini's answers, Google's terms have you show
+    `SearchResult.suggestions` with them.
+
+    Searches are in `result.messages`, and not in `result.calls`. They go back to the model that
+    made them, after a resume and in a `history=` too; any other gets the text alone. A reply that
+    Claude pauses is carried on up to ten times in one turn, and a search that it had not yet run is
+    dropped if a new message comes first.
+
+    **Cost.** An ask is settled at the reported tokens and `usage.searches`. The fee is the listed
+    one, or `Price(search=)`, and free allowances are not subtracted. Under a cap the worst case is
+    held first. On OpenAI that is a pass for each use and one more, with up to 128,000 tokens of
+    results. On Anthropic it is ten passes, each up to the window and the output limit. Nothing
+    bounds it on Gemini, which needs `at_most`. A reply that breaks off counts as "up to" the worst
+    case of the searches that it had begun.
 
     Args:
         max_uses: The most searches in one ask. Gemini takes no such limit.
-        allowed_domains: Search only these, with their subdomains.
-        blocked_domains: Search all but these.
-        location: Where the user is: a city, region, country (two letters) and timezone.
+        allowed_domains: Search only these, with their subdomains. It is an error on Gemini.
+        blocked_domains: Search all but these. Of Gemini's routes, only `vertex:` takes it.
+        location: Where the user is: a city, region, country (two letters) and timezone. Gemini
+            ignores it.
         at_most: Dollars to hold for the searching in one ask, in place of its worst case. No
-            provider keeps to it, so a cap then rests on your word.
+            provider keeps to it, so a cap then rests on your word. A dearer ask is recorded in
+            full, and shows in `result.overrun`.
 
     Raises:
         SetupError: One of them cannot be used.

@@ -1,4 +1,26 @@
-"""Recording what a command does to the project's files, as the file tools record what they do."""
+"""Recording what a command does to the project's files, as the file tools record what they do.
+
+Before each Bash or `shell_send` that may change something, a private copy of the unignored files is
+brought up to date. Afterwards the earlier content of each that changed goes into the journal. Git
+lists the files, in a repository or not. The first such command waits for the whole copy, and each
+later one for two looks at every file's status.
+
+These are not taken back:
+
+- Commits, branches and the index.
+- Ignored files, and untracked ones in `node_modules`, `.venv` and `__pycache__`. The 100 paths that
+  the file tools changed last are covered even so.
+- A change of mode alone, and the removal of an empty folder.
+- Files in further `roots`, and those that a `Read` rule denies.
+- What a command does in the background, or did when Norma was killed.
+- A file over 16 MB, and what does not fit once the copy has 1 GB.
+- Anything in a project that holds the home folder or, with a warning, over 200,000 files.
+
+An edit that the user saves while a command runs cannot be told from the command's own, nor an
+ignored file that was moved into view from a new one. So a rewind first copies each file that a
+command changed to a private `norma-rewound-*` folder in the temporary folder, which the result's
+`copies` names. Any other change to such a file makes the rewind refuse.
+"""
 
 import logging
 import os

@@ -1,4 +1,26 @@
-"""The network that a session's sandboxed commands share."""
+"""The network that a session's sandboxed commands share.
+
+A refused host is put to the user once the command has ended, as a call named `Network` with `hosts`
+and `command` in its input. A yes holds for the session, as does a no. The model is told, and the
+command is not run again unless the model does so. A background command's refusals come up after the
+next call of a shell tool.
+
+- A redirect, or another name in the TLS greeting, is judged as a host of its own.
+- A loopback, private or metadata address is refused without a question, by number or behind an
+  allowed name, unless it is one of the user's registries or a rule names its host and port.
+- `Network(localhost:5432)` makes that port appear on the sandbox's loopback address, for any
+  protocol.
+- A program that ignores the proxy cannot connect. `ssh` is one, as is Node's `fetch` before version
+  24.
+- The proxy goes through the user's own `https_proxy` or `http_proxy`, which must speak HTTP, and
+  obeys `no_proxy`. Commands do not get its login.
+- `bypassPermissions` and the bare rule `Network` allow every public host, through the proxy.
+- With `--network`, commands share the machine's network. Beside a deny or ask rule for `Network`
+  they go through the proxy after all, so that the rule holds; where there can be no proxy, they
+  then have no network.
+
+A subagent has a loopback address of its own, as does each command in plan mode.
+"""
 
 import logging
 import os
