@@ -37,10 +37,10 @@ class Agent(BaseAgent[ContextT, OutputT]):
         tools: Functions, tools and toolsets.
         output: The type of the answer, for runs that name none.
         check: Is given the context and each answer of that type. It raises `ValueError` to send
-            one back.
+            one back. A run that names another `output` is not held to it.
         tries: How many answers the model may give, until one fits its type and passes its check.
-            A run that names another `output` is not held to the agent's check.
-        root: The project's folder, which its paths and rules start from. By default, this one.
+        root: The project's folder, which its paths and rules start from. By default, the current
+            one.
         permissions: Which calls run unasked. By default, only those that read.
         budget: Limits for each run, or an open scope that its runs share.
         journal: A SQLite file or a PostgreSQL URL. Left out, sessions are kept in memory.

@@ -118,6 +118,11 @@ class BaseAgent(Bookkeeping, Runs[ContextT, OutputT]):
     ) -> Session[ContextT, OutputT]:
         """A handle on a conversation, new or old. Nothing is read or written until it is used.
 
+        Ids are shared by all owners. An owner or a label's value is one line of up to 200
+        characters. A handle takes up to 32 labels, whose names have up to 64 letters, digits and `.
+        _ -`. Letter case counts. All of a session's spend is reported under the labels that it has
+        now. Forks, subagents and runs inside a tool get the owner and the labels.
+
         Args:
             id: Its name in the journal. Left out, it gets a new one.
             owner: Whose it is. A new session becomes theirs, and every use of one that is not

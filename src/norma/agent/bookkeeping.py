@@ -116,6 +116,9 @@ class Bookkeeping(Harness):
     async def erase(self, *, owner: str) -> int:
         """Erase an owner for good: their sessions, the record of their spend, and their budgets.
 
+        The spend of their expired sessions goes too. Like `budgets`, it looks for budgets in the
+        agent's journal, and in that of the agent's own budget.
+
         Returns:
             How many sessions there were, not counting subagents'.
 
@@ -136,6 +139,9 @@ class Bookkeeping(Harness):
         labels: Mapping[str, str] | None = None,
     ) -> int:
         """Erase the sessions that have not been used for a time, and keep what they spent.
+
+        Of each ask, its time, model, tokens and cost are kept, with the session's id, project,
+        owner and labels. Paused sessions go too.
 
         Args:
             older_than: A `timedelta`, or text such as "90 days".

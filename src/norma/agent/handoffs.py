@@ -17,13 +17,12 @@ def handoff(agent: Harness | Callable[[], Harness], name: str, description: str)
     """A tool that passes the conversation to another agent, for this run and the later ones.
 
     That agent brings its model, system prompt, tools and hooks. The session keeps the permissions,
-    budget, journal, hooks and type of answer of the agent that it was opened on.
-
-    So always open the session on the first agent. To get an answer back, use a subagent instead.
+    budget, journal, hooks and type of answer of the agent that it was opened on, so always open it
+    on the first agent. To get an answer back instead, use a subagent.
 
     Args:
         agent: Who takes over. Give a function, as in `lambda: triage`, for one not made yet.
-        name: Of the tool. The journal knows the agent by it, so keep it the same.
+        name: The tool's name. The journal knows the agent by it, so keep it the same.
         description: Tells the model when to hand over.
 
     Raises:

@@ -60,5 +60,8 @@ async def ask(
 async def ask(
     model: Model | str, prompt: Prompt, *, output: Any = None, **options: Unpack[AskOptions]
 ) -> Any:
-    """The model's whole answer: its text, or a value of the type `output`."""
+    """Ask a model one thing, with no tools. It gives the text, or a value of the type `output`.
+
+    `prompt` and `output` are as for `Agent.run`, and `AskOptions` has the other options.
+    """
     return (await _ask(model, prompt, output, options, wants_only_output=True)).output

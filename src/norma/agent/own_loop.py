@@ -53,23 +53,14 @@ async def respond(
 ) -> Result[list[ToolCall]]:
     """The model's next reply, for a loop of your own. `output` has the calls that it wants run.
 
-    ```python
-    with Budget(cost="$0.50", turns=20):
-        while (result := await respond(model, messages, tools=[weather])).output:
-            messages = [*result.messages]
-            for call in result.output:
-                text = call.fault or weather(**call.input)
-                messages.append({"role": "tool", "tool_call_id": call.id, "content": text})
-    ```
-
     No type, hook or permission has checked the calls' names and input. `fault` says why one's
     arguments could not be read. Go on from `result.messages`, which has the model's thinking, and
     is compacted if the window filled. With `compaction=Compress(...)` the model's `Compress` calls
     are run for you. Their refs and blocks are in the messages, so store those as they are, and not
     through `to_openai`.
 
-    Each response is one turn of an open `Budget`, which so bounds the whole loop, where `budget=`
-    bounds one response. Each is a session of its own, so a journal stores the whole list each time.
+    Each response is one turn of an open `Budget`, so that bounds the whole loop. `budget=` bounds
+    only one response. Each is a session of its own, so a journal stores the whole list each time.
     `LoopOptions` has the options.
     """
     given = _Given(model, messages, options)

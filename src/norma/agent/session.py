@@ -41,6 +41,8 @@ class Session(Runs[ContextT, OutputT]):
     Any process that opens the same journal can hold a handle on it, and one of them at a time may
     run. Use it with `async with` to end its processes afterwards. If the handle has an owner, every
     method raises `WrongOwner` for a session that is not theirs.
+
+    Apart from `run_sync`, its methods are async, so blocking code wraps them in `asyncio.run`.
     """
 
     def __init__(self, agent: Harness, id: str | None = None, tenancy: Tenancy = ANYONE) -> None:
@@ -270,12 +272,29 @@ class Session(Runs[ContextT, OutputT]):
     async def fork(
         self, turn: int | None = None, *, id: str | None = None
     ) -> Session[ContextT, OutputT]:
-        """A new session with this one's turns up to `turn`, or all. A negative one counts back."""
+        """A new session with this one's turns up to `turn`, or all. A negative one counts back.
+
+        Turns count from 1 through all of the session's runs, as `norma sessions show` numbers them:
+        0 keeps none, and -1 all but the last. After a cut in the middle of a run, `resume` carries
+        that run on.
+
+        The fork shares this session's entries, and changes no file. It keeps the owner, the labels
+        and the permission mode, but no approval and no remembered rule. A call that was waiting is
+        closed as not run.
+        """
         made = await branches.fork(self.agent.journal, self.id, turn, id, self.tenancy)
         return Session(self.agent, made, self.tenancy)
 
     async def rewind(self, turn: int) -> Rewound:
-        """Take the conversation, and the files that it changed, back to just after `turn`."""
+        """Take the conversation, and the files that it changed, back to just after `turn`.
+
+        Turns count as for `fork`. Changes by file tools and commands are undone, those of subagents
+        too. If anything but the agent's own foreground commands has changed one of those files
+        since, it names the file and touches nothing.
+
+        What the dropped turns cost still counts against their run's cap. They stay in the journal
+        until the session is deleted, but are no longer shown, searched or exported.
+        """
         from .rewinding import rewind
 
         return await rewind(await self._own(), self.id, turn)
@@ -303,7 +322,13 @@ class Session(Runs[ContextT, OutputT]):
         return f"http://127.0.0.1:{self.kit.get(SessionNetwork).expose(port)}"
 
     async def delete(self) -> None:
-        """Erase the conversation and its subagents', except for the turns that a fork shares."""
+        """Erase the conversation and its subagents', except for the turns that a fork shares.
+
+        Its spend leaves the reports too, but no budget gets money back. On SQLite, entries go a few
+        at a time while other runs go on, and then the file's unused space is zeroed. The file does
+        not shrink. If the process dies half way, the sessions are gone, and the next deletion
+        removes their traces.
+        """
         async with self.agent.erasing():
             await erasing.delete(self.agent.journal, self.id, tenancy=self.tenancy)
         await self.close()

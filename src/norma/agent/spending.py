@@ -92,12 +92,18 @@ class Spending:
 def spend(name: str, *, at_most: Dollars, budget: Budget | Scope | None = None) -> Spending:
     """Hold money for a block that pays for something, such as a request to a paid API.
 
-        async with spend("geocoding", at_most="$0.01") as charge:
-            place = await geocode(address)
-            charge.settle("$0.004")
+    ```python
+    async with spend("geocoding", at_most="$0.01") as charge:
+        place = await geocode(address)
+        charge.settle("$0.004")
+    ```
 
     It counts against every budget around it, and in a tool or a hook is part of the run's cost and
     journal. A block that ends unsettled, or raises first, counts as "up to" `at_most`.
+
+    `norma cost --by model` lists it by its name. In a tool, the model is told of an `OverBudget` as
+    of any other error. Blocking code writes `with spend(...)`. The money is held until the block
+    ends, so an ask inside the block waits at most 10 seconds for room.
 
     Args:
         name: What reports call it.

@@ -50,19 +50,46 @@ def _of_the_process(name: str, place: str, pid: int) -> Scope:
 class Budget:
     """Limits on money, time and turns. Each run that is given it gets a fresh scope.
 
-    `with Budget(...) as scope:` opens one scope, shared by everything started inside. With a
-    `name`, its cost is kept in a database instead, and shared by all who use that name.
+    `with Budget(...) as scope:` opens one scope, shared by everything started inside. That includes
+    tasks, threads, forks, and work given to a pool of threads or processes, whenever the pool was
+    made. A block inside a generator covers the generator however it is read, and covers its reader
+    while it is open. A later request on the same keep-alive connection is not work that a block
+    started.
+
+    To follow work in this way, from the first run or block on, Norma wraps the standard library's
+    ways of starting a thread or a process and of giving work to a pool. It also sets a task factory
+    around the event loop's own. That is tested beside Sentry, OpenTelemetry's threading
+    instrumentation, Django and gevent.
+
+    With a `name`, the cost is kept in a database, and shared by all who use that name:
+
+    - With no `cost`, the stored limit applies. Otherwise the latest `cost` stands, though it cannot
+      raise a limit from `norma budget set`.
+    - The database is the budget's `journal`, or else the agent's, or else the one that commands
+      use. Subagents, and runs inside a tool, look in the same place. All of a run's named budgets
+      must be in one database.
+    - A `with` block keeps to the database of its first run, so give its budget a `journal`.
+    - A hold that a dead process left becomes an "up to" charge. Asks that wait for money go in
+      order within a process, but not between processes.
+    - `{owner}` in the name of an agent's or a run's budget is replaced by the session's owner, with
+      `/` and `%` quoted. Such a budget is erased with its owner. One whose name you put together
+      yourself belongs to nobody.
 
     Args:
         cost: Dollars, as 0.5 or "$0.50".
-        time: Seconds, a `timedelta`, or text such as "2min".
-        turns: How many asks may each make their calls, those of subagents included.
-        name: Makes it a named budget. "team/ana" also draws on "team". As an agent's or a run's
-            budget, "customers/{owner}" is a budget for each session's owner.
-        per: "hour", "day", "week" or "month", after which a named budget's money returns.
+        time: Seconds, a `timedelta`, or text such as "2min". A run does not wait past it for a
+            tool's slow clean-up, a locked journal, or a sync `system=` or `available=` function.
+        turns: The most turns, those of subagents included. Left out, a run gets 200, or 10,000 if
+            money or time will stop it. `math.inf` lifts that.
+        name: Makes it a named budget. "team/ana" also draws on "team", if there is one.
+        per: "hour", "day", "week" or "month", by the calendar in UTC, after which a named budget's
+            money returns. Left out, the cap is for all time.
         journal: The file or database that keeps a named budget.
-        alerts: Functions by shares of a named budget's limit, as in `{0.8: warn}`. Each is called
-            with the budget's state once in a period, by one process. 1 is when it refuses an ask.
+        alerts: Sync or async functions by shares of a named budget's limit, as in `{0.8: warn}`.
+            Each is called with the `BudgetState` once in a period, by one process, and again if
+            the limit changes. The share 1 is when the budget first refuses an ask. The ask waits
+            up to 5 seconds for the function, which runs outside any run or budget. One that raises
+            is logged and not called again, and a crash at that moment loses the alert.
 
     Raises:
         SetupError: A limit cannot be read, or the block is entered where it would cover nothing.

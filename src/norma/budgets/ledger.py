@@ -87,7 +87,12 @@ def runs_in(name: str) -> int:
 
 
 class Scope:
-    """A budget while it is open. Whatever is held or spent in it is so in its parents too."""
+    """A budget while it is open. Whatever is held or spent in it counts in the scopes above it too.
+
+    `with Budget(...)` and `Budget.open` make one. Given as `budget=`, it holds in any thread. It
+    can also be pickled for another process of this machine, whose spend then counts in the process
+    that opened it.
+    """
 
     def __init__(
         self,

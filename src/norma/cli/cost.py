@@ -43,7 +43,20 @@ async def cost(
     as_json: bool,
     tenancy: Tenancy,
 ) -> None:
-    """What the recorded sessions have spent and saved, and whose cache keeps missing."""
+    """What the recorded sessions have spent and saved, and whose cache keeps missing.
+
+    Each ask counts once, under the top session that it was made for, even if it was rewound or has
+    expired. An unknown price reads as unknown, never as zero. JSON gives dollars.
+
+    "Saved" is the sum of two figures. saved_on_rates is what the tokens would have cost with no
+    cache or batch rate, less what they cost, and is negative if the cache was not read enough.
+    saved_by_clearing estimates the cost of carrying the results that were cleared. Asks with no
+    usage or price, and those that 0.1.0 recorded, show no saving.
+
+    A miss of the cache is put down to a change of the system prompt, the tools, the model or
+    earlier messages, or to a pause of over 5 minutes (60 with the long cache). Settings such as
+    effort are not recorded, and so are never named.
+    """
     from ..journal.cache_misses import CacheWatch
     from ..journal.spending import spending
 

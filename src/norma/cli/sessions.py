@@ -123,7 +123,11 @@ async def named_session(journal: Journal, id: str) -> str:
 
 @click.group()
 def sessions() -> None:
-    """Look at, branch, move and answer recorded sessions. The start of an ID is enough."""
+    """Look at, branch, move and answer recorded sessions. The start of an ID is enough.
+
+    That start needs four characters. A subagent's session is named PARENT/CALL, and is shown,
+    exported and deleted with its parent.
+    """
 
 
 @sessions.command("list")
@@ -175,7 +179,10 @@ def _labels(about: About) -> str:
 @as_json_option
 @with_journal
 async def show(journal: Journal, root: str, id: str, full: bool, as_json: bool) -> None:
-    """What was said, done and spent, turn by turn."""
+    """What was said, done and spent, turn by turn.
+
+    In JSON, money is in micro-dollars.
+    """
     from ..journal.approvals import pending
     from ..journal.records import load
     from ..journal.timeline import timeline
@@ -252,7 +259,12 @@ def _indented(texts: Iterable[str]) -> Iterator[str]:
 async def search(
     journal: Journal, root: str, words: tuple[str, ...], everywhere: bool, limit: int, as_json: bool
 ) -> None:
-    """This project's sessions that have all of WORDS. Quote a phrase."""
+    """This project's sessions that have all of WORDS. Quote a phrase.
+
+    It matches parts of words in any script and case, in prompts, replies, tools' names, arguments,
+    results and ids. A search has up to 2,000 characters. There is no index, so its time grows with
+    the journal.
+    """
     from ..journal.search import search
 
     def skipped(error: Exception) -> None:
@@ -283,7 +295,10 @@ async def search(
 async def export(
     journal: Journal, root: str, ids: tuple[str, ...], output: str | None, html: bool
 ) -> None:
-    """Write sessions, with their subagents', as JSON Lines."""
+    """Write sessions, with their subagents', as JSON Lines.
+
+    It replaces no file but an earlier export.
+    """
     from ..journal import jsonl
     from ..journal.records import load
     from ..system.atomic import write_atomic
@@ -318,7 +333,16 @@ def _is_like(path: Path, export: bytes) -> bool:
 @click.option("--id", help="Another id for the session.")
 @with_journal
 async def import_(journal: Journal, root: str, file: str, id: str | None) -> None:
-    """Add the sessions of an exported FILE (- for standard input) to this project."""
+    """Add the sessions of an exported FILE (- for standard input) to this project.
+
+    It adds all of them or none, and on SQLite other writers wait for it. FILE may be UTF-8 or
+    UTF-16, or several files joined, with up to 1 GB and 128 MB a line. If you remove lines on
+    purpose, remove "entries" from their heading too.
+
+    A file may be anyone's, so these are left out: approvals, remembered rules, changes of mode,
+    --verify commands, the amounts of named budgets, and the data for undoing changes to files. An
+    unfinished run keeps the limits in the file, unless it is resumed with others.
+    """
     from ..journal import jsonl
 
     records = jsonl.read("/dev/stdin" if file == "-" else file)

@@ -3,6 +3,10 @@
 Closing any descriptor of a file drops all the locks that the process has on it, and other processes
 then take SQLite's log for abandoned. The files also hold every session. So whatever reads a path
 that a model or a user chose does so with `open_file`. This is in `core` because attachments do.
+
+That holds for a journal, a host's queue, a backlog and the record of cycles, by any name or link.
+The sandbox hides them too. Of journals that only other processes use, it finds those in the
+project's root and in `.norma`.
 """
 
 # A search asks about every file, and pathlib is several times slower on these strings.

@@ -103,6 +103,7 @@ Event = (
     | Subagent
     | Done
 )
+"""Any of the events that a stream yields."""
 Emit = Callable[[Event], Any]
 
 

@@ -14,7 +14,31 @@ if TYPE_CHECKING:
 
 
 class Failure(Exception):
-    """A run ended without completing. The message is one line: the cause, then the way out."""
+    """A run ended without completing. The message is one line: the cause, then the way out.
+
+    Each kind has a `reason`, which `Result` and the `Done` event also carry, and for which a
+    command exits with its own code:
+
+    | Failure | `reason` | Exit code |
+    |---|---|---|
+    | `SetupError` | `bad_setup` | 2 |
+    | `ModelError` | `model_error`, or `image_error` for a refused attachment | 3, 10 |
+    | `OverBudget` | `over_budget` | 4 |
+    | `PastDeadline` | `timeout` | 5 |
+    | `OutOfTurns` | `max_turns` | 6 |
+    | `Invalid` | `invalid` | 7 |
+    | `Refused` | `refused` | 8 |
+    | `Overflow` | `prompt_too_long`, `blocking_limit` | 9 |
+    | `NeedsApproval` | `needs_approval` | 11 |
+    | `Stuck` | `stuck` | 12 |
+    | `Stopped` | `hook_stopped`, `stop_hook_prevented` | 13, 14 |
+    | `SessionBusy` | `session_busy` | 15 |
+    | `JournalError` | `journal_error` | 16 |
+    | `Cancelled` | `aborted_streaming`, `aborted_tools` | 130 |
+    | `WrongOwner` | `wrong_owner` | 1 |
+    | `Waiting`, `WorkflowChanged` | `waiting`, `workflow_changed` | 1 |
+    | `CallFailed`, `OutcomeUnknown` | `call_failed`, `outcome_unknown` | 1 |
+    """
 
     reason = "failed"
     result: Result[Any]
@@ -74,7 +98,10 @@ class AtLimit(Failure):
 
 
 class OverBudget(AtLimit):
-    """The worst case of the next ask does not fit under a cost cap. It was not sent."""
+    """The worst case of the next ask does not fit under a cost cap. It was not sent.
+
+    `needed` is that worst case, and `left` is what remained of the `limit`.
+    """
 
     reason = "over_budget"
 
@@ -117,7 +144,7 @@ class OutOfTurns(AtLimit):
 
 
 class Invalid(Failure):
-    """The answer does not fit its type, or was cut short. `raw` is the text that came."""
+    """The answer fails its type or its check, or was cut short. `raw` is the text that came."""
 
     reason = "invalid"
 
@@ -161,7 +188,11 @@ Category = Literal[
 
 
 class ModelError(Failure):
-    """The provider could not be reached, reported an error, or sent no usable reply."""
+    """The provider could not be reached, reported an error, or sent no usable reply.
+
+    `category` is the kind of trouble, such as "auth", "quota" or "rate_limit", and `status` is the
+    HTTP status if there was one.
+    """
 
     reason = "model_error"
     _before_advice = "; "
@@ -186,7 +217,12 @@ class ModelError(Failure):
 
 
 class Overflow(ModelError):
-    """The conversation does not fit the model's context window."""
+    """The conversation does not fit the model's context window.
+
+    An agent first takes the window from the error, or else from the size that was refused, then
+    compacts and asks again, up to eight times. If only the reply does not fit, it lowers the output
+    limit instead. The message says what fills the window.
+    """
 
     reason = "prompt_too_long"
 
@@ -233,13 +269,19 @@ class Waiting(Failure):
 
 
 class Cancelled(Failure):
-    """Its reason is `aborted_streaming` or `aborted_tools`, by what was under way."""
+    """The run was cancelled.
+
+    Its reason is `aborted_streaming` or `aborted_tools`, by what was under way.
+    """
 
     reason = "aborted_streaming"
 
 
 class Stopped(Failure):
-    """A hook ended the run. Its reason is `hook_stopped` or `stop_hook_prevented`."""
+    """A hook ended the run, or the model gave up on what a `Stop` hook or `Verify` asked for.
+
+    Its reason is `hook_stopped` or `stop_hook_prevented`.
+    """
 
     reason = "hook_stopped"
 
@@ -263,7 +305,17 @@ class WrongOwner(Failure):
 
 
 class JournalError(Failure):
-    """The journal cannot be read or written, so nothing further is sent or run."""
+    """The journal cannot be read or written, so nothing further is sent or run.
+
+    The disk may be full, or an entry missing or unreadable. A damaged session leaves the others
+    usable, and can be deleted. It is also raised once a SQLite journal, or its `-wal` or `-shm`
+    file, is deleted or has another moved into its place. Bytes that are written into the file
+    itself, as by `cp`, go unnoticed.
+
+    A locked file is waited for, for up to 30 seconds, without holding up the event loop. Past a
+    run's time limit the wait is 0.25 seconds, or 0.5 on PostgreSQL. The run then raises
+    `PastDeadline`, and what it could not record counts as after a crash.
+    """
 
     reason = "journal_error"
 

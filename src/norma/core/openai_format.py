@@ -12,7 +12,10 @@ ERROR_PREFIX = "Error: "
 
 
 def to_openai(messages: Iterable[Message]) -> list[Json]:
-    """Thinking and signatures are left out: the format has no place for them."""
+    """Messages as plain dicts in OpenAI's chat format, to store and to give back as `history=`.
+
+    Thinking and signatures are left out: the format has no place for them.
+    """
     return [item for message in messages for item in openai_items(message)]
 
 

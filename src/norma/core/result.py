@@ -33,7 +33,9 @@ class Result(Generic[T_co]):
     """
 
     reason: str
+    """It is "completed", or the reason of the `Failure` that it came with."""
     text: str
+    """The text of the last reply."""
     output: T_co
     """The typed answer; the text if no type was asked for; None in a failure's result."""
     cost: Money
@@ -46,7 +48,9 @@ class Result(Generic[T_co]):
     turns: int
     seconds: float
     session_id: str
+    """Give it to `Agent.session` to go on with the conversation."""
     calls: list[Call] = field(repr=False)
+    """This run's calls, each with its whole result."""
     messages: list[Message] = field(repr=False)
     """The whole conversation, earlier runs included."""
 

@@ -1,4 +1,9 @@
-"""How large a prompt can be, and so what an ask can cost."""
+"""How large a prompt can be, and so what an ask can cost.
+
+A prompt is at most the size that the model last reported, plus one token for each new byte. Where
+that is large, or the prompt has a PDF, the provider's token counter is asked. `Media` says what an
+attachment holds.
+"""
 
 from typing import NamedTuple
 

@@ -8,4 +8,7 @@ session stands. A run appends through `writer.py`. `store.py` says what storage 
 `opening.py` picks one: `memory.py`, or the SQL of `tables.py` in `sqlite.py` or `postgres/`. The
 rest work on top of any storage: `approvals.py`, `branches.py`, `erasing.py`, `jsonl.py`,
 `owners.py`, `search.py`, `spending.py` and `timeline.py`.
+
+A long session also keeps a snapshot of its state, so that it opens without reading every entry.
+That is only a cache, and can be as large as the entries since the last summary.
 """

@@ -2,6 +2,10 @@
 
 A conversation only grows, so each ask should read the previous one's prompt from the cache. One
 that reads less than half of that is a miss.
+
+A session is named once three asks have missed, and a quarter of those that could have hit. Uncached
+prompts under 4,096 tokens are not judged. Where a server has reported no use of a cache, only a
+changed system prompt or tool counts.
 """
 
 from collections import Counter, defaultdict

@@ -69,7 +69,7 @@ class Model:
     Before each request the history is repaired: one result for each call, no blank text, and ids
     and tool names that the provider allows. Signed thinking goes back only to the model that wrote
     it, so a conversation can change route. Connections are kept and shared, with no limit on their
-    number. Apart from `ModelSettings.retries`, trouble is met so:
+    number. Besides trying again, as `ModelSettings.retries` describes, it adapts to its server:
 
     - If the server refuses an optional setting, a schema, the output limit, old thinking or a
       tool's image, it is asked again without that, or with a lower limit. The change is kept only
@@ -340,7 +340,10 @@ class Model:
 
     @property
     def connection(self) -> Connection:
-        """ "connected", "reconnecting" or "disconnected". Any answer, even an error, is the first."""
+        """Whether its server is "connected", "reconnecting" or "disconnected".
+
+        Any answer from the server, even an error, means "connected".
+        """
         return self.route.endpoint.connection
 
     async def probe(self) -> Any:

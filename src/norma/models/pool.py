@@ -65,14 +65,27 @@ class Pool:
 
     It is first come, first served, and an ask waits here holding no money.
 
+    No pool is needed to keep to the provider's own limit. A process's asks to one address, key and
+    model do that together:
+
+    - When over a tenth of a second's requests get a 429, the asks go evenly, at 1.1 times the rate
+      that the provider has been accepting. That fades unless more 429s renew it. If a provider
+      refuses so many whatever their rate, the asks slow towards one a second.
+    - After 429s in a row (three, and half a second's worth) that name a time to wait, all stop for
+      that long.
+    - When `anthropic-ratelimit-*` or `x-ratelimit-*` headers show half of a limit used, each ask
+      waits until there is room for it and for its prompt's estimated tokens.
+    - A shared wait of over 60 seconds, or past the deadline, is not begun. The ask is sent, and the
+      provider takes or refuses it.
+
     Args:
         size: The most asks in flight.
         per_second: The most asks that begin in any second.
         per_minute: The most that begin in any minute.
         tokens_per_minute: The most tokens, in and out, of the asks that begin in any minute.
             Cached input counts too. Until its usage is reported, an ask counts as its prompt's
-                estimate plus the latest reply's length. One that is over the limit by itself goes
-                when the minute is empty.
+            estimate plus the latest reply's length. One that is over the limit by itself goes
+            when the minute is empty.
         timeout: Seconds after which an ask that still waits fails with a `ModelError`.
         name: What that error calls the pool.
 

@@ -37,11 +37,11 @@ def call(tool: str, /, **input: Any) -> ToolCall:
 
 
 class Scripted(Model):
-    """Each ask takes the next step: one piece of a reply, a list of them, or a function of the
-    request that returns those. An `asyncio.Event` is waited for, and an exception is raised.
+    """A model that plays a script, one step for each ask.
 
-    A piece is text, `say`, `think` or `call`. `requests` has what it was sent, and `price=` gives
-    it a cost.
+    A step is a piece of a reply, a list of pieces, or a function of the request that returns those.
+    A piece is text, or is made by `say`, `think` or `call`. An `asyncio.Event` is waited for, and
+    an exception is raised. `requests` has what the model was sent, and `price=` gives it a cost.
     """
 
     has_server = False

@@ -58,10 +58,10 @@ class Guards:
     Gemini and Ollama are silent while they write a call, so raise it on slow hardware.
     """
     repetition: bool = True
-    """Stop a reply that repeats one passage exactly, or thinking that goes round with small
-    changes.
+    """Stop a reply that repeats one passage exactly, and thinking that goes round in circles.
 
-    That is for 3,000 characters of prose, 10,000 of white space, or 65,536 of data or arguments.
+    The repeats must fill 3,000 characters of prose, 10,000 of white space, or 65,536 of data or
+    arguments. In thinking they may have small changes.
     """
     reasoning: int | None = None
     """Characters of thinking allowed before the answer starts."""
@@ -149,9 +149,15 @@ class ModelSettings:
     """
 
     base_url: str | None = None
+    """The server's address, if it is not the provider's own.
+
+    With it, `openai:` speaks Chat Completions, until the server refuses that for the model.
+    `ollama:` speaks Chat Completions if the address ends in `/v1`.
+    """
     api_key: str | None = field(default=None, repr=False)
+    """Left out, it comes from the provider's usual variable. For Vertex it is an access token."""
     price: Price | None = None
-    """Taken as the whole truth. Left out, it comes from the genai-prices package.
+    """What the model costs, which is taken as the whole truth. Left out, it is the list price.
 
     For Claude, and GPT from 5.6 on, a price without `cache_write` gets 1.25 times its input rate
     for that. Where the bill could pass the list price, Norma does this:
@@ -179,8 +185,14 @@ class ModelSettings:
     max_tokens: int | None = None
     """A fixed output limit.
 
-    Without it the limit is what the model allows, or 64,000 if that is unknown, fitted to the
-    money. While a model of no known family reports no usage, capped asks try 8,192 first.
+    Left out, the limit is what the model allows, or 64,000 if that is unknown, since a reply that
+    is cut is paid for twice. If the money does not cover that, an ask that is alone gets three
+    quarters of what is left, and runs that go together get even shares. A share is never below
+    1,024 tokens or the size of a bounded answer, plus 2,000 for a model that thinks.
+
+    A reply that such a share cuts is asked for once more, with all that is left. If that is too
+    little, `OverBudget` says so. While a model of no known family reports no usage, capped asks try
+    8,192 tokens first.
     """
     temperature: float | None = None
     top_p: float | None = None
@@ -191,7 +203,7 @@ class ModelSettings:
     repetition_penalty: float | None = None
     stop: Sequence[str] = ()
     effort: str | None = None
-    """"minimal", "low", "medium", "high", "xhigh" or "max".
+    """How hard the model works: "minimal", "low", "medium", "high", "xhigh" or "max".
 
     A model gets the nearest level that it has, or else a budget of thinking.
     """
@@ -242,6 +254,7 @@ class ModelSettings:
     extra: Mapping[str, Any] = field(default_factory=dict)
     """More fields for the request's body, merged at any depth. None removes one."""
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """More headers for each request."""
     retries: int = 3
     """How often a failed request is tried again, before `fallback` is asked.
 
@@ -256,6 +269,7 @@ class ModelSettings:
     fallback: Model | str | None = None
     """A model to go on with when this one fails."""
     pool: Pool | None = None
+    """Limits of your own on how many asks go, and how fast."""
     guards: Guards = Guards()
     proxy: str | None = field(default=None, repr=False)
     """Left out, `HTTPS_PROXY` and `NO_PROXY` apply."""
@@ -267,16 +281,17 @@ class ModelSettings:
     Its mode is 0600. It holds the conversation, and no headers or keys.
     """
     region: str | None = None
-    """Of Bedrock or Vertex.
+    """The region on Bedrock or Vertex.
 
-    For Bedrock it is else `AWS_REGION` or the profile's, and for Vertex `GOOGLE_CLOUD_LOCATION` or
+    Left out, Bedrock's is `AWS_REGION` or the profile's, and Vertex's is `GOOGLE_CLOUD_LOCATION` or
     `global`.
     """
     project: str | None = None
-    """Of Vertex. Left out, it is `GOOGLE_CLOUD_PROJECT`."""
+    """The project on Vertex. Left out, it is `GOOGLE_CLOUD_PROJECT`."""
     profile: str | None = None
-    """Of AWS."""
+    """The AWS profile, for Bedrock."""
     guardrail: Guardrail | None = None
+    """For Bedrock, as in `Guardrail("id", "version", trace="enabled")`."""
     safety: Mapping[str, str] = field(default_factory=dict)
     """Gemini's threshold for each kind of harm, as in `{"harassment": "block_only_high"}`."""
 

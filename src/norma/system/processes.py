@@ -67,7 +67,7 @@ class Process:
         start_daemon(_THREAD, self._run, argv, cwd, env, sink, terminal)
 
     async def wait(self, seconds: float | None = None) -> bool:
-        """Whether the program itself ended in time, even if what it started still holds its output."""
+        """Whether the program itself ended in time, even if its children still hold its output."""
         waiter = asyncio.get_running_loop().create_future()
         self._waiters.add(waiter)
         try:
@@ -78,7 +78,7 @@ class Process:
         return self.exit.done()
 
     async def stop(self, grace: float) -> None:
-        """Send SIGTERM to everything, and kill what is left after `grace` seconds, cancel or not."""
+        """Send SIGTERM to all of it, and kill what is left after `grace` seconds, cancel or not."""
         if not self.gone:
             await in_thread(self._stop, grace)
             await self.wait(1)

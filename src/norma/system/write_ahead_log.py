@@ -9,6 +9,8 @@ connection holds a transaction, which rules it out in any version:
 - If it does not, as all was moved already, the checkpoint may move nothing and so records nothing.
 
 The checkpoint that SQLite makes at the last close is safe, as it has the database to itself.
+
+The checkpoints of another program that writes to the file can still meet the bug.
 """
 
 import sqlite3

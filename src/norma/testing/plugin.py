@@ -1,4 +1,9 @@
-"""The pytest plugin: fixtures, a block on live requests, and one budget for the whole run."""
+"""The pytest plugin: fixtures, a block on live requests, and one budget for the whole run.
+
+`--norma-budget`, or `norma_budget` in pytest's config, caps the tests that are live or being
+recorded. With xdist, each worker gets an equal share. A request from a thread that lacks the test's
+context variables would escape the cap, so it fails.
+"""
 
 from __future__ import annotations
 

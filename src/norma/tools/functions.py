@@ -54,10 +54,12 @@ class ToolOptions(TypedDict, total=False):
     max_output: int
     """The most characters of its result that the model gets: 30,000 by default."""
     deferred: bool
+    """Whether the model sees only its name, until it searches for the tool."""
     available: Callable[[Context[Any]], bool]
     """A function of the context. While that is false, the tool cannot be called."""
     resumable: bool
     keep: bool
+    """Whether its latest results stay word for word, through clearing and compaction."""
 
 
 class _Decorator(Protocol):
@@ -79,7 +81,9 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
     Its name, signature and docstring describe it to the model. The docstring's entries, in the
     style of Google, NumPy, Sphinx or Epydoc, go to their parameters, along with any text in
     `Annotated`, and all the rest is the description. A record's docstring is shown too, and so are
-    those under the fields of a dataclass, TypedDict or Struct. The model sees parameters so:
+    those under the fields of a dataclass, TypedDict or Struct.
+
+    This is how the model sees each kind of parameter:
 
     - A plain type, dataclass, TypedDict, named tuple, msgspec or pydantic type, in any mix, by its
       schema. pydantic is loaded only for types that msgspec cannot read.

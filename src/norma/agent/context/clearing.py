@@ -2,6 +2,15 @@
 
 Every ask pays for the whole conversation again, at the rate of a cache read. Clearing breaks the
 cache, so all that stays is written anew. It is done only where that is soon earned back.
+
+So a clearing frees at least 20,000 tokens, and comes only once carrying them has cost as much as
+that write. If the cache has lapsed anyway, it does not wait. The model loses its signed thinking
+from there on. Errors, short results, subagents' reports, the user's answers and the results of
+`keep` tools stay, and so does a result whose call's id is not unique. Nothing is cleared on a model
+that is free or of unknown price.
+
+A run that is given `history=` decides by the messages and prices alone, so that the next run clears
+the same results and finds that in the cache.
 """
 
 import logging

@@ -2,6 +2,19 @@
 
 Nothing happens until the window is nearly full. Then the cheapest step that frees most of it is
 taken: clear large results, clear all that can be fetched again, sum up, or as a last resort drop.
+
+Shares are of the free room: the window, less the reply, the system prompt, the tools and the run's
+prompt. The latest turns (15%, and at least one) stay, and a call is never parted from its result.
+Clearing spares subagents' reports, the user's answers and `keep` tools. A summary is made from the
+original turns, in parts if need be, and a single turn that takes over 70% is cut from the middle. A
+summary that fails, is empty or is cut short changes nothing, and is tried again next turn.
+
+These come through a summary or a drop word for word:
+
+- the run's prompt;
+- the session's first prompt and the user's latest messages, up to 15% or 20,000 tokens;
+- the latest result of each distinct call of a `keep` tool, newest first, up to 20% or 25,000
+  tokens. The one that meets the limit is cut with a note.
 """
 
 import logging

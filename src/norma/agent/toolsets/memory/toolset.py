@@ -51,6 +51,10 @@ class Memory(Store, Toolset):
     `MEMORY.md` lists the folder, newest first and up to 200,000 characters. Its list, whose lines
     are a link, a `—` and a description, is rewritten at each change. All other lines stay.
 
+    A file has up to 1 MiB, with a header of up to 64,000 characters, and cannot be a link. Up to
+    10,000 files are read, of 64 MiB in all. A BOM, CRLF, keys in any case and unquoted values such
+    as `Use when: ...` are all fine.
+
     Every method blocks, and is safe beside other threads and processes.
 
     Args:

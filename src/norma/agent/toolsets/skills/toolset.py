@@ -61,6 +61,9 @@ class Skills(Library, Toolset):
     - `disable-model-invocation: true`: only a person loads it, with `/name` in the chat or
       `Skill.text` in a prompt.
 
+    Files have the limits of `Memory`'s, except that a skill's file may be a link to another `.md`
+    file.
+
     Args:
         folders: Where the skills are. Of two with one name, that of the later folder counts.
         tools: Tools or toolsets. One that a skill names is deferred, and can be neither found nor
