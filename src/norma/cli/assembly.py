@@ -1,4 +1,23 @@
-"""The command line's agent, put together from flags, config and the project's own files."""
+"""The command line's agent, put together from flags, config and the project's own files.
+
+The model comes from `--model`, the config, or the first of the providers' key variables that is
+set. If that is OpenAI's, `OPENAI_MODEL` may name the model. `NORMA_MODEL`, `NORMA_PROVIDER`,
+`NORMA_BASE_URL` and `NORMA_API_KEY` stand for their flags. A bare name with `--base-url` speaks
+Chat Completions. The limit on turns includes those of subagents.
+
+The agent has memory and skills once a folder `memory` or `skills` exists, in `.norma` or beside the
+user's own config file. Copy, Mkdir, Monitor, Move, TaskList and sleep are deferred: the model sees
+their names, and fetches a schema when it needs one.
+
+It is given each `AGENTS.md` from the project's root down to the current folder. A folder with none
+gives its `CLAUDE.md` or `.claude/CLAUDE.md`. Any other folder's file follows once a call names
+something there, unless a deny rule hides it or it is below `node_modules`, `vendor` or a virtual
+environment.
+
+It is told the mode, the sandbox, the hosts that commands reach and whether anyone is there, and
+again when one changes. These notes join the conversation, so the cache holds. It is also told that
+a prompt is withdrawn, if a new one follows a run that was cancelled, crashed or had no reply.
+"""
 
 from __future__ import annotations
 

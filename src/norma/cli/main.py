@@ -118,7 +118,10 @@ class _Commands(click.Group):
 @click.version_option(package_name="norma-agent", message="norma %(version)s")
 @click.pass_context
 def norma(ctx: click.Context, /, **flags: Any) -> None:
-    """Run AI agents inside limits that hold: money, time, permissions and an answer's shape."""
+    """Run AI agents inside limits that hold: money, time, permissions and an answer's shape.
+
+    With no command this opens a chat in the current project, and with -p it does one task.
+    """
     if flags.pop("debug") | flags.pop("trace"):
         import logging
 

@@ -15,7 +15,7 @@ def crew_options(command: Callable[..., Any]) -> Callable[..., Any]:
         click.option("--debug", is_flag=True, help="Log what Norma and the agents do."),
         click.option("--time", metavar="SPAN", help="The longest to work in all, such as 8h."),
         click.option("--cost", metavar="DOLLARS", help="The most to spend in all."),
-        click.option("--network", is_flag=True, help="Let sandboxed commands use the network."),
+        click.option("--network", is_flag=True, help="Let sandboxed commands reach any host."),
         click.option("--env", multiple=True, metavar="NAME", help="Let commands have this secret."),
         click.option("--deny", multiple=True, metavar="RULE", help="Such as 'Read(.env)'."),
         click.option("--allow", multiple=True, metavar="RULE", help="Such as 'Bash(pytest:*)'."),

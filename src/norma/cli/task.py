@@ -1,4 +1,21 @@
-"""`norma -p`: one task, with nobody there to ask."""
+"""`norma -p`: one task, with nobody there to ask.
+
+The exit code is 11, whatever the model says, if a call or a host lacked an approval, unless the
+mode is `dontAsk`. It is 11 too, outside plan mode, if changes were denied for any reason and none
+was made. With `--verify`, its commands decide instead, and one that cannot be run ends the run
+early.
+
+Piped input may be 32 MB. The answer is streamed to a terminal, and goes to a pipe only once it is
+certain. Ctrl-C ends the run's commands, and leaves a session that can go on.
+
+`--resume` takes the start of an id, and the session keeps its `--deny` rules. With a bare `-p` it
+carries on the last run, under that run's `--verify`. `--mode` and `--yes` go over a mode that the
+session was switched to.
+
+If the model would end while a background command runs, it is told so. If it neither waits for the
+command nor stops it, Norma waits, and wakes it with the result. After ten minutes the command is
+stopped, and the run fails.
+"""
 
 import asyncio
 import sys

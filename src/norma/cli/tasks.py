@@ -87,7 +87,11 @@ def add(verify: tuple[str, ...], **flags: Any) -> None:
 @click.option("--title")
 @_field_options
 def edit(id: str, verify: tuple[str, ...], **flags: Any) -> None:
-    """Change what is named. --verify and --after replace all that it had, and '' leaves none."""
+    """Change what is named. --verify and --after replace all that it had, and '' leaves none.
+
+    A new description with no Verify: keeps the commands. A cycle that is under way goes on with the
+    task as it was.
+    """
     from ..orchestrator.backlog.task import UNAPPROVED, verify_commands, with_verify
 
     if not ((fields := _given(flags)) or verify):

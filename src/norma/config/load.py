@@ -1,4 +1,18 @@
-"""Laying files, a profile and variables over one another."""
+"""Laying files, a profile and variables over one another.
+
+From lowest to highest, these are:
+
+- The user's file, the project's, and the one in `--config-dir`. Each is followed by its own
+  `default` profile if no other is chosen. A folder's `config.yml` and `cli.yaml` are read after its
+  `config.yaml`. `XDG_CONFIG_HOME` moves the user's, which on macOS is in
+  `~/Library/Application Support/norma`.
+- The profile that `--profile` or `NORMA_PROFILE` chooses, from each of those files in turn.
+- Variables named after the key, such as `NORMA_BUDGET_COST` and `NORMA_SWARM_MAX_HANDOFFS`.
+- Flags.
+
+A layer that changes `model` drops the `price` and `window` below it, and `base_url` and `options`
+too if the provider changes.
+"""
 
 import os
 from collections.abc import Mapping

@@ -1,4 +1,15 @@
-"""Finding the project that a folder is in, and the projects around that one."""
+"""Finding the project that a folder is in, and the projects around that one.
+
+It is the nearest folder, from this one upwards, that has a `.git` or a `.norma`. The search stops
+below the home folder and `GIT_CEILING_DIRECTORIES`, and at another user's project. If it finds
+none, the project is the folder itself. The agent works from the project's root, and is told where
+the user is. The paths in `--allow` and `--deny`, and `--verify` commands, start from the user's
+folder.
+
+`--dir` makes just that folder the project. However it was chosen, the projects around it still
+restrict it, as a repository does its submodule. Their deny and ask rules, their limits where
+tighter, and their `AGENTS.md` apply. Nothing that they grant does.
+"""
 
 import os
 import stat

@@ -1,4 +1,9 @@
-"""What a config file may say."""
+"""What a config file may say.
+
+A relative path starts at the project's root. `$NAME` and `${NAME}` are filled from the environment
+everywhere but in `system`: write `$$` for a dollar sign before a letter. A file, `.env` too, may be
+up to 1 MiB, and 8 MiB with its aliases and variables filled in. Values may nest 32 deep.
+"""
 
 import math
 from typing import Annotated, Any, Literal
@@ -79,25 +84,35 @@ class PermissionSettings(Struct, frozen=True):
     deny: tuple[str, ...] = ()
     ask: tuple[str, ...] = ()
     roots: tuple[str, ...] = ()
+    """Further folders that count as the project."""
     sandbox: bool | None = None
     network: bool | None = None
+    """Whether sandboxed commands get the whole network."""
     writable: tuple[str, ...] = ()
     readable: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
+    """The names of further variables that commands get."""
 
 
 class ConfigSettings(Struct, frozen=True):
     """What every command reads. None means that nothing set it."""
 
     model: str | None = None
+    """Such as `anthropic:claude-sonnet-5-6`."""
     base_url: str | None = None
+    """The model's address, if that is not the provider's own."""
     price: PriceSettings | None = None
     window: Count | None = None
+    """The context window, in tokens."""
     options: ModelBlock = ModelBlock()
     clearing: bool | None = None
+    """False keeps old results in the conversation, wherever Norma's own agent runs."""
     system: str | None = None
+    """The text of the system prompt."""
     journal: str | None = None
+    """Where sessions are recorded."""
     budget: BudgetSettings = BudgetSettings()
+    """The limits of each run."""
     permissions: PermissionSettings = PermissionSettings()
 
 

@@ -1,6 +1,17 @@
 """Which of a project's settings count before the user trusts it, and when that trust lapses.
 
 A setting needs trust unless this file says that it does not.
+
+Without trust, these count:
+
+- `system`, and deny and ask rules that use no variable;
+- a limit no higher than the user's, or for `turns` than 200 if the user sets none;
+- a mode stricter than the user's, and `sandbox: true`.
+
+Trust belongs to the folder's real path. It lapses when a setting that needs it changes, in any
+profile or in `.env`, or when a deny or ask rule is removed. Comments and layout do not matter. Only
+what is new, changed or removed is then listed. A variable of `.env` is named without its value, and
+no earlier value is kept. Trust and "always allow" rules are kept in the user's data folder.
 """
 
 import hashlib

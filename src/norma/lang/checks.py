@@ -1,4 +1,17 @@
-"""The seven check forms, and running a file from top to bottom."""
+"""The seven check forms, and running a file from top to bottom.
+
+`(under ([script name] [cost c] [time t]) test...)` sets the scene, and each expression of each test
+starts it afresh. Steps that can run at one instant run in the order written.
+
+- `(check-expect a b)` passes if the values, or the failures, are equal.
+- `(check-assert e)` passes if `e` is `#t`.
+- `(check-fail e pattern)` passes if `e` fails in that way.
+- `(check-error e)` passes if `e` hits a checked error, and `(check-type-error e)` if it is
+  ill-typed.
+- `(check-within e ([cost c] [time t]))` passes if `e` uses no more, however it ends.
+- `(check-equiv a b grade)` compares two. For `'value` their values are equal, or both fail. For
+  `'resource` their endings, cost and time are equal. For `'exact` their traces are too.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,16 @@
-"""Parsing what a program declares: types, grants and scripts."""
+"""Parsing what a program declares: types, grants and scripts.
+
+- `(model ...)` takes `[id "claude-sonnet-5"]`, `[in 2]` and `[out 10]` in dollars a million tokens,
+  `[ceiling 128000]` and `[think 0]`. It also takes `[cache 5min]` or `1h`, with `[cache-read p]`.
+- `(kernel ...)`, `(filesystem ...)` and `(http ...)` take `[operation Type]...`. With none listed,
+  any operation gives `Text`. A result of another type is read as JSON.
+- `(human ...)` takes `[price $0]`, which is charged for each reply.
+
+`(script name [site entry...]...)` gives each site a queue. An `ask` takes `(reply "json")`,
+`(refusal "category")` or `(provider-error "message")`. A `call` takes `(result "text")` or
+`(error "message")`. A `consult` takes `(answer "json")`, `(decline "reason")` or `(approve)`.
+`(latency d)` may follow any entry, and `(out tokens)` a reply or a refusal.
+"""
 
 import re
 from collections.abc import Collection

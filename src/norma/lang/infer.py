@@ -1,4 +1,14 @@
-"""The type and effect of each expression."""
+"""The type and effect of each expression.
+
+The types are `Text`, `Num`, `Bool`, `Sym`, `Money`, `Dur`, `(List t)` and those declared. Built in
+are `(Option a)`, `(Pair a b)`, `Message` with `role` and `content`, `Role` with `System`, `User`,
+`Assistant` and `Tool`, `Resources` with `cost` and `time`, and `Failure`. An answer can hold no
+money, duration, function or grant, and its type may have 50,000 parts when written out in full.
+
+The effects are `ask m`, `call k`, `consult h` and `observe`. Each grant has a type of its own.
+Forks of a kernel that share a list, or the arms of an `if`, count as one tool. With `--no-check`, a
+value of the wrong type is a checked error where it is used.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,38 @@
-"""Files to definitions and tests, in one namespace with the basis and the library."""
+"""Files to definitions and tests, in one namespace with the basis and the library.
+
+The names of the basis are taken:
+
+- `+ - * / = < > <= >=` take two operands, and `not` one. Money and durations add, and scale by a
+  `Num`. `/` rounds toward zero.
+- For lists there are `cons`, `list`, `append`, `length`, `filter`, `(drop n xs)` and
+  `(last-n n xs)`.
+- For text there are `string-append`, `string-length`, `string-contains?`, `(substring t i j)` and
+  `(string-truncate t n)`.
+- `show` gives JSON, `println` prints, and `(remaining)` gives the money and time left.
+- `(retry n try)` makes up to `n` more tries after `Invalid` or `ToolError`.
+  `(repair n try messages)` tries again after `Invalid`, with `(correction raw)` appended.
+- `(best-of k try ok?)` makes `k` tries at once, and gives the first accepted in starting order. Its
+  parts are `best-of*`, `attempt` and `first-some`.
+- `(window n messages)` gives the `System` messages, by `system?`, and then the last `n` others.
+
+A program may redefine those of the library:
+
+- `(map f xs)`, `flat-map`, and `par-map`, which runs every item at once.
+- `(foldl f start xs)`, whose `f` takes the total and then the item, and `foldr`, whose `f` takes
+  the item first.
+- `(range from below)`, `(take n xs)`, `reverse`, `concat`, `zip` and `sum`.
+- `(find ok? xs)`, `(nth i xs)` and `(lookup key pairs)`, which give an `Option`, and
+  `(or-else option default)`.
+- `(any? ok? xs)`, `all?`, `(member? x xs)`, and the stable `sort` and `(sort-by key xs)`.
+- `min`, `max`, `abs`, and `mod`, which has the sign of its divisor.
+- `(string-split t by)`, for which an empty `by` gives characters, `(string-join ts by)` and
+  `(string-replace t old new)`.
+- `string-trim`, `string-upcase`, `string-downcase`, `string-starts-with?` and `string-ends-with?`.
+- `number->string`, `symbol->string`, `string->symbol`, and `string->number`, which gives an
+  `Option`.
+- `(from-json Type text)`, which gives a typed value or `Invalid`, and `(json-get text keys)`, which
+  gives the JSON at a path as an `Option`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,28 @@
-"""Forms to expressions, with each name resolved to its binding."""
+"""Forms to expressions, with each name resolved to its binding.
+
+- `(define f (x...) e)` is a function, which may call later ones. `(val x e)` is a value, which may
+  not.
+- `(datatype T [Case (field Type)...]...)` and `(record R (field Type)...)` declare types. `(T a)`
+  as the name gives one a parameter.
+- `(Case e...)` builds a value, `(R [field e]...)` builds a record, and `(. r field)` reads a field.
+- `(use file)` loads a file, once, into the same namespace.
+- `if`, `and`, `or`, `let*`, `begin` and `lambda` are as in Scheme, but `and` and `or` take two
+  operands.
+- `(case e [pattern e]...)` takes the patterns `_`, `'()`, `(cons x rest)`, `Case` and
+  `(Case x...)`.
+- `(ask model Type messages 'site)`, `(call tool operation e...)` and
+  `(consult person Type prompt [propose e] 'site)` make requests. The proposal is optional. A site
+  defaults to `file:line:column`, and a call's is `grant/operation`.
+- `(fail e)` raises a failure, and `(catch e x handler)` handles one. `(fail 'x)` raises
+  `(Raised 'x)`.
+- `(budget ([cost c] [time t]) e)` sets limits.
+- `(workflow ([name e]...) body)` and `(par a b)` run steps at once.
+
+Evaluation is strict and left to right, and tail calls take no space. It may take 20 million steps,
+of which a call takes two. One step of a workflow may have 3 million calls in progress, and 1,000
+ever tighter cost limits may be open at once. A text may have 100 million characters, and a list
+that is built in one go 10 million items.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""What an `ask` reserves and costs under scripts, in exact integers."""
+"""What an `ask` reserves and costs under scripts, in exact integers.
+
+Input is a token for each 4 bytes of messages, plus 478 for each 521 bytes of the answer's schema,
+and is reserved at the dearest rate. Output is a token for each byte of the type's bound, plus
+`think`, up to `ceiling`.
+"""
 
 from __future__ import annotations
 

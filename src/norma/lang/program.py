@@ -90,7 +90,7 @@ class ProgramRunOptions(TypedDict, total=False):
 class Program:
     """A checked µNorman program, with what its operator allows.
 
-    A checked program, with what its operator allows. Calls are independent, and may overlap.
+    Calls are independent, and may overlap.
 
     Args:
         path: The program's file, or its source.

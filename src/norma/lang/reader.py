@@ -1,4 +1,13 @@
-"""Text to forms: tokens, and the brackets around them."""
+r"""Text to forms: tokens, and the brackets around them.
+
+`;` starts a comment, and `[ ]` is the same as `( )`. The literals are `#t`, `#f`, `'()`, `'symbol`,
+`"text"` with `\"`, `\\`, `\n` and `\t`, 64-bit integers, money that is exact to a millionth, such
+as `$0.25`, and durations such as `500ms`, `30s`, `2min` and `1h`. Types and constructors start with
+a capital. Lengths and columns count UTF-8 bytes.
+
+A file, an entry at the prompt or `--input` may be 16 MiB. A file may have 1.5 million tokens and
+brackets. Brackets may nest 2,000 deep, or 200 in a type, and files that use one another 50.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,14 @@
-"""The commands that Norma runs itself in a worktree: set-up, and the checks of the work."""
+"""The commands that Norma runs itself in a worktree: set-up, and the checks of the work.
+
+A task's `Verify:` commands run in the sandbox with no allow rule. A plan's checks may do only what
+a command of do's may, as may the commands of a task labelled `norma-unapproved`. Agents' tasks
+carry that label until `norma tasks approve`, or `norma tasks edit --verify`.
+
+A `Verify:` command whose program cannot be run ends the cycle after set-up, before any model is
+asked, and the task stays open. That is not so if the task may provide the program: if it is a
+relative path, or the title, criteria or the rest of the description name it. Only the programs that
+start the line, or follow `&&` or `;`, are looked for.
+"""
 
 import re
 import shlex

@@ -1,4 +1,10 @@
-"""The variables that make a command in a worktree use that worktree's code, not the checkout's."""
+"""The variables that make a command in a worktree use that worktree's code, not the checkout's.
+
+Checks, set-up and the sandboxed commands of Norma's own agent have the worktree's `.venv`
+activated, if set-up made one. If the user's own Python has the project installed as editable, they
+import the worktree's code. Worktrees are below the checkout, so Node finds its `node_modules`
+unless set-up installs another.
+"""
 
 import os
 import re

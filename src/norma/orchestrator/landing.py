@@ -1,4 +1,17 @@
-"""Putting a task's work on the base, as one commit. Everything here blocks."""
+"""Putting a task's work on the base, as one commit. Everything here blocks.
+
+The task's branch is `norma/task/<id>`, and the base is the branch that was checked out when the
+command began. A branch from an earlier run is kept, and has the base merged in. If the base moves
+while the commit is being checked, the landing is done again.
+
+The commit is a Conventional Commit. Its subject is the task's title, and its body the task's
+objective and do's account of what changed and why. `commit.gpgSign` is obeyed. What set-up makes or
+copies is never committed, and nor are changes to `.norma` and `.beads`, or new files in
+`node_modules`, `__pycache__` and the like.
+
+After a crash, a task whose commit had reached the base is closed. A worktree whose work cannot be
+committed is kept, and its path is printed.
+"""
 
 import re
 import textwrap

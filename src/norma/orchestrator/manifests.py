@@ -1,4 +1,15 @@
-"""The files in which a project declares what it needs, and the set-up that they call for."""
+"""The files in which a project declares what it needs, and the set-up that they call for.
+
+- `uv.lock` or `[tool.uv]` calls for `uv sync`, if uv is installed.
+- `poetry.lock` or `[tool.poetry]` calls for `poetry install` into `.venv`, if Poetry is installed.
+- Any other `pyproject.toml`, `setup.py` or requirements file calls for a `.venv` and `pip install`.
+- `package.json` calls for pnpm, yarn, bun or npm, by the lock file.
+- `Cargo.toml`, `go.mod` and `composer.lock` call for `cargo fetch`, `go mod download` and
+  `composer install`.
+
+For Python it adds the extra, dependency group and requirements file that are named `test`, `tests`,
+`testing` or else `dev`.
+"""
 
 import fnmatch
 import re

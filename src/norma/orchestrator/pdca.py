@@ -1,4 +1,20 @@
-"""Plan, Do, Check, Act. The models advise; the checks and the decision table decide."""
+"""Plan, Do, Check, Act. The models advise; the checks and the decision table decide.
+
+Plan can add criteria, and cannot drop the task's. It may give 200 each of steps, criteria and
+checks. A red command, or a criterion that is unmet or not judged, makes the verdict `fail`. A step
+that is not asked is recorded all the same. Only do is told how to change code, and act gets neither
+tools nor the project's instructions.
+
+- `pass` and `close`: the task lands and is closed, with any feature or epic that this finishes.
+- `fail` and `continue`: plan goes again, and is told what failed. Once the iterations are used, the
+  task stays open.
+- `fail` and `replan`: the task is closed. `Replan: <title>` starts afresh, and what waited waits
+  for that.
+- Any other pair, a step's error, or an edit by plan, check or act: nothing lands, and the task
+  stays open.
+- A step's `stop`, no command to check with, or a spent task budget: nothing lands, and the task is
+  deferred.
+"""
 
 from typing import Any
 

@@ -1,4 +1,8 @@
-"""A conversation that turns a goal into tasks. The model proposes; only `write` adds anything."""
+"""A conversation that turns a goal into tasks. The model proposes; only `write` adds anything.
+
+A line to it may be 4 MB, and a proposal may have 50 features of 50 tasks. With a swarm configured,
+the tasks go to its primary role. An ACP agent plans in a throwaway clone.
+"""
 
 import graphlib
 import tempfile

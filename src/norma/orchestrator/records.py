@@ -1,4 +1,9 @@
-"""The timeline of each cycle, in `.norma/norma.db`. What its agents said is in the journal."""
+"""The timeline of each cycle, in `.norma/norma.db`. What its agents said is in the journal.
+
+Each step is a session there, named `<run>-<NNN>-<role>`, and has its input, output and logs in
+`.norma/runs/<run>/steps/<NNN>-<role>/`. After work, Norma removes the runs that are neither among
+the last `keep_last` nor younger than `keep_days`. Their sessions stay.
+"""
 
 import secrets
 from datetime import UTC, datetime

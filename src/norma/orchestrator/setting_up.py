@@ -1,4 +1,10 @@
-"""Making a worktree ready for work, in a cycle and on trial."""
+"""Making a worktree ready for work, in a cycle and on trial.
+
+Set-up runs again before the checks if the task has changed a manifest, a lock file, or a file that
+one of its commands names. If it fails then, that counts as a red check, and do is told. It may
+write to the caches of the package managers that it names. Only Linux can hold a command to some
+hosts: on macOS set-up has the whole network, and other commands have none.
+"""
 
 from collections.abc import Awaitable, Callable
 from functools import partial

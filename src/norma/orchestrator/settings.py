@@ -69,10 +69,14 @@ class Acp(Struct, frozen=True):
     cmd: tuple[str, ...] = ()
     extra_args: tuple[str, ...] = ()
     env: dict[str, str] = {}
+    """It gets its vendor's usual key. Pass any other secret here, as in `{MY_KEY: $MY_KEY}`."""
     meta: Annotated[str, read_meta] = "{}"
-    """The `_meta` of each new session, where Codex takes its defaults."""
+    """A JSON object in quotes: the `_meta` of each new session, where Codex takes its defaults."""
     activate: bool | None = None
-    """Whether a writer gets the worktree's Python. Left out: all but `generic_acp` do."""
+    """Whether an agent that may edit gets the worktree's Python, and is denied edits to `.venv`.
+
+    Left out, all but `generic_acp` do. Leave it off for an agent that is written in Python.
+    """
     price: PriceSettings | None = None
     """For a cost limit, if the price table does not know the model."""
     vouch: tuple[str, ...] = ()
@@ -91,6 +95,20 @@ class Provider(Struct, frozen=True):
     """An entry of `runtime.providers`: an agent that roles can name.
 
     Only the block that `type` names is read, so that a profile can change the type.
+
+    Unless `cmd` says otherwise, each type runs:
+
+    - `norma`: Norma's own agent. A provider of this name always exists, with the usual model.
+    - `generic_acp`: its `cmd`, in which `{{.Model}}` becomes the model.
+    - `opencode_acp`, `copilot_acp` and `gemini_acp`: `opencode acp`, `copilot --acp` and
+      `gemini --acp`.
+    - `codex_acp`: `@agentclientprotocol/codex-acp`, by `npx`. With no cost limit and no login, it
+      saves `OPENAI_API_KEY` as Codex's login.
+    - `claude_code_acp`: `@agentclientprotocol/claude-agent-acp`, by `npx`. It needs Node 22.
+    - `pool`: each member once, in order, until one answers. The worktree is restored in between.
+
+    Under a cost limit an ACP agent's asks go through the metering proxy, and its step fails if they
+    do not. Without one, its cost is unknown.
     """
 
     type: ProviderKind
@@ -203,13 +221,20 @@ class Budgets(Struct, frozen=True):
     """The `cli.budgets` section: limits on tries, steps, checks, each task and the whole loop."""
 
     max_iterations: Count = 5
+    """In one cycle."""
     max_attempts: Count = 2
+    """The cycles that one loop gives a failing task, `retry_after` apart."""
     max_replans: Whole = 2
+    """How many times a task's replacement may itself be replaced."""
     retry_after: Span = "5s"
     step_time: Span = "30min"
+    """For each step, which the top-level `budget` limits too."""
     check_time: Span = "30min"
+    """For each check or set-up command."""
     task: Cap = Cap()
+    """From the start of each command. `--task-cost` and `--task-time` go over it."""
     loop: Cap = Cap()
+    """For the whole command. `--cost` and `--time` go over it."""
 
 
 class Retention(Struct, frozen=True):
@@ -231,7 +256,9 @@ class WorkspaceSettings(Struct, frozen=True):
     """The `workspace` section: what is copied into each new worktree, and run there first."""
 
     setup: tuple[str, ...] = ()
+    """Commands that make it ready. A failure ends the cycle before any money is spent."""
     copy: tuple[Annotated[str, _inside], ...] = ()
+    """Untracked files, folders or patterns to bring from the user's checkout."""
     writable: tuple[str, ...] = ()
     """Further folders that any command may write in, such as a compiler's cache."""
     readable: tuple[str, ...] = ()
@@ -259,6 +286,7 @@ class SwarmSettings(Struct, frozen=True):
     default_provider: str = BUILT_IN
     roles: dict[str, Role] = {}
     max_handoffs: Count = 6
+    """For each task."""
 
     def __post_init__(self) -> None:
         if self.roles and self.primary_role not in self.roles:

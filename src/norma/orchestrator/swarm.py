@@ -1,4 +1,16 @@
-"""Roles that hand tasks to one another by assignee."""
+"""Roles that hand tasks to one another by assignee.
+
+Each ready task whose assignee is a role goes to that role, the epic's first. Roles work at once, on
+one task each. Only a person gives an existing task its first role: unassigned ones are reported and
+left. What follows depends on what the role did with its task:
+
+- If it marked it done, it lands once its `Verify:` commands pass. With none it lands unchecked, and
+  the report says so.
+- If it assigned it to another role, that one goes on from the same branch.
+- If it added children or blockers, the task comes back when those are closed.
+- If it unassigned it or marked it stopped, it waits for a person.
+- Otherwise it goes to the primary role or, if it was there, is reported.
+"""
 
 from collections.abc import Sequence
 

@@ -1,6 +1,20 @@
 """The tools through which agents read and change the backlog, and what each role may do there.
 
 An MCP client sees `tasks_add` as `norma.tasks.add`. Models' own APIs allow no dot in a name.
+
+A result is `{ok, task_id | task | tasks}`, or `{ok: false, error: {operation, code, message}}`.
+
+- Plan, the planner and swarm roles may read: `list`, `get`, `children`, `list_features`, `leaf` and
+  `list_blocked_dependents`.
+- Swarm roles may create: `add`, `add_epic`, `add_feature` and `add_follow_up`.
+- A role may set its own task's status: `mark_done`, `close_with_reason`, `mark_status` and
+  `update_workflow_state`.
+- A role may edit its own task and those that it adds, and the primary role any: `update`,
+  `set_assignee`, `set_notes`, `add_label`, `remove_label`, `add_dependency` and `add_related_link`.
+  None can drop a `Verify:` command.
+- Only `norma mcp tasks` serves `delete` and `set_run`.
+
+An ACP agent gets them from a loopback server that has a new token for each step.
 """
 
 import functools

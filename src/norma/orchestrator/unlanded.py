@@ -2,6 +2,9 @@
 
 A worktree has the only copy of those, so they are moved out before it is removed. What set-up and
 checks make is not work, and nor are caches. Everything here blocks.
+
+What agents made or changed goes to `.norma/runs/<run>/unlanded/`, and is named in the report. Only
+`norma prune --force` removes it.
 """
 
 import fnmatch

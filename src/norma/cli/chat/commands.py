@@ -1,4 +1,19 @@
-"""The chat's slash commands."""
+"""The chat's slash commands.
+
+`/help` lists them. During a run, `/mode`, `/plan`, `/permissions`, `/cost`, `/context`, `/port` and
+`/help` act at once, and the others wait for its end.
+
+- `/model NAME IN,OUT` gives a price that is not known. A bare name keeps the provider, and another
+  provider gets neither `--base-url` nor `--api-key`.
+- `/permissions allow RULE` saves a rule for this project, and `forget` drops a saved one. `deny`
+  holds until the chat ends.
+- `/diff` shows up to 400 lines a file, and 2,000 in all.
+- `/undo` returns the prompt to the editor, and keeps the mode. `/reset` goes back to the mode that
+  the chat began with.
+- `/budget` cannot raise a named budget: only `norma budget set` does.
+- `!COMMAND` runs in the project's root, with the user's variables and no input. The model gets its
+  output with secrets masked.
+"""
 
 import asyncio
 import dataclasses

@@ -1,4 +1,13 @@
-"""Putting approvals, the model's questions and the chat's own to the user."""
+"""Putting approvals, the model's questions and the chat's own to the user.
+
+For a command, "always" saves its prefix. It saves the exact command where a prefix would say too
+little, as for `rm`, `curl` or `python -c`, or where a path lies outside the project. For an edit in
+`default` mode it switches to `acceptEdits`. A plan is shown with the mode that a yes leads to.
+
+A line that was begun before the question came is never taken as its answer. The time that the user
+takes counts against a time limit. The model's own questions take a number, several with commas
+where that is offered, or the user's own words.
+"""
 
 import re
 from collections.abc import Sequence

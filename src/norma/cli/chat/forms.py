@@ -1,4 +1,8 @@
-"""Putting an MCP server's question to the user: a form, or an address to visit."""
+"""Putting an MCP server's question to the user: a form, or an address to visit.
+
+The user is shown who asks, and anything but `y` declines. Each field is checked as it is given, and
+a blank takes its default. The call's timeout of five minutes runs meanwhile.
+"""
 
 import json
 from typing import Any

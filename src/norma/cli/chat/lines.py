@@ -1,4 +1,18 @@
-"""What a person or a pipe may give as one prompt, and reading that from standard input."""
+"""What a person or a pipe may give as one prompt, and reading that from standard input.
+
+A prompt may be up to 4 MB. A longer paste is left out, and a longer line from a pipe ends the chat.
+A paste of over 10 lines or 1,000 characters is shown as a label, which Ctrl-G unfolds, and is sent
+whole. Up and Ctrl-R recall the prompts of the project's last 20 sessions.
+
+From a pipe, an approval takes the next line if that is an answer: `y`, `a`, `n`, `no, REASON` or a
+blank. Otherwise the call is denied, and the line is the next prompt. A model's question always
+takes the next line. A server's needs a `y`, and then takes a line for each field. A line that
+starts with `!` is a prompt. Nothing is asked about trust or limits, and the exit code is that of
+the first line that failed.
+
+With `TERM=dumb`, or output that is not a terminal, the user gets plain lines and is asked as usual.
+`NO_COLOR` turns colour off. Control characters from a model or a tool are spelled out.
+"""
 
 import sys
 

@@ -1,4 +1,8 @@
-"""`@file` in a prompt: completing it, and attaching what it names."""
+"""`@file` in a prompt: completing it, and attaching what it names.
+
+`@path` or `@"a path"` attaches an image, a PDF, or a text file of up to 100,000 characters. It must
+be in the project, and not under a `Read` deny rule.
+"""
 
 import heapq
 import re

@@ -1,4 +1,14 @@
-"""A live `ask`: one try through the gateway, at an output limit that the type sets."""
+"""A live `ask`: one try through the gateway, at an output limit that the type sets.
+
+It reserves as the SDK does. Its output limit is the scripted one plus 64 tokens, with 2,000 more
+for a model that always thinks if the grant has no `think`. That switches thinking on from 1,024,
+and a cache of `1h` is asked for as `5min`. Rate limits and server faults are a `ToolError`. HTTP
+400, 401, 403, 404 and 413 are checked errors, and so is a recursive answer type.
+
+The ledger charges the price that `--price` or the config gives, or else the listed one. A program
+that declares less than the listed price does not start. The declared price counts only for a free
+local model, or for an unlisted one when the operator has set no cap.
+"""
 
 from __future__ import annotations
 

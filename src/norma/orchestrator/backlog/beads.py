@@ -1,4 +1,9 @@
-"""Beads, through its `bd` command."""
+"""Beads, through its `bd` command.
+
+It is the backlog of a repository that has `.beads`. `norma init` runs `bd init` if `bd` is on PATH,
+which adds to `.gitignore`, and keeps it from committing. Only bd 0.62.0 was tried, on Linux, with
+MySQL 9.6 standing in for its Dolt server.
+"""
 
 import os
 import shutil

@@ -1,4 +1,7 @@
-"""The backlog of a repository that has no Beads."""
+"""The backlog of a repository that has no Beads.
+
+It holds 200,000 tasks, closed ones included. A file to import may be 128 MiB, and a line 1 MiB.
+"""
 
 import json
 import re

@@ -1,4 +1,10 @@
-"""Which ready task comes next."""
+"""Which ready task comes next.
+
+A task is ready when it is open, is no epic or feature, has no unfinished child, and neither it nor
+an ancestor waits for another. Those under `--active-feature` come first, and then those under
+`--active-epic`. Next come those with `Objective:`, `Artifact:` and `Verify:`. Ties go by priority,
+having `Verify:`, and age.
+"""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,4 +1,9 @@
-"""A task, in the shape that Beads gives it, and the criteria and commands written inside it."""
+"""A task, in the shape that Beads gives it, and the criteria and commands written inside it.
+
+The commands after `Verify:` go on its line, or below it as a list or a code block. Each line is one
+command, run from the project's root, so no prose belongs there. A title may have 500 bytes, and a
+description, criteria or notes 65 kB each.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
