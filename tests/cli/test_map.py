@@ -93,6 +93,7 @@ def test_another_start_finishes_the_file_in_any_order(run, out, provider):
     provider.answer = lambda body: Status(400, "\x1b[2J") if "bad" in echo(body) else echo(body)
     failed = run("id,text\n1,a\n1,a\n2,bad\n3,c\n")
     assert failed.return_value == 1 and "row 3: " in failed.stderr and "\x1b" not in failed.stderr
+    assert "3/4 rows, 1 failed" in failed.stderr
     out.write_bytes(out.read_bytes()[:-9])
     provider.answer = echo
     provider.requests.clear()
@@ -128,6 +129,14 @@ def test_the_cap_holds_over_all_starts(run, out, provider):
     assert 0 < len(outputs(out)) <= 4
     run(rows, "--cost", "1")
     assert len(outputs(out)) == len(provider.requests) == 10
+
+
+def test_rows_that_the_cap_kept_back_are_not_called_failed(flags, tmp_path):
+    (tmp_path / "rows.csv").write_text("text\na\nb\n")
+    words = ["map", "rows.csv", "--prompt", "{text}", *flags, "--cost", "0.0001"]
+    stopped = CliRunner().invoke(norma, words)
+    assert isinstance(stopped.exception, OverBudget)
+    assert "0/2 rows, $0.00 spent" in stopped.stderr
 
 
 def test_a_killed_process_leaves_a_file_that_is_finished_with_each_row_once(

@@ -34,6 +34,7 @@ class RowProgress:
         self._answered = answered
         self.totals = Totals()
         """The latest that it was shown."""
+        self._failures = 0
         self._console = Console(stderr=True)
         self._bar = Progress(
             BarColumn(bar_width=16),
@@ -59,6 +60,11 @@ class RowProgress:
         """Print a line above the bar, as plain text."""
         self._console.out(printable(text), highlight=False)
 
+    def fail(self, row: int, error: object) -> None:
+        """Report a row's own failure. One that the whole batch's limit kept back is not such."""
+        self._failures += 1
+        self.say(f"row {row}: {error}")
+
     def show(self, totals: Totals) -> None:
         """Take the totals after one more row."""
         self.totals = totals
@@ -72,8 +78,8 @@ class RowProgress:
     def _line(self) -> str:
         totals = self.totals
         parts = [f"{self._answered + totals.done:,}/{self._rows:,} rows"]
-        if totals.failed:
-            parts.append(f"{totals.failed:,} failed")
+        if self._failures:
+            parts.append(f"{self._failures:,} failed")
         ended = totals.done + totals.failed
         if ended and totals.cost.known:
             spent = dollars(totals.cost - totals.unconfirmed)

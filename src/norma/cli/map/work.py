@@ -117,12 +117,12 @@ class _RowsJob:
         )
         async with aclosing(items):
             async for item in items:
-                progress.show(item.totals)
                 if item.result is not None:
                     cost = item.result.cost
                     answers.add(item.input, item.output, float(cost) if cost.known else None)
                 elif not isinstance(item.error, AtLimit) or not item.error.scope:
-                    progress.say(f"row {item.input.number}: {item.error}")
+                    progress.fail(item.input.number, item.error)
+                progress.show(item.totals)
 
 
 def _whole_budget(flags: Flags) -> Budget:
