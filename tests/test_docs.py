@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+import norma
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"(?<!<!-- not run -->\n)^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -71,3 +73,9 @@ def test_the_links_lead_somewhere(page):
         if anchor and target.parent.name != "reference":  # scripts/docs checks those.
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
+
+
+def test_the_reference_has_each_public_name():
+    """The page lists them itself, so as to sort them by topic and to leave out inner workings."""
+    shown = re.findall(r"^::: norma\.(\w+)$", (ROOT / "docs/reference/norma.md").read_text(), re.M)
+    assert sorted(shown) == sorted(norma.__all__)

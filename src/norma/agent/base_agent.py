@@ -138,7 +138,7 @@ class BaseAgent(Bookkeeping, Runs[ContextT, OutputT]):
         """This agent as another's subagent: in that one's project, and within its limits.
 
         Args:
-            name: Of the tool.
+            name: The tool's name.
             description: Tells the other agent what to give this one.
         """
         return agent_tool(self, name, description)

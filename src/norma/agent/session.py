@@ -42,7 +42,7 @@ class Session(Runs[ContextT, OutputT]):
     run. Use it with `async with` to end its processes afterwards. If the handle has an owner, every
     method raises `WrongOwner` for a session that is not theirs.
 
-    Apart from `run_sync`, its methods are async, so blocking code wraps them in `asyncio.run`.
+    Blocking code can wrap any of its async methods in `asyncio.run`.
     """
 
     def __init__(self, agent: Harness, id: str | None = None, tenancy: Tenancy = ANYONE) -> None:
@@ -222,7 +222,7 @@ class Session(Runs[ContextT, OutputT]):
     async def steer(self, prompt: Prompt) -> None:
         """Say something to the model before its next turn, wherever the session is running.
 
-        It waits for a paused run, whose waiting calls a new prompt would close.
+        If the run is paused, this is kept for it. Unlike a new prompt, it closes no waiting call.
 
         Raises:
             Stopped: A UserPromptSubmit hook refused it, so it was not stored.

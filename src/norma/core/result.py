@@ -16,6 +16,7 @@ class Call(Value, frozen=True):
     name: str
     input: Json
     status: Status
+    """It is "ok", "error", "denied", "not_run", or "unknown" for a call that was cut off."""
     text: str
     display: Any = None
 

@@ -81,7 +81,7 @@ class Endpoint(NamedTuple):
 
 
 class AddressRefused(Exception):
-    """A host has an address that is not allowed. Nothing was dialled."""
+    """A `host` has an `address` that is not allowed. Nothing was dialled."""
 
     def __init__(self, host: str, address: str) -> None:
         super().__init__(host, address)

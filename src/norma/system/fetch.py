@@ -59,7 +59,10 @@ class GuardedConnector(aiohttp.TCPConnector):
 
 
 class Page(NamedTuple):
-    """The answer to a request. `truncated` says that its body was cut at the limit on size."""
+    """The answer to a request: its `url`, `status`, `headers`, `charset` and `body`.
+
+    `truncated` says that the body was cut at the limit on size.
+    """
 
     url: str
     """Where the redirects ended."""

@@ -145,6 +145,14 @@ async def serve(
 
     The socket has mode 0600, and must be in a folder that only this user can enter. A second server
     on one path gets `FileExistsError`, and a dead server's socket is taken over.
+
+    ```python
+    async def handle(channel):
+        async for frame in channel:
+            await channel.send("total", sum(frame.body))
+
+    async with serve(path, handle), connect(path) as channel: await channel.send("add", [1, 2])
+    assert await channel.receive(timeout=5) == Frame("total", 3) ```
     """
     from filelock import FileLock, Timeout
 

@@ -33,7 +33,7 @@ class Paths:
     convention is.
 
     Asking for a folder creates nothing. `runtime` is under `XDG_RUNTIME_DIR`. Without that,
-    `runtime_fallback` chooses: "state" for the same as `state`, "temp" for `$TMPDIR/<name>-<uid>`,
+    `runtime_fallback` chooses: "state" for the same as `state`, "temp" for `$TMPDIR/<app>-<uid>`,
     or a function that gives a path.
     """
 

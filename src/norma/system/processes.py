@@ -40,6 +40,13 @@ class Process:
 
     If this process dies, even by SIGKILL, a small watcher kills what is left. On Linux that
     includes daemons, and on macOS, which is untested, only the process group.
+
+    ```python
+    output = bytearray()
+    child = Process(["make"], cwd=Path.cwd(), env=child_environment(), sink=output.extend)
+    if not await child.wait(60):
+        await child.stop(grace=2)
+    ```
     """
 
     def __init__(
@@ -226,7 +233,7 @@ class Process:
 
 
 class Attached(Process):
-    """It shares this process's terminal and group, so that Ctrl-C, Ctrl-Z and pipes work on it."""
+    """A `Process` that shares this one's terminal and group, so Ctrl-C and pipes work on it."""
 
     def __init__(self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str]) -> None:
         self._child: subprocess.Popen[bytes] | None = None

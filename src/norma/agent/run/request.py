@@ -32,7 +32,7 @@ class CommonOptions(TypedDict, Generic[ContextT], total=False):
     budget: Budget | Scope | None
     """It replaces the limits that it names, and leaves the agent's others."""
     history: Iterable[Message | Mapping[str, Any]]
-    """Earlier messages: Norma's own, or dicts in OpenAI's format. Only the first keep thinking."""
+    """Earlier messages: dicts in OpenAI's format, or Norma's own, which keep the thinking."""
     check: Check[ContextT]
     """A sync or async function of the context and the answer, in place of the agent's.
 
