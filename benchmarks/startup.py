@@ -11,7 +11,8 @@ import tempfile
 import time
 from pathlib import Path
 
-sys.path[0] = str(Path(__file__).parents[1] / "tests")  # Some benchmarks have its folders' names.
+sys.path.pop(0)  # Other benchmarks have the names of the tests' folders.
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from real.agent_provider import AgentProvider, Turn
 from real.test_cap_agents import QUIET, TASK, ClaudeCode, Codex

@@ -49,7 +49,10 @@ async def count(flow: Flow, shop: Shop) -> int:
 
 
 async def main() -> None:
-    agent = Agent("m:m", tools=[weather, refund, plain, *coding_tools()])
+    mixed = Agent("m:m", tools=[weather, refund, plain, *coding_tools()])
+    await mixed.run("", context="a shop")  # To Pyright, wrong.
+    await Agent[Shop]("m:m", tools=[weather, refund, plain]).run("", context=1)  # wrong
+    agent = Agent("m:m", tools=[refund])
     assert_type((await agent.run("", context=Shop(""))).output, str)
     await agent.run("", context="a shop")  # wrong
     await agent.session().resume(context=1)  # wrong
@@ -93,7 +96,8 @@ def test_only_what_is_wrong_is_rejected(checker, tmp_path):
             body = textwrap.indent(code, "    ")
             (tmp_path / f"{name}.py").write_text(f"{NOT_STRICT}\nasync def page() -> None:\n{body}")
     (tmp_path / "uses.py").write_text(USES)
-    wrong = {("uses", str(n)) for n, line in enumerate(USES.split("\n"), 1) if "# wrong" in line}
+    mark = "wrong" if checker is pyright else "# wrong"
+    wrong = {("uses", str(n)) for n, line in enumerate(USES.split("\n"), 1) if mark in line}
     errors = checker(tmp_path)
     assert [each for each in errors if each[:2] not in wrong] == []
     assert {each[:2] for each in errors} == wrong

@@ -18,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).parents[2] / "examples/workflow"))
 import aiohttp  # noqa: F401 - loaded once, for all the processes.
 import invoices
 
-from norma import Model, Price, Waiting
+from norma import Model, Price, SessionBusy, Waiting
 from norma.journal.facts import Asked, Settled
 from norma.journal.opening import open_journal
 
@@ -63,15 +63,20 @@ async def work(name, point):
         try:
             result = await invoices.settle.run(invoice, id=name, journal=place, context=office)
             return note("ended", result.output, result.cost.micros, next(steps))
+        except SessionBusy:  # On PostgreSQL, a dead holder's lease has to run out.
+            await asyncio.sleep(0.1)
         except Waiting:
             session = invoices.settle.session(name, journal=place)
             await session.send("decision", invoices.Decision(True, "ana"))
 
 
-for name, first in enumerate(map(int, points)):
-    for point in (first, first * 7 % 31 + 1, 0):
-        if os.fork() == 0:
-            asyncio.run(work(f"case-{name}", point))
-            os._exit(0)
-        if os.wait()[1] == 0:
-            break
+def ends(name, point):
+    if os.fork() == 0:
+        asyncio.run(work(f"case-{name}", point))
+        os._exit(0)
+    return os.wait()[1] == 0
+
+
+left = dict(enumerate(map(int, points)))
+for point_for in (lambda first: first, lambda first: first * 7 % 31 + 1, lambda first: 0):
+    left = {name: first for name, first in left.items() if not ends(name, point_for(first))}

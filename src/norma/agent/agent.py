@@ -28,7 +28,8 @@ class Agent(BaseAgent[ContextT, OutputT]):
     """A model with tools and limits. One agent can serve any number of runs at once.
 
     Type checkers take the context's type from the agent's tools, `system` function and check, or
-    from `Agent[Shop](...)`, and reject a `context=` of another.
+    from `Agent[Shop](...)`, and reject a `context=` of another. mypy needs the latter for a list
+    of tools of which only some take a context.
 
     Args:
         model: A name such as "anthropic:claude-sonnet-5-6", or a `Model`.

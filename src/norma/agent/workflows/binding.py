@@ -23,10 +23,13 @@ def bound(workflow: Harness, gateway: Gateway, agent: Harness) -> Harness:
         )
     made.keeps_mode |= above.mode == "plan"
     hooks = agent.equipment.hooks.at
+    # A toolset's prompt hooks speak of its tools, which the agent may not have.
+    helpers = Hooks(*(each.hooks for each in workflow.equipment.toolsets)).at
+    left_out = [*helpers.get("UserPromptSubmit", ())]
     guards = {
-        point: [each for each in gateway.hooks.at[point] if each not in hooks.get(point, ())]
-        for point in _GUARDS
-        if point in gateway.hooks.at
+        point: [each for each in above_hooks if each not in [*hooks.get(point, ()), *left_out]]
+        for point, above_hooks in gateway.hooks.at.items()
+        if point in _GUARDS
     }
     if any(guards.values()):
         made.equipment = copy.copy(agent.equipment)
