@@ -30,7 +30,11 @@ def cluster() -> None:
 @click.option("--postgres-port", type=_PORT, default=54320, show_default=True)
 @click.option("--temporal-port", type=_PORT, default=7233, show_default=True)
 def up(data: Path | None, postgres_port: int, temporal_port: int) -> None:
-    """Run PostgreSQL and Temporal on loopback until Ctrl-C, and print the variables for workers."""
+    """Run PostgreSQL and Temporal on loopback until Ctrl-C, and print the variables for workers.
+
+    It is for development, and ends if either server does. As root it runs PostgreSQL as nobody, so
+    give a --data folder that this user can reach.
+    """
     import signal
     from urllib.parse import urlsplit
 
@@ -115,7 +119,12 @@ def _print_queue(queue: QueueStatus) -> None:
 def move(file: Path | None, **given: Any) -> None:
     """Move a SQLite journal's sessions, named budgets and jobs into an empty one in PostgreSQL.
 
-    FILE is the usual journal unless you name another. --journal or NORMA_JOURNAL is the database.
+    FILE is the usual journal unless you name another. --journal or NORMA_JOURNAL is the database,
+    and schema=NAME in its URL gives you an empty one. It refuses while the file is in use.
+
+    The jobs are those of this project, and of each that has a session in the file. Each queue's
+    file is renamed to end in .moved, so that no job runs twice. Sessions are named after their
+    project's folder, so its workers need it at the same path.
     """
     import asyncio
 

@@ -133,13 +133,18 @@ def _cost(job: Job) -> str:
 
 @click.group()
 def jobs() -> None:
-    """Queue, follow and steer the jobs of the project's host, or of a cluster."""
+    """Queue, follow and steer the jobs of the project's host, or of a cluster.
+
+    The host is reached over a socket that only your user can open, in messages of up to 8 MiB. With
+    no host, the journal must be a cluster's. The queue is then that of the folder that you are in,
+    or the only one, or the one that --queue or NORMA_QUEUE names. The start of an id is enough.
+    """
 
 
 @jobs.command()
 @click.argument("prompt", nargs=-1, required=True)
 @click.option("--step", "steps", multiple=True, metavar="PROMPT", help="What to do after that.")
-@click.option("--path", "paths", multiple=True, help="Once for each; {path} stands for it.")
+@click.option("--path", "paths", multiple=True, help="From here. Once for each, as {path}.")
 @click.option("--read-only", is_flag=True, help="Let it change nothing.")
 @click.option("--restarts", type=click.IntRange(0), default=0, help="Retries after a failure.")
 @click.option(

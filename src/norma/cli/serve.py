@@ -30,8 +30,9 @@ def serve(
 ) -> None:
     """Serve the project's tools over MCP, and work its jobs.
 
-    It prints the entry for an editor's MCP settings. Only jobs need a model. Unless a mode is set,
-    files in the project may be changed, and all else needs an allow rule.
+    It prints the entry for an editor's MCP settings. The token in it is made once for each project,
+    unless NORMA_MCP_TOKEN gives one. Only jobs need a model. Unless a mode is set, files in the
+    project may be changed, and all else needs an allow rule.
     """
     import asyncio
     import json

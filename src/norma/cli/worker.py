@@ -29,6 +29,10 @@ def worker(jobs: int, health: str | None, **given: Any) -> None:
     --journal names their PostgreSQL. The first worker's budget and rules become the queue's, and
     bind all the others. Unless a mode is set, files in the workspace may be changed, and all else
     waits for approval or needs an allow rule.
+
+    It exits at once if a server, the namespace, a named budget or its git workspace cannot be used.
+    After SIGTERM it drains, and exits with 0. --health listens on loopback unless you name a host,
+    and takes no token. Its log goes to standard error, with tracebacks under `norma --debug`.
     """
     import asyncio
     import logging

@@ -19,11 +19,16 @@ from .function_guest import FunctionGuest, GuestFunction
 
 @dataclass(frozen=True)
 class Seat:
-    """What the host gives to a function that makes a guest."""
+    """What the host gives to a function that makes a guest, which is an `Agent` or an `AcpAgent`.
+
+    A guest that drops the host's rules, journal or hooks raises `SetupError`. An `AcpAgent` takes
+    no hooks, so a host that has any refuses it.
+    """
 
     settings: dict[str, Any]
     """`root`, `permissions`, `budget`, `journal`, and any `system` and `hooks`, to be passed on."""
     tools: Sequence[Any]
+    """The host's tools and `guest_tools`."""
     mcp_servers: Json
     """The host's own, if it listens. A run with narrower rules than the host's gets none."""
     model: str

@@ -63,9 +63,15 @@ class Host:
     To code that runs as part of a job, its root, sessions and tools are those of the job's
     workspace, and so is what that code queues.
 
+    Two hosts of one project share its jobs. A job runs on the host that accepted it. Once that one
+    is gone, another takes the job under its own rules and the first one's named budgets.
+
+    The host adds deny rules that keep tools and sandboxed commands from its queue, token and
+    socket, and from a journal inside the project.
+
     Args:
-        guest: A model or its name, an async function of the run, or a function that makes an agent
-            from a `Seat`. Without one, the host only serves tools.
+        guest: A model or its name, an async function of the `RunState`, or a function that makes an
+            agent from a `Seat`. Without one, the host only serves tools.
         root: The project's folder.
         data: The folder for its queue, token and journal, in place of the user's data folder.
         journal: A file or a PostgreSQL URL, in place of `journal.db` in that folder.
@@ -73,7 +79,7 @@ class Host:
         grace: For how long a host that closes lets mutating calls go on, as 25 or "10min".
         topics: The sessions that follow each topic, for `publish`.
         commands: Whether it takes the command line's requests over a socket.
-        queue: Opens a queue to use in place of the embedded one.
+        queue: Opens another subclass of `Jobs`, to use in place of the embedded queue.
         settings: The other fields of `HostSettings`, which `set` changes.
 
     Raises:
@@ -108,6 +114,15 @@ class Host:
         self.topics = dict(topics or {})
         """The sessions that follow each topic."""
         self.lifecycle = Lifecycle(PHASES)
+        """The phases that every run passes, a job's too, and again when it is resumed.
+
+        - `begin_task` does nothing. It is there for gates and watchers.
+        - `assemble_context` adds the `paths`, their skills and lessons, and your memory's text to
+          the feedforward.
+        - `run_guest` is the run itself, with its hooks.
+        - `persist_turn` hands a reply to your memory's `ingest`.
+        - `end_task` does nothing.
+        """
         self._tools = HostTools(self)
         self._watchers: list[Callable[[Job | FilesChanged], object]] = []
         self._opened: HostProject | None = None
@@ -134,6 +149,10 @@ class Host:
     async def drain(self) -> None:
         """Take no new work, and stop each running job once its mutating calls have ended.
 
+        No further mutating call starts, and an MCP client's is refused. Those under way end and are
+        recorded, as do workflow steps. Asks and reads are cut off, and the next host makes them
+        again. Background commands end with the host, and an ACP guest's calls are not waited for.
+
         Calls that outlast the host's `grace`, or a cancel of this, are cut off, and their outcome
         is unknown. Only the first drain waits.
         """
@@ -150,7 +169,7 @@ class Host:
             await self._running.cut_off()
 
     async def use(self, root: str | os.PathLike[str]) -> None:
-        """Move tools, sessions and jobs to another project, all together."""
+        """Move tools, sessions, jobs and the MCP endpoint to another project, all together."""
         places = Places(root, self._places.data, self._url)
         project = HostProject(places, self._journal, [self._tools], self._settings)
         project.mcp_servers = self._mcp_servers
@@ -161,6 +180,7 @@ class Host:
         self.journal = project.journal
         self.spending = JobSpending(project.journal)
         self.workspace = Workspace(project.root, project.journal, self._tell)
+        """Tells the agent's changes to files from anyone else's."""
         if self._server:
             self._server.outside = project.outside
         async with AsyncExitStack() as stack:
@@ -243,12 +263,25 @@ class Host:
         return checked_out(url, ticket.job, shared=False)
 
     async def run(self, prompt: str, **options: Any) -> RunState:
-        """Take a prompt through the lifecycle. `options` are the fields of `RunState`."""
+        """Take a prompt through the lifecycle. Runs in one session take turns.
+
+        `options` are the fields of `RunState`. Unlike a job, such a run is not resumed if its host
+        is killed in the middle of it.
+
+        Raises:
+            NeedsApproval: `answer` the calls that are `pending`, and then `resume`.
+        """
         _check_names("a run", options, _OPTIONS)
         return await self._run(RunState(prompt, **options))
 
     async def resume(self, session: str = "main", **options: Any) -> RunState:
-        """Carry on a `run` that paused, failed or ran out, with the options that it was given."""
+        """Carry on a `run` that paused, failed, ran out or was cancelled.
+
+        It keeps the options that it was given, unless you give `budget`, `context`, `output`,
+        `on_event` or `values` again. The project's next host on this machine can resume it too,
+        under the same rules, model and limits. That host needs `context`, `values` and `on_event`
+        again, and `budget` if it was an open scope.
+        """
         _check_names("a resume", options, ["budget", "context", "output", "on_event", "values"])
         given = {name: value for name, value in options.items() if value is not None}
         return await self._run(await self._here().stopped.resumed(session, given))
@@ -267,7 +300,13 @@ class Host:
         return (await self.run(message, **options)).reply
 
     async def call(self, tool: str, /, **input: Any) -> ToolResult:
-        """Use a tool: through the hooks and rules, into the journal. In a run, under its terms."""
+        """Use a tool, through the hooks and rules.
+
+        From a gate, watcher, phase or tool, the call has that run's `read_only`, `deny`, `context`
+        and `budget`, and shares one cost cap with the guest. It is journalled outside the
+        conversation, and is denied if it needs approval. From a guest that is a function, it is a
+        step and a turn of the run, which pauses for an approval.
+        """
         project = self._project()
         state = running.get()
         here = working_in.get()
@@ -290,7 +329,11 @@ class Host:
         return [each._replace(id=each.id.removesuffix(ending)) for each in ours]
 
     async def delete(self, session: str) -> None:
-        """Erase a session, and forget its jobs."""
+        """Erase a session, and forget its jobs.
+
+        Raises:
+            SessionBusy: It has a run or an unfinished job.
+        """
         project = self._here()
         id = self.session_id(session)
         jobs = [job for job in await self.jobs.list() if self.session_id(job) == id]
@@ -306,7 +349,10 @@ class Host:
                 await self.jobs.delete(job.id)
 
     async def history(self, session: str | Job = "main") -> list[Message]:
-        """What a person would want to see: prompts and replies, without feedforward."""
+        """A session's prompts and replies, without feedforward.
+
+        Each workspace has its own sessions, so name a job's session by the job.
+        """
         messages = (await self._project().journal.state(self.session_id(session))).messages
         return [m.lasting() for m in messages if m.text and not m.synthetic]
 
@@ -338,7 +384,31 @@ class Host:
         workspace: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> Job:
-        """Queue a job, with a step for each prompt and path. `options` are the fields of `Work`."""
+        """Queue a job. Each of its steps is a run in the job's session.
+
+        Args:
+            prompt: One prompt, or one for each step.
+            paths: The steps are repeated for each. The model is told the path, which also replaces
+                any `{path}` in the prompt.
+            budget: It goes over the host's. Money and time cover the whole job, across crashes, and
+                turns cover each run.
+            workspace: A folder or a git URL to work in, in place of the host's. It is the root of
+                the job's tools, sandbox and verify commands, and the host's extra `roots` are
+                outside it. Its memory and skills are used, unless the host was given others. Of its
+                config only the deny and ask rules are, and its `.env` and MCP servers are not.
+
+                A URL is cloned with git's own credentials, and is refused if it holds a password.
+                When the job stops, its files are pushed to the branch `norma/SESSION`, where the
+                session's next job starts. A name that is not plain lower case becomes a digest.
+                Ignored files, submodules and inner repositories are not pushed. A remote that is
+                away is tried for 15 minutes, or for 30 seconds if it has never answered. After a
+                crash or a failed push the clone is kept, and the job goes on in it.
+            options: The fields of `Work`, from `session` to `when_full`.
+
+        Raises:
+            SetupError: The job has over 1,000 steps, 1,000 deny rules or 4 MiB of text.
+            MailboxFull: 100 jobs are queued for its session, or 100,000 in all.
+        """
         work = self._work_of(prompt, paths=paths, budget=budget, workspace=workspace, **options)
         self._check(work)
         return await self.jobs.submit(work)
@@ -418,7 +488,11 @@ class Host:
         return [await self.send(session, text, **options) for session in self.topics[topic]]
 
     def watch(self, watcher: Callable[[Job | FilesChanged], object]) -> None:
-        """Have `watcher` called on the event loop, with each change to a job or to files."""
+        """Have `watcher` called on the event loop, with each change to a job or to files.
+
+        It gets a `FilesChanged` after each call of a file tool in the host's folder. What a command
+        changes is not announced.
+        """
         self._watchers.append(watcher)
 
     def _tell(self, news: Job | FilesChanged) -> None:
@@ -430,7 +504,11 @@ class Host:
 
     @property
     def mcp(self) -> ToolServer:
-        """The host's tools as an MCP server. It follows the host from project to project."""
+        """The host's tools as an MCP server. It follows the host from project to project.
+
+        Set its `name` and `description` before it is served, to change what clients see. It offers
+        tools only, with no resources, prompts, logging, sampling or elicitation.
+        """
         if self._server is None:
             outside = self._project().outside
             self._server = ToolServer(())
@@ -440,7 +518,16 @@ class Host:
     async def endpoint(
         self, token: str | bool = True, hosts: Sequence[str] = ()
     ) -> http.McpEndpoint:
-        """`mcp` as an ASGI application. True is a token that is made once for the project."""
+        """`mcp` as an ASGI application, which answers inside `async with endpoint.running()`.
+
+        It refuses a request without the token (401), with an `Origin` (403) or a `Host` (421) that
+        is not on loopback, or with a body of over 4 MiB (413). It sends no CORS headers.
+        `GET /health` needs no token.
+
+        Args:
+            token: As for `listen`.
+            hosts: Further names that it may be reached by, such as "tools.example:*".
+        """
         server = self.mcp
         if token is True:
             token = await in_thread(http.kept_token, self._places.token)
@@ -452,8 +539,8 @@ class Host:
         """Serve `mcp` over HTTP until the host closes, and give what an editor's config needs.
 
         Args:
-            address: A loopback host and port, or "off". Left out, `NORMA_MCP_ADDR` or the usual
-                one.
+            address: A loopback host and port, or "off". Left out, it is `NORMA_MCP_ADDR` or
+                127.0.0.1:51020. If the port is taken, a free one is used.
             token: The bearer token. True is one that is made once for the project, and False is
                 none.
         """

@@ -23,7 +23,15 @@ MAILBOX = 100
 
 
 class Jobs(ABC):
-    """A durable queue. It gives each job to a `Worker`, one at a time for each session."""
+    """A durable queue, which runs one job at a time for each session. It is `Host.jobs`.
+
+    A job that waits for an approval is queued again once all of its calls are answered, from
+    whichever process. A new prompt in its session denies them, and it begins that step again.
+    One that waits for money goes on once its budget is raised or its next period begins. That is
+    seen within two seconds, or a second for every 300 jobs that wait.
+
+    A power cut can lose the embedded queue's last changes.
+    """
 
     def __init__(self, journal: Journal | None, mailbox: int) -> None:
         check_count("mailbox", mailbox, 1)
@@ -101,8 +109,10 @@ class Jobs(ABC):
     async def steer(self, id: str, text: str) -> None:
         """Leave a message for the job's model to get before its next turn.
 
+        What never arrived is in the job's `unheard`, and a retry passes it on.
+
         Raises:
-            SetupError: The job is done, or the text is empty or too long.
+            SetupError: The job is done, the text is empty, or its steering passes 1 MiB in all.
         """
         await self.change(lambda rows: rows.put(jobs.steered(rows.get(id), text)))
 
@@ -112,7 +122,10 @@ class Jobs(ABC):
         return await self.wait(id)
 
     async def retry(self, id: str, limits: Limits | None = None) -> Job:
-        """Carry on a job that stopped short, from where it was. `limits` go over its own."""
+        """Carry on a job that stopped short, from where it was. The model is told why it stopped.
+
+        `limits`, as in `Budget(cost="$2").limits`, go over its own.
+        """
         return await self.change(lambda rows: rows.retry(id, limits))
 
     async def move(self, id: str, before: str | None = None) -> None:
@@ -125,7 +138,10 @@ class Jobs(ABC):
         await self.change(lambda rows: rows.delete(id))
 
     async def pause(self, by: Who = "person", why: str = "") -> None:
-        """Start no more jobs. Those that run go on."""
+        """Start no more jobs. Those that run go on, and the pause outlasts the host.
+
+        A pause that a failure caused also ends when that job is retried or deleted.
+        """
         await self.change(lambda rows: rows.pause(by, why))
 
     async def unpause(self, by: Who = "person") -> None:

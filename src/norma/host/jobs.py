@@ -45,7 +45,13 @@ class JobStep(Struct, frozen=True, omit_defaults=True):
 class Goal(Struct, frozen=True, omit_defaults=True):
     """What makes a job repeat, for at most `rounds` rounds, until its objective is met.
 
-    It is met once the commands pass. With none, or with `validate`, a validator must agree.
+    It is met once the `verify` commands pass, which run in the sandbox after each round. With none,
+    or with `validate`, a validator must agree: a read-only run in a fresh session, on the job's
+    budget.
+
+    A goal fails at its budget, after its rounds, or after three rounds with no new calls. It fails
+    at once if the program of a command cannot be run. It is `blocked` if the model calls
+    `ReportBlocked`. Steer and retry it, and it goes on from that round.
     """
 
     verify: tuple[str, ...] = ()
@@ -54,7 +60,7 @@ class Goal(Struct, frozen=True, omit_defaults=True):
 
 
 class Work(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """What was asked for."""
+    """What a job was asked to do, and how."""
 
     steps: Annotated[tuple[JobStep, ...], Meta(min_length=1, max_length=MAX_STEPS)]
     session: Annotated[str, Meta(max_length=200)] = ""
@@ -62,18 +68,27 @@ class Work(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     workspace: str = ""
     """A folder or a git URL, if not the host's own. Each has its own sessions."""
     title: str = ""
+    """What lists call it."""
     goal: Goal | None = None
+    """Makes it repeat until its prompt is met."""
     feedforward: str = ""
+    """Context for its own runs, which later runs in the session do not see."""
     limits: Limits = Limits()
     """Money and time are for the whole job, and turns for each of its runs."""
     model: str = ""
+    """Another model. With the host's provider it keeps all settings but the price and window."""
     read_only: bool = False
+    """Whether it may change nothing."""
     deny: Annotated[tuple[str, ...], Meta(max_length=1000)] = ()
+    """Rules on top of the host's."""
     delay: Annotated[float, Meta(ge=0, le=1e9)] = 0
+    """Seconds before it may start."""
     restarts: Annotated[int, Meta(ge=0)] = 0
+    """Retries after a failure, with growing pauses. A spent limit of its own is not retried."""
     on_failure: Literal["pause", "continue", "stop"] = "pause"
     """Pause the queue, go on, or make dead letters of the rest of the session's jobs."""
     when_full: Literal["refuse", "wait", "drop_oldest", "drop_newest"] = "refuse"
+    """What happens if 100 jobs are queued for its session. "wait" also waits out a full queue."""
     origin: str = ""
     """For what an agent queued: the run or job that a person began, and that led to this."""
     depth: int = 0
@@ -145,9 +160,16 @@ class Job(Struct, frozen=True, omit_defaults=True):
     work: Work
     created: float
     status: JobStatus = "queued"
+    """A job is `waiting` for an approval, for money, or for a workflow's time or event.
+
+    It then holds no worker, and holds back only its own session. A `blocked` goal needs something
+    from a person. A `failed` job is kept until it is retried or deleted. One that is `done` or
+    `cancelled` is forgotten after 30 days, and its session stays.
+    """
     reason: str = ""
-    """That of the `Failure` which last stopped it."""
+    """That of the `Failure` which last stopped it, or "crashed" if five hosts died under it."""
     error: str = ""
+    """Why it stopped, in words."""
     progress: JobProgress = JobProgress()
     steering: tuple[str, ...] = ()
     due: float = 0

@@ -52,6 +52,7 @@ class RunState:
     context: Any = None
     on_event: Emit = ignore
     values: dict[str, Any] = field(default_factory=dict)
+    """Yours, for passing things from one gate, watcher or phase to the next."""
     id: str = field(default_factory=lambda: os.urandom(6).hex())
     root: Path = field(init=False, repr=False)
     """The folder of the project or workspace that it works in."""
@@ -59,7 +60,9 @@ class RunState:
     """For a guest that is a function, what it takes its steps with."""
     job: Job | None = None
     resumed: bool = False
+    """Whether it passes the phases again, after a pause, a failure or a crash."""
     reply: str = ""
+    """A gate that changes it changes what is returned. A `Reply` hook changes the record too."""
     result: Result[Any] | None = None
 
     def __post_init__(self) -> None:

@@ -38,7 +38,7 @@ class Workspace:
     def author(self, paths: Iterable[str | os.PathLike[str]]) -> str | None:
         """For a file watcher: the id of the one recent notice that explains all of these paths.
 
-        None means an edit from outside, or more than one call's.
+        None means an edit from outside, more than one call's, or one over 30 seconds ago.
         """
         ids = {self._author_of(self._root / path) for path in paths}
         return ids.pop() if len(ids) == 1 else None

@@ -62,9 +62,16 @@ class HostSettings:
     """What a host's runs are given. `Host` takes these as keywords, and `Host.set` changes them."""
 
     guest: GuestSetting | None = None
+    """A model, an async function of the `RunState`, or a function of a `Seat`.
+
+    An async function returns the reply: text, or a value that fits `output=`. It is a workflow, so
+    after a pause, a failure or a crash its calls, asks, runs and steps are replayed, and all else
+    is done again. Steering does not reach it, and a `Stop` hook's `Block` ends its run.
+    """
     workflows: Sequence[AnyWorkflow] = ()
     """Those that it can work as jobs."""
     system: System = ""
+    """As for an `Agent`, like the rules, budget and hooks. A function's `ctx.root` is the job's."""
     tools: Sequence[Any] | None = None
     """In place of the coding tools."""
     guest_tools: Sequence[Any] = ()
@@ -75,8 +82,12 @@ class HostSettings:
     clearing: bool = True
     """As for an `Agent`, where the guest is a model."""
     memory: Memory | Recall | bool | None = True
+    """True is the project's `.norma/memory` and the user's own, which all sessions share.
+
+    An object of your own needs `assemble(state)`, and may have `ingest(state)`.
+    """
     skills: Skills | bool | None = True
-    """True is the project's `.norma/skills` and the user's own, and likewise for `memory`."""
+    """True is the project's `.norma/skills` and the user's own."""
 
     @property
     def takes_jobs(self) -> bool:

@@ -31,7 +31,24 @@ _SHOWN = 40
 class HostTools(Toolset):
     """The tools with which a model queues jobs, sends messages and reads earlier sessions.
 
-    Most runs need none of them, so a model sees only their names until it looks them up.
+    Most runs need none of them, so a model sees only their names until it looks them up. Those that
+    change something need an allow rule, such as `Actor*`.
+
+    - `ActorSend`, `ActorAsk` and `ActorPublish` send messages. An ask waits for the answer, and is
+      refused if that would close a circle.
+    - `EnqueueJob` and `EnqueueGoal` queue work, always in the agent's own workspace. An agent's
+      goal is judged by a validator, never by commands.
+    - `ListJobs`, `SteerJob`, `CancelJob` and `PauseJobs` follow and control the queue, which has
+      every workspace's jobs.
+    - `SearchSessions` and `ReadSession` read the project's history.
+
+    Sessions may belong to different people. So a guest needs an approval or an allow rule for
+    `SearchSessions`, for `ReadSession` of another session, and for `ListJobs` without a job's id.
+    Your own MCP client does not, unless the guest is made from a `Seat` and so may be using the
+    same endpoint.
+
+    A run or job can lead to 50 jobs, 8 deep, and agents add none while 200 are unfinished. Each job
+    that an MCP client queues has the host's budget.
     """
 
     def __init__(self, host: ServedHost) -> None:

@@ -33,11 +33,29 @@ _log = logging.getLogger("norma")
 class Cluster(Host):
     """A host that shares its jobs with all that name the same journal and workspace.
 
+    The first worker's budget and rules are the queue's terms, and bind each worker from its next
+    job on. Of a later worker's settings:
+
+    - Named budgets, deny rules and ask rules are added to the queue's, for all workers.
+    - Of each limit on cost, time or turns, the lower applies on that worker. If the queue had none,
+      it becomes the queue's. A job's own limit goes over both.
+    - Of the mode, allow rules, roots, `env` and sandbox, it gets what both allow. `plan` is the
+      narrowest mode, and rules and paths count as the same only if they are spelt alike.
+    - Hooks and an `approve` function are code, so each worker has only its own.
+
+    A job also carries the named budgets of the host that queued it, and the deny rules of one that
+    only queues.
+
+    Order is strict only within a session, so `jobs.move` matters only there. `watch` hears only of
+    the changes that this process made. Hosts may have different leases. Temporal is told only the
+    names of sessions, and a worker that starts tells it of all unfinished work.
+
     Args:
         guest: As for `Host`, and so are the `options`. Without it or workflows, it only queues.
         journal: A postgresql:// URL.
-        workspace: A git URL, or a path that all the workers share.
-        temporal: The Temporal server's address. Left out, it is found in Temporal's own settings.
+        workspace: A git URL, spelt alike everywhere, or a path that all the workers share.
+        temporal: The Temporal server's address. Left out, it is `TEMPORAL_ADDRESS`. Temporal's
+            other variables and profiles give the namespace, TLS and key. Only workers need it.
         concurrency: How many jobs this host runs at once. With 0 it only queues them.
         replace_terms: Whether its budget and rules become the queue's, even where they are wider.
 
