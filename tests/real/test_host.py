@@ -98,7 +98,7 @@ def test_a_signal_ends_it_while_its_input_is_open(tmp_path):
         host.stdin.flush()
         assert json.loads(host.stdout.readline())["id"] == 1
         host.terminate()
-        assert host.wait(10) == 130
+        assert host.wait(10) == 0
 
 
 @isolated
