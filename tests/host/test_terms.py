@@ -47,8 +47,12 @@ def test_a_worker_cannot_leave_the_sandbox_or_widen_it():
 def test_a_later_worker_adds_what_it_forbids_and_nothing_that_it_allows():
     first = terms("acceptEdits", deny=["Read(a)"], limits=Limits(cost=5))
     team = (Account("team"),)
-    later = terms("plan", allow=["Bash"], deny=["Read(b)"], limits=Limits(9, 60, accounts=team))
+    later = terms("plan", allow=["Bash"], deny=["Read(b)"], limits=Limits(9, 60, 999, team))
     assert first.joined_by(later) == terms(
         "acceptEdits", deny=["Read(a)", "Read(b)"], limits=Limits(5, 60, accounts=team)
+    )
+    assert str(later) == (
+        "budget team; $0.000009 a job; 60 s a job; 999 turns a run; plan mode; allow Bash; "
+        "deny Read(b)"
     )
     assert Limits(0, None, 3).within(Limits(5, 60, 9)) == Limits(0, 60, 3)

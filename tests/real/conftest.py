@@ -6,7 +6,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -71,6 +71,18 @@ def _ollama(name, weights, recipe):
             if created.returncode:
                 pytest.fail(f"Ollama did not create the model:\n{created.stderr}", pytrace=False)
             yield f"http://127.0.0.1:{port}"
+
+
+@pytest.fixture(scope="session")
+def temporal(tmp_path_factory):
+    """The address of Temporal's development server."""
+    from norma.host.cluster import local
+
+    with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
+        patch.setenv("HOME", str(folder := tmp_path_factory.mktemp("temporal")))
+        address = stack.enter_context(local.temporal(folder, free_port()))
+        patch.undo()
+        yield address
 
 
 def installed(variable):

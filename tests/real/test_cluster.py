@@ -18,6 +18,7 @@ import pytest
 from host import test_queue as embedded
 from host.test_workspaces import clones, git, repository
 from provider import Reply
+from real.conftest import free_port
 
 from norma import Budget, Permissions, SessionBusy, SetupError, tool
 from norma.host.cluster import Cluster, local
@@ -31,20 +32,6 @@ from norma.testing import Scripted, call
 pytestmark = pytest.mark.real
 
 NORMA = [sys.executable, "-m", "norma"]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-@pytest.fixture(scope="module")
-def temporal(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
-        patch.setenv("HOME", str(folder := tmp_path_factory.mktemp("temporal")))
-        address = stack.enter_context(local.temporal(folder, free_port()))
-        patch.undo()
-        yield address
 
 
 @pytest.fixture
@@ -308,7 +295,7 @@ async def test_a_worker_that_closes_hands_its_job_on(cluster):
     assert (job.status, job.text, job.crashes) == ("done", "Two.", 0)
 
 
-async def test_nothing_is_sent_or_run_until_the_database_is_back(cluster, postgres_server):
+async def test_nothing_is_sent_or_run_until_the_database_is_back(cluster, postgres_server, caplog):
     @tool(approval=False)
     def pay() -> str:
         if not paid:
@@ -324,6 +311,7 @@ async def test_nothing_is_sent_or_run_until_the_database_is_back(cluster, postgr
     async with cluster(ask, ask, tools=[pay], permissions=Permissions()) as host:
         job = await host.submit("Pay.")
         await until(lambda: paid)
+        await host.jobs.temporal.stir("offered-during-the-outage")
         await asyncio.sleep(4)
         assert (len(paid), len(asked)) == (1, 1)
         await asyncio.to_thread(postgres_server.start)
@@ -331,6 +319,7 @@ async def test_nothing_is_sent_or_run_until_the_database_is_back(cluster, postgr
     assert (job.status, job.text, job.starts > 1) == ("done", "Checked.", True)
     assert [each.status for each in asked[1].messages[-1].results] == ["unknown", "ok"]
     assert len(paid) == 2
+    assert caplog.text.count("PostgreSQL is away") == caplog.text.count("stops until") == 1
 
 
 async def test_a_git_workspaces_files_follow_the_job_to_the_next_worker(

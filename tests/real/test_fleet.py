@@ -22,7 +22,6 @@ from real.test_cluster import (  # noqa: F401
     norma,
     results,
     root,
-    temporal,
     until,
     workers,
 )
@@ -75,8 +74,9 @@ async def test_a_worker_keeps_to_the_queues_budget_and_rules_until_they_are_repl
 
 
 async def test_a_misspelt_namespace_stops_a_worker_and_fails_the_doctor(
-    cluster, postgres, temporal, monkeypatch
+    cluster, postgres, temporal, provider, monkeypatch
 ):
+    monkeypatch.setenv("OLLAMA_HOST", provider.url)  # Or the doctor would try the usual ports.
     monkeypatch.setenv("TEMPORAL_NAMESPACE", "defualt")
     with pytest.raises(SetupError, match="no such namespace"):
         async with cluster():
@@ -85,6 +85,17 @@ async def test_a_misspelt_namespace_stops_a_worker_and_fails_the_doctor(
     command = [*NORMA, "doctor", "--journal", postgres]
     said = subprocess.run(command, capture_output=True, text=True).stdout
     assert "ok    PostgreSQL answers" in said and re.search("FAIL .*no such namespace", said)
+
+
+def test_a_worker_with_a_health_port_in_use_makes_no_queue(postgres, temporal, provider, root):
+    def refusal(*words):
+        command = [*NORMA, *words, "--journal", postgres]
+        return subprocess.run(command, cwd=root, capture_output=True, text=True).stderr
+
+    model = ["-m", "openai-chat:m", "--base-url", provider.url]
+    taken = provider.url.removeprefix("http://")
+    assert "cannot listen" in refusal("worker", *model, "--temporal", temporal, "--health", taken)
+    assert "no queue yet" in refusal("jobs", "add", "Pay.")
 
 
 async def test_a_deploy_from_the_command_line_with_only_the_servers_addresses(
@@ -103,6 +114,8 @@ async def test_a_deploy_from_the_command_line_with_only_the_servers_addresses(
     address = "http://127.0.0.1:" + re.search(r"on port (\d+)", log.read_text())[1]
     id = norma(laptop, "jobs", "add", "Pay.")
     await until((shared / "paid").exists)
+    # In the worker's own folder, this waits on that worker's socket at first.
+    waiting = subprocess.Popen([*NORMA, "jobs", "wait", id], cwd=root, stdout=subprocess.PIPE)
     [queue] = json.loads(norma(laptop, "cluster", "status", "--json"))
     [listed] = queue["workers"]
     assert (queue["name"], listed["pid"], listed["running"]) == (str(shared), first.pid, 1)
@@ -121,7 +134,7 @@ async def test_a_deploy_from_the_command_line_with_only_the_servers_addresses(
         assert re.match(rf"\d{{4}}-\d\d-\d\dT[\d:]{{8}}Z {listed['id']} [A-Z]+ ", line)
 
     workers(1, "--yes", "--workspace", shared)
-    assert norma(laptop, "jobs", "wait", id) == "Paid."
+    assert waiting.communicate()[0] == b"Paid.\n"
     assert (shared / "paid").read_text() == "1\n2\n"
     assert not any("unknown" in each for each in results(provider.requests[-1]))
 

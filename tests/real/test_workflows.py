@@ -5,7 +5,6 @@ import importlib
 from pathlib import Path
 
 import pytest
-from real.test_cluster import temporal  # noqa: F401
 
 from norma.host.cluster import Cluster
 from norma.testing import Scripted
@@ -13,7 +12,7 @@ from norma.testing import Scripted
 pytestmark = pytest.mark.real
 
 
-async def test_it_moves_between_workers(postgres, temporal, tmp_path, monkeypatch):  # noqa: F811
+async def test_it_moves_between_workers(postgres, temporal, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples/workflow")
     invoices = importlib.import_module("invoices")
     model = Scripted(*["Fine."] * 3)

@@ -11,8 +11,8 @@ import click
 
 from ..config import find_project
 from ..core.failures import SetupError
-from ..core.text import choices
-from ..host.control import NoHost, ask_directly, ask_host
+from ..core.text import choices, printable
+from ..host.control import HostStopped, NoHost, ask_directly, ask_host
 from ..host.places import Places, is_url
 
 
@@ -49,7 +49,10 @@ class QueueClient:
             except NoHost:
                 if "://" not in self._place:
                     raise
-                self._may_have_host = False
+            except HostStopped:  # A deploy has replaced it. Only a wait is safe to ask for again.
+                if what != "wait" or "://" not in self._place:
+                    raise
+            self._may_have_host = False
         return asyncio.run(self._ask_cluster(what, into, arguments))
 
     @cached_property
@@ -64,6 +67,8 @@ class QueueClient:
         from ..host.cluster.status import queue_names
 
         queue = self._chosen(await queue_names(shared_journal(self._place)))
+        if what == "submit" and not self._queue and queue != str(self._places.root):
+            click.echo(printable(f"The job goes to the only queue, {queue}."), err=True)
         async with Cluster(journal=self._place, workspace=queue, root=self._places.root) as host:
             return await ask_directly(host, what, into, **arguments)
 
@@ -77,8 +82,13 @@ class QueueClient:
         if self._queue:
             known = choices(self._queue, names) if names else "start `norma worker` on it"
             raise SetupError(f"this journal has no queue {self._queue!r}: {known}")
-        if not names or self._places.queue.exists():
+        if self._places.queue.exists():
             raise NoHost
+        if not names:
+            raise SetupError(
+                "this journal has no queue yet: start `norma worker`, or for one machine "
+                "`norma serve`"
+            )
         if len(names) > 1:
             raise SetupError(f"name a queue with --queue or NORMA_QUEUE: {', '.join(names)}")
         return names[0]

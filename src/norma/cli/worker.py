@@ -45,17 +45,20 @@ def worker(jobs: int, health: str | None, **given: Any) -> None:
     own = {name: given.pop(name) for name in ("workspace", "temporal", "grace", "replace_terms")}
     flags = Flags.of(**given)
     host = Cluster(flags.make_model(), concurrency=jobs, **own, **flags.host_settings())
+    listener = None
+    if health:  # Now, since a worker that has opened has taken jobs and set the queue's terms.
+        from ..host.cluster.health import listening_socket, serving_health
+
+        listener = listening_socket(health)
     start_log(host.id)
     log_jobs(host)
     log = logging.getLogger("norma")
 
     async def work() -> None:
         async with AsyncExitStack() as stack:
-            if health:
-                from ..host.cluster.health import serving_health
-
-                port = await stack.enter_async_context(serving_health(host, health))
-                log.info("Its health is on port %d.", port)
+            if listener:
+                await stack.enter_async_context(serving_health(host, listener))
+                log.info("Its health is on port %d.", listener.getsockname()[1])
             log.info("Working on %s.", own["workspace"] or host.root)
             await asyncio.Future()
 

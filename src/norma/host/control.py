@@ -38,6 +38,15 @@ class NoHost(SetupError):
         )
 
 
+class HostStopped(Failure):
+    """The host hung up without an answer."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "the host stopped before it answered: its jobs go on when it is started again"
+        )
+
+
 async def ask_directly(host: ServedHost, what: str, into: Any = Any, /, **arguments: Any) -> Any:
     """`ask_host`, of a host in this process."""
     result = await _do(host, what, as_json(arguments))
@@ -62,7 +71,7 @@ async def ask_host(socket: Path, what: str, into: Any = Any, /, **arguments: Any
         raise Failure(str(error)) from None
     except ConnectionError:
         pass
-    raise Failure("the host stopped before it answered: its jobs go on when it is started again")
+    raise HostStopped
 
 
 @asynccontextmanager

@@ -1,6 +1,7 @@
 """A worker's health over HTTP, for a supervisor or a load balancer."""
 
 import asyncio
+import socket
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 
@@ -34,9 +35,8 @@ async def _answers(check: Awaitable[object]) -> bool:
     return True
 
 
-@asynccontextmanager
-async def serving_health(host: Cluster, address: str) -> AsyncIterator[int]:
-    """Answer `GET /health` and `GET /live` at `[HOST:]PORT` for a block, and give the port.
+def listening_socket(address: str) -> socket.socket:
+    """A socket that listens at `[HOST:]PORT`, by default on loopback.
 
     Raises:
         SetupError: The address cannot be read or listened on.
@@ -44,6 +44,17 @@ async def serving_health(host: Cluster, address: str) -> AsyncIterator[int]:
     name, _, port = address.strip().rpartition(":")
     if not (port.isascii() and port.isdigit() and int(port[:6]) < 65536):
         raise SetupError(f"{address!r} is not an address: write it as in 127.0.0.1:8080")
+    name = name.strip("[]") or "127.0.0.1"
+    family = socket.AF_INET6 if ":" in name else socket.AF_INET
+    try:
+        return socket.create_server((name, int(port)), family=family)
+    except OSError as error:
+        raise SetupError(f"cannot listen on {address}: {error.strerror}") from None
+
+
+@asynccontextmanager
+async def serving_health(host: Cluster, listener: socket.socket) -> AsyncIterator[None]:
+    """Answer `GET /health` and `GET /live` on a socket, for a block."""
 
     async def healthy(request: web.Request) -> web.Response:
         found = await health(host)
@@ -57,10 +68,7 @@ async def serving_health(host: Cluster, address: str) -> AsyncIterator[int]:
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
-        try:
-            await web.TCPSite(runner, name.strip("[]") or "127.0.0.1", int(port)).start()
-        except OSError as error:
-            raise SetupError(f"cannot listen on {address}: {error.strerror}") from None
-        yield int(runner.addresses[0][1])
+        await web.SockSite(runner, listener).start()
+        yield
     finally:
         await runner.cleanup()

@@ -37,8 +37,8 @@ class Cluster(Host):
     job on. Of a later worker's settings:
 
     - Named budgets, deny rules and ask rules are added to the queue's, for all workers.
-    - Of each limit on cost, time or turns, the lower applies on that worker. If the queue had none,
-      it becomes the queue's. A job's own limit goes over both.
+    - Of each limit on cost, time or turns, the lower applies on that worker. If the queue had none
+      on cost or time, it becomes the queue's. A job's own limit goes over both.
     - Of the mode, allow rules, roots, `env` and sandbox, it gets what both allow. `plan` is the
       narrowest mode, and rules and paths count as the same only if they are spelt alike.
     - Hooks and an `approve` function are code, so each worker has only its own.

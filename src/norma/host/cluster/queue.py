@@ -164,6 +164,8 @@ class ClusterQueue(SharedQueue):
         if task := self._at_work.get(mailbox):
             with self._slots.used_by(task):
                 await asyncio.wait([task])
+        if self._database_outage.is_on:  # It may answer reads and still refuse to start a job.
+            return _AFTER_OUTAGE_SECONDS
         try:
             return await self.look(lambda rows: rows.seconds_to_next(mailbox))
         except JournalError as error:
@@ -177,13 +179,17 @@ class ClusterQueue(SharedQueue):
                 return None
             return ClusterTicket(self, job, rows.terms() or self.terms)
 
+        ticket = None
         try:
             if ticket := await self.change(take_up):
                 await ticket.work(self._worker)
         except SessionBusy:
             pass  # It has passed to another worker.
         except JournalError as error:
-            _log.warning("The job of session %s stops until it can go on: %s", mailbox, error)
+            if ticket:
+                _log.warning("%s stops until it can go on: %s", ticket.job.id, error)
+            else:  # Temporal offers every queued job again and again meanwhile.
+                self._database_outage.begin(error)
             self._has_lost_endings = True
             self.changes.announce(self._about.id)
         finally:

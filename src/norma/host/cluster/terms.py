@@ -5,13 +5,14 @@ The first worker sets them. A later one adds to them what it forbids, and for it
 
 import dataclasses
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Self, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ...core.limits import Limits
+from ...core.limits import DEFAULT_TURNS, Limits
 from ...core.money import Money
 from ...permissions import Permissions, Sandbox
 
@@ -58,10 +59,13 @@ class QueueTerms(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
         )
 
     def joined_by(self, worker: "QueueTerms") -> Self:
-        """With the named budgets, the deny and ask rules and the limits that they lacked."""
+        """With the named budgets, the deny and ask rules and the limits that they lacked.
+
+        Turns are left as they are: where none are given there is a default, which they could raise.
+        """
         return replace(
             self,
-            limits=self.limits.over(worker.limits),
+            limits=self.limits.over(replace(worker.limits, turns=None)),
             deny=_in_either(self.deny, worker.deny),
             ask=_in_either(self.ask, worker.ask),
         )
@@ -104,6 +108,10 @@ class QueueTerms(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
             parts.append(f"{Money(limits.cost)} a job")
         if limits.seconds is not None:
             parts.append(f"{limits.seconds:g} s a job")
+        if limits.turns == sys.maxsize:
+            parts.append("no limit on turns")
+        elif limits.turns not in (None, DEFAULT_TURNS):
+            parts.append(f"{limits.turns} turns a run")
         parts.append(f"{self.mode} mode")
         for name in ("allow", "deny", "ask", "roots", "env", "writable", "readable"):
             if listed := getattr(self, name):
