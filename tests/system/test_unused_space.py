@@ -2,13 +2,17 @@
 
 import random
 import re
+import sqlite3
 import subprocess
 import time
+from contextlib import closing
 
 import pytest
 
 from norma import JournalError
+from norma.system import sqlite
 from norma.system.sqlite_file import SqliteFile
+from norma.system.write_ahead_log import WriteAheadLog
 
 
 @pytest.mark.parametrize("page_size", [8192, 65_536])
@@ -43,3 +47,17 @@ async def test_no_copy_of_a_deleted_row_is_left_and_the_rest_are_whole(tmp_path,
     kept = [(name, body.upper()) for name, body in sorted(notes) if name.endswith("kept")]
     assert file.rows("SELECT * FROM notes ORDER BY name") == kept
     file.close()
+
+
+def test_a_file_that_took_the_databases_name_is_never_written(tmp_path):
+    path, other = tmp_path / "notes.db", tmp_path / "restored.db"
+    with closing(sqlite.connect(path)) as db, closing(WriteAheadLog(path, db)) as log:
+        path.rename(tmp_path / "moved.db")
+        with closing(sqlite3.connect(other)) as restored:
+            restored.execute("CREATE TABLE notes (body)")
+        untidy = bytearray(other.read_bytes())
+        untidy[-100:] = b"x" * 100
+        path.write_bytes(untidy)
+        with pytest.raises(OSError, match="notes.db was replaced"):
+            log.scrub(1)
+    assert path.read_bytes() == untidy

@@ -5,13 +5,20 @@ moved the row to another page. VACUUM removes those, and keeps every writer wait
 the whole file anew. Such copies lie in the "unallocated region" of a b-tree page, between its cell
 pointers and its cells (sqlite.org/fileformat2.html, section 1.6). SQLite takes nothing from that
 region, so zeroing it changes nothing of the database, even if the power fails half way.
+
+SQLite has no statement for this, so the file is written directly. Three rules make that safe:
+
+- A page is read and written only while nobody else can write to the file. The caller sees to that.
+- A descriptor is never closed while its file exists, since that would drop this process's locks.
+- Only the very file that the caller's connections have open is written, whatever its name leads to.
 """
 
 import io
 import os
 import struct
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 _HEADER_BYTES = {2: 12, 5: 12, 10: 8, 13: 8}
@@ -22,16 +29,16 @@ _LOCK_BYTE = 1 << 30
 """The page that has it holds no data, and on Windows cannot be read."""
 
 _lock = threading.Lock()
-_descriptors: dict[tuple[int, int], int] = {}
-"""By device and inode. Closing one would drop this process's locks on it, so they stay open."""
+"""Held while any descriptor is in use, so that none is closed and its number given to another."""
+_descriptors: list[int] = []
 
 
 class PagedFile:
-    """The main file of a database without `auto_vacuum`, which has pages of `page_size` bytes."""
+    """The main file of a database without `auto_vacuum`. Get one with `paged_file`."""
 
-    def __init__(self, path: Path, page_size: int) -> None:
+    def __init__(self, descriptor: int, page_size: int) -> None:
         self._page_size = page_size
-        self._file = _kept_open(path)
+        self._file = io.FileIO(descriptor, "r+", closefd=False)
 
     @property
     def is_too_large(self) -> bool:
@@ -48,9 +55,8 @@ class PagedFile:
         for offset in offsets:
             unused = self._leftovers(offset)
             if unused:
-                with _lock:
-                    self._file.seek(offset + unused.start)
-                    self._file.write(bytes(len(unused)))
+                self._file.seek(offset + unused.start)
+                self._file.write(bytes(len(unused)))
 
     def sync(self) -> None:
         """Wait for the disk."""
@@ -61,9 +67,8 @@ class PagedFile:
 
     def _leftovers(self, offset: int) -> range | None:
         """The page's unused space, if there is anything in it."""
-        with _lock:
-            self._file.seek(offset)
-            page = self._file.read(self._page_size)
+        self._file.seek(offset)
+        page = self._file.read(self._page_size)
         if len(page) < self._page_size or page[0] not in _HEADER_BYTES:
             return None
         cells, content = struct.unpack_from(">HH", page, 3)
@@ -74,16 +79,38 @@ class PagedFile:
         return range(start, end)
 
 
-def _kept_open(path: Path) -> io.FileIO:
+@contextmanager
+def paged_file(path: Path, opened: os.stat_result, page_size: int) -> Iterator[PagedFile]:
+    """The file that was at `path` when SQLite opened it. One thread at a time is in such a block.
+
+    Args:
+        path: Its name.
+        opened: Its status at that time.
+        page_size: In bytes.
+
+    Raises:
+        OSError: It has been deleted or replaced since.
+    """
     with _lock:
-        for key, descriptor in list(_descriptors.items()):
-            if not os.fstat(descriptor).st_nlink:  # It was deleted, so its locks guard nothing.
-                os.close(_descriptors.pop(key))
-        found = path.stat()
-        key = (found.st_dev, found.st_ino)
-        if key not in _descriptors:
-            _descriptors[key] = os.open(path, os.O_RDWR | getattr(os, "O_BINARY", 0))
-        return io.FileIO(_descriptors[key], "r+", closefd=False)
+        _close_deleted()
+        if _descriptor_of(opened) is None:
+            _descriptors.append(os.open(path, os.O_RDWR | getattr(os, "O_BINARY", 0)))
+        descriptor = _descriptor_of(opened)
+        if descriptor is None:
+            raise OSError(f"{path.name} was replaced while in use")
+        yield PagedFile(descriptor, page_size)
+
+
+def _descriptor_of(file: os.stat_result) -> int | None:
+    return next((each for each in _descriptors if os.path.samestat(os.fstat(each), file)), None)
+
+
+def _close_deleted() -> None:
+    """Their locks guard nothing."""
+    for descriptor in list(_descriptors):
+        if not os.fstat(descriptor).st_nlink:
+            _descriptors.remove(descriptor)
+            os.close(descriptor)
 
 
 def _after_fork() -> None:
@@ -91,7 +118,7 @@ def _after_fork() -> None:
     global _lock
     _lock = threading.Lock()
     while _descriptors:
-        os.close(_descriptors.popitem()[1])
+        os.close(_descriptors.pop())
 
 
 if hasattr(os, "register_at_fork"):

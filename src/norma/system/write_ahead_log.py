@@ -23,7 +23,7 @@ from pathlib import Path
 
 from . import sqlite
 from .threads import start_daemon
-from .unused_space import PagedFile
+from .unused_space import PagedFile, paged_file
 
 _MOST_COMMITS = 500
 _MOST_GROWTH = 64 << 20
@@ -50,6 +50,7 @@ class WriteAheadLog:
             self._mover.execute("PRAGMA wal_autocheckpoint = 0")
             self._guard.execute("PRAGMA wal_autocheckpoint = 0")
             self._guard.execute(f"PRAGMA busy_timeout = {_WAIT_SECONDS * 1000:.0f}")
+            self._opened = path.stat()
             self._connections = stack.pop_all()
 
     def note_commit(self) -> None:
@@ -74,11 +75,11 @@ class WriteAheadLog:
             self._mover.execute(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
             [(page_size,)] = self._mover.execute("PRAGMA page_size").fetchall()
             [(auto_vacuum,)] = self._mover.execute("PRAGMA auto_vacuum").fetchall()
-            file = PagedFile(self._path, page_size)
-            if auto_vacuum or file.is_too_large:
-                self._mover.execute("VACUUM")
-            else:
-                self._tidy(file, seconds)
+            with paged_file(self._path, self._opened, page_size) as file:
+                if auto_vacuum or file.is_too_large:
+                    self._mover.execute("VACUUM")
+                else:
+                    self._tidy(file, seconds)
             _keep_trying(self._empty, seconds)
 
     def _tidy(self, file: PagedFile, seconds: float) -> None:
