@@ -14,7 +14,7 @@ from playwright.async_api import expect
 from provider import Reply, Status
 from web import browser, samples
 
-from norma import Agent, Budget, Permissions, Subagent, Subagents, tool
+from norma import Agent, Budget, Permissions, Subagent, Subagents, Waiting, tool
 from norma.host import Goal, Host
 from norma.journal.opening import open_journal, usual_place
 from norma.journal.spending import spending
@@ -257,7 +257,10 @@ async def test_each_decision_is_shown_and_can_be_changed(chromium, file, root, k
         await expect(page.locator(".decision:visible .pill")).to_have_text(["approved"] * 2)
         await card(page, 90).get_by_role("textbox").fill("Too much.")
         await page.keyboard.press("Enter")
-        decisions = [re.compile(r"approved .*\d:\d\d:\d\d"), re.compile(r"denied .*\d Too much\.")]
+        decisions = [
+            re.compile(r"approved .*\d:\d\d:\d\d"),
+            re.compile(r"denied .*\d .*Too much\."),
+        ]
         await expect(page.locator(".approval .decision")).to_have_text(decisions)
         await expect(page.locator("summary.call .pill")).to_have_text(["approved", "denied"])
         await expect(page.locator(".facts .pill")).to_have_text("answered")
@@ -367,6 +370,46 @@ async def test_markup_stays_text_and_fits_a_phone_here_and_exported(page, file, 
     await open_the_export(page, root)
     await check()
     await expect(page.locator(".stats")).to_have_css("display", "grid")
+
+
+async def test_a_workflow_shows_what_its_steps_got_and_what_it_waits_for(page, file, root):
+    async def carry_on():
+        with pytest.raises(Waiting):
+            await samples.ordering.run(7, id="order 7", journal=file, root=root)
+
+    def row(name):
+        return page.locator("summary.row", has=page.get_by_text(name, exact=True))
+
+    await carry_on()
+    await page.goto("session?id=order 7")
+    await expect(page.locator(".facts")).to_contain_text("It waits for “decision”")
+    await expect(page.locator(".stat", has_text="Steps").locator("strong")).to_have_text("4")
+    await expect(row("load_order")).to_contain_text("number=7, shop='Oslo' → {\"number\":7")
+    await expect(row("price")).to_contain_text("order=Order(number=7, items=list of 2) → 80")
+    await expect(page.locator("summary.agent")).to_contain_text("Is $80 fair? → It is.")
+    await open_all(page)
+    await is_accessible(page)
+
+    command = await page.locator("pre", has_text="norma sessions send").inner_text()
+    await norma(root, *shlex.split(command.replace("VALUE", "true"))[1:])
+    await carry_on()
+    await page.reload()
+    await expect(row("Wait for decision").locator(".gist")).to_have_text("true")
+    await expect(row("Sleep")).to_contain_text(re.compile(r"sleeping\s*until .*\d:\d\d"))
+    await expect(page.locator(".facts")).to_contain_text("It sleeps until")
+    for theme in ("light", "dark"):
+        await page.emulate_media(color_scheme=theme)
+        fills = await page.locator(".row rect").evaluate_all(
+            "bars => bars.map(bar => getComputedStyle(bar).fill)"
+        )
+        assert len(fills) >= 5
+        assert "rgb(0, 0, 0)" not in fills
+
+    samples.move_back(file, days=3, before=b'"kind":"wait","name":"decision","status":"done"')
+    await page.reload()
+    await expect(row("Wait for decision")).to_contain_text("72.0 h")
+    at_work = page.locator(".stat", has_text="At work").locator("strong")
+    await expect(at_work).to_have_text(re.compile(r"^[\d.]+ m?s$"))
 
 
 async def test_a_job_says_that_it_retries_and_a_goal_what_failed(page, file, root, provider):

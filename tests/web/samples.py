@@ -3,10 +3,23 @@
 import io
 import sqlite3
 from contextlib import closing, suppress
+from dataclasses import dataclass
 
 from PIL import Image
 
-from norma import Agent, Budget, NeedsApproval, Permissions, Price, Subagent, Subagents, Usage, tool
+from norma import (
+    Agent,
+    Budget,
+    NeedsApproval,
+    Permissions,
+    Price,
+    Subagent,
+    Subagents,
+    Usage,
+    ask,
+    tool,
+    workflow,
+)
 from norma.core.messages import Media
 from norma.orchestrator.backlog import Task
 from norma.orchestrator.records import Records
@@ -193,3 +206,32 @@ def cycle(root):
         records.note(run, "verify", "pytest -q passed")
         records.end(run, "passed", "Landed on main.")
     return run
+
+
+@dataclass
+class Order:
+    number: int
+    items: list[str]
+
+
+def load_order(number, shop) -> Order:
+    return Order(number, ["kettle", "teapot"])
+
+
+def price(order):
+    return 40 * len(order.items)
+
+
+@workflow
+async def ordering(flow, number):
+    order = await flow.step(load_order, number, shop="Oslo")
+    await ask(model("It is."), f"Is ${await flow.step(price, order)} fair?")
+    await flow.wait("decision", output=bool, timeout="14d")
+    await flow.sleep("1d")
+
+
+def move_back(file, days, before):
+    """As if so many days had passed just before the entry that has these bytes."""
+    with closing(sqlite3.connect(file)) as db, db:
+        first = "SELECT id FROM entries WHERE instr(fact, ?)"
+        db.execute(f"UPDATE entries SET at = at - ? WHERE id < ({first})", (days * 86_400, before))

@@ -157,6 +157,10 @@ class Stepped(Value, frozen=True, tag="stepped"):
     """How its value is read back, if not as plain data."""
     session: str = ""
     """That of the run which it is."""
+    input: Json = field(default_factory=dict)
+    """A function's arguments in a few words, for people to read."""
+    seconds: float | None = None
+    """How long a function took, since its beginning is not recorded."""
 
 
 class WaitTerms(Value, frozen=True):

@@ -108,6 +108,8 @@ class CallStep(Struct, tag="call"):
     ruling: Ruling | None = None
     kind: str = ""
     """For a workflow's step that is no tool's: step, ask, run, sleep, wait or change."""
+    terms: facts.WaitTerms | None = None
+    """Those of a sleep or a wait, whose `seconds` are no work."""
 
 
 class EventStep(Struct, tag="event"):
@@ -174,6 +176,8 @@ class _Builder:
         self._asks: dict[str, AskStep] = {}
         self._calls: dict[str, CallStep] = {}
         self._steps: dict[str, CallStep] = {}
+        self._under_way: dict[str, float] = {}
+        """When each of a workflow's steps began, or last went on."""
         self._shown_sessions: set[str] = set()
 
     def finish(self) -> Timeline:
@@ -213,6 +217,7 @@ class _Builder:
             case facts.Ended():
                 run.reason = fact.reason
                 run.error = fact.error
+                self._suspend_steps(at, for_good=fact.reason == "completed")
             case facts.Began(resumed=True):
                 run.steps.append(EventStep(at, "resumed", f"after {run.reason or 'a crash'}"))
                 run.reason = run.error = None
@@ -233,15 +238,37 @@ class _Builder:
             return
         if fact.status == "reopened":
             self._steps.pop(fact.key, None)
+            self._under_way.pop(fact.key, None)
             return
         step = self._steps.get(fact.key)
         if step is None:
             step = self._steps[fact.key] = CallStep(at, fact.key, fact.name, kind=fact.kind)
             self._runs[-1].steps.append(step)
             self._add_session(step, fact.session)
-        elif fact.status != "begun":
-            step.seconds = at - step.at
+        step.input = fact.input
         step.status, step.text = _standing(fact)
+        if fact.seconds is not None:
+            step.at, step.seconds = at - fact.seconds, fact.seconds
+        elif fact.status != "begun":
+            self._count_time(fact.key, at)
+        else:
+            self._under_way[fact.key] = at
+            if fact.kind in ("sleep", "wait"):
+                step.terms = msgspec.json.decode(fact.value, type=facts.WaitTerms)
+
+    def _suspend_steps(self, at: float, *, for_good: bool) -> None:
+        """A pause is no part of a step's time, unless it is a sleep or a wait."""
+        for key in list(self._under_way):
+            step = self._steps[key]
+            if for_good:
+                step.status, step.text = "cancelled", ""
+            if for_good or step.terms is None:
+                self._count_time(key, at)
+
+    def _count_time(self, key: str, at: float) -> None:
+        if key in self._under_way:
+            step = self._steps[key]
+            step.seconds = (step.seconds or 0) + at - self._under_way.pop(key)
 
     def _add_session(self, step: CallStep, session: str) -> None:
         """A session that has several of the workflow's runs is shown with the first."""

@@ -6,7 +6,7 @@ served only on loopback and under a token.
 Read `server.py` first: it routes each address to a function that returns a `View`, which `frame.py`
 makes into a page. The pages are in `listing.py`, `session.py`, `approvals.py`, `spend.py` (with
 `budgets.py`), `jobs.py`, `cycles.py` (with `judgements.py`) and `playground/`. A session is read by
-`reading.py` and drawn by `steps.py`, `costs.py`, `sent.py` and `attachments.py`; a call's input is
-drawn by `inputs.py`, `edits.py`, `questions.py` and `gist.py`. `parts.py` has the pieces that pages
-share, and `static/` their styles and scripts.
+`reading.py` and drawn by `steps.py`, `waits.py`, `costs.py`, `sent.py` and `attachments.py`; a
+call's input is drawn by `inputs.py`, `edits.py`, `questions.py` and `gist.py`. `parts.py` has the
+pieces that pages share, and `static/` their styles and scripts.
 """

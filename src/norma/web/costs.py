@@ -91,12 +91,14 @@ def _split(reading: SessionReading) -> tuple[Spend, Spend]:
     return own, inherited
 
 
-def by_turn(reading: SessionReading, *, linked: bool) -> Html:
+def by_turn(reading: SessionReading, *, linked: bool) -> Html | None:
     """A column for each turn, or for each few. Without prices, it shows tokens.
 
     It is there from the start, since adding it later would move the timeline.
     """
     asks = [step for step in reading.steps if type(step) is AskStep and step.turn]
+    if reading.is_program and not asks:
+        return None
     priced = any(ask.cost for ask in asks) or not asks
     each = max(1, -(-len(asks) // _MOST_COLUMNS))
     groups = [asks[n : n + each] for n in range(0, len(asks), each)]

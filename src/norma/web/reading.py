@@ -51,6 +51,8 @@ class SessionReading:
         """By the place of each ask among the steps."""
         self.changes: defaultdict[str, list[Change]] = defaultdict(list)
         self.branches: list[facts.Branched] = []
+        self.is_program = False
+        """Whether a workflow or a µNorman program drives it, and so it has steps and no turns."""
         self._call_media: dict[str, Sequence[Media]] = {}
         self._said_media: dict[int, Sequence[Media]] = {}
         self._limits: list[Limits] = []
@@ -77,6 +79,8 @@ class SessionReading:
                 case facts.Said(message):
                     media = [each for each in message.blocks if isinstance(each, Media)]
                     self._said_media[next(said)] = media
+                case facts.Stepped():
+                    self.is_program = True
                 case facts.Branched():
                     self.branches.append(fact)
                 case facts.Prepared():
@@ -120,13 +124,18 @@ class SessionReading:
         return 0
 
 
+def work_in(step: AskStep | CallStep) -> float:
+    """The seconds of work in a step. A workflow's sleep or wait has none."""
+    return 0 if type(step) is CallStep and step.terms else step.seconds or 0
+
+
 class Clock:
     """Places steps on a line from which the pauses between them are cut out."""
 
     def __init__(self, steps: list[TimelineStep]) -> None:
         self.seconds, end = 0.0, 0.0
         self._starts: dict[float, float] = {}
-        timed = [(s.at, s.seconds or 0) for s in steps if isinstance(s, AskStep | CallStep)]
+        timed = [(s.at, work_in(s)) for s in steps if isinstance(s, AskStep | CallStep)]
         for at, seconds in sorted(timed):
             self._starts[at] = start = self.seconds - max(0.0, end - at)
             self.seconds, end = max(self.seconds, start + seconds), max(end, at + seconds)

@@ -11,7 +11,7 @@ from ..journal.records import load
 from ..journal.store import About, Journal, unknown
 from ..journal.timeline import AskStep, CallStep, ReplyStep, Ruling, Timeline
 from ..lang.problems import counted
-from . import approvals, owners
+from . import approvals, owners, waits
 from .attachments import is_picture
 from .costs import Paid, by_turn, cache_note, paid_by, saved_stat
 from .frame import View, standalone
@@ -163,21 +163,15 @@ async def _read(journal: Journal, id: str) -> tuple[About, SessionReading, list[
 def _top(
     about: About, reading: SessionReading, paused: list[PausedCall], paid: Paid, action: Markup
 ) -> Html:
-    turns = sum(
-        isinstance(step, AskStep | ReplyStep) and step.turn is not None for step in reading.steps
-    )
-    calls = [step for step in reading.steps if type(step) is CallStep]
-    failed = sum(call.status in ("error", "denied", "unknown") for call in calls)
-    called = counted(len(calls), "call") + f", {failed:,} failed" * bool(failed)
     figures = [
         spent_stat(paid.cost, paid.up_to),
-        stat("Turns", f"{turns:,}", called),
+        _count_stat(reading),
         *token_stats(reading.spend.usage),
         saved_stat(paid.total),
         stat("At work", span(Clock(reading.steps).seconds), f"since {when(about.created)}"),
     ]
     status = approvals.status_of(about, paused)
-    facts = [project(about.root), h("code", about.id), pill(status)]
+    facts = [project(about.root), h("code", about.id), pill(status), waits.summary(reading)]
     facts += owners.tags(about.tenancy, linked=action is not None)  # An export has no links.
     return join(
         [
@@ -188,3 +182,16 @@ def _top(
             cache_note(reading),
         ]
     )
+
+
+def _count_stat(reading: SessionReading) -> Html:
+    """How many turns and calls it has had, or for a workflow, how many steps."""
+    calls = [step for step in reading.steps if type(step) is CallStep]
+    failed = sum(call.status in ("error", "denied", "unknown") for call in calls)
+    if any(call.kind for call in calls):
+        return stat("Steps", f"{len(calls):,}", f"{failed:,} failed")
+    turns = sum(
+        isinstance(step, AskStep | ReplyStep) and step.turn is not None for step in reading.steps
+    )
+    called = counted(len(calls), "call") + f", {failed:,} failed" * bool(failed)
+    return stat("Turns", f"{turns:,}", called)

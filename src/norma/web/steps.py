@@ -20,14 +20,14 @@ from ..journal.timeline import (
     TimelineRun,
 )
 from ..lang.problems import counted
-from . import edits
+from . import edits, waits
 from .attachments import attachments
 from .citations import searches, sources
 from .gist import gist
 from .inputs import arguments
 from .markup import Html, Markup, h, join, markdown, url
 from .parts import at_most, bar, cached, count, fold, money, output, pill, span, spent, tone, when
-from .reading import Clock, SessionReading
+from .reading import Clock, SessionReading, work_in
 
 WHOLE = sys.maxsize
 MOST_STEPS = 1000
@@ -95,6 +95,8 @@ class Drawing:
                 body = self._ask(place, step, clock)
             case ReplyStep():
                 body = self._reply(place, step)
+            case CallStep() if step.terms:
+                body = self._wait(place, step, clock)
             case CallStep():
                 body = self._call(place, step, clock)
             case EventStep():
@@ -167,7 +169,7 @@ class Drawing:
         given = arguments(call.name, call.input, self.most, compared)
         asks = call.name == "AskUserQuestion"
         body = [
-            not call.kind and given,
+            given,
             h("p.decision", ruling(call.ruling, asks=asks)) if call.ruling else None,
             self._subagent(place, below, call) if below else None,
             call.text and output(keep_ends(call.text, self.most), tone(call.status)),
@@ -177,7 +179,8 @@ class Drawing:
         kind, price, status = "call", "", call.status
         if below:
             kind, price = "agent", at_most(below.spend.cost.micros, bool(below.spend.up_to))
-        kind = call.kind or kind
+        elif call.kind:
+            kind = "function"
         if status == "started":
             paused = below and below.runs and below.runs[-1].reason == "needs_approval"
             status = "waiting" if paused else self._unended
@@ -185,8 +188,17 @@ class Drawing:
             status = _ruled(call.ruling, asks=asks)
         what = [[h("span.chip", name) for name in call.attachments], gist(call.input)]
         if call.kind:
-            what = [one_line(call.text, 160)]
+            what = [_given_and_got(call, below)]
         return self._opens(place, _row(call, clock, kind, call.name, what, status, price), body)
+
+    def _wait(self, place: int, wait: CallStep, clock: Clock) -> Html:
+        body = [
+            waits.details(wait, self.reading.id, self.most),
+            len(wait.text) > self.most and self._more(place, "Show all"),
+        ]
+        outline = one_line(waits.outline(wait), 160)
+        row = _row(wait, clock, "pause", waits.title(wait), outline, wait.status, "")
+        return self._opens(place, row, body)
 
     @property
     def _unended(self) -> str:
@@ -210,6 +222,18 @@ class Drawing:
 
     def _opens(self, place: int, row: Html, body: Markup) -> Html:
         return h("details", row, h("div.inside", body), open=self.opened and place == self.chosen)
+
+
+def _given_and_got(step: CallStep, below: SessionReading | None) -> str:
+    """A workflow's step in a line: its arguments, or the prompt of its run, and then its value."""
+    given = ", ".join(
+        value if name.isdecimal() else f"{name}={value}" for name, value in step.input.items()
+    )
+    if below is not None:
+        prompts = (each for each in below.steps if type(each) is SaidStep and each.by == "user")
+        given = next((each.text for each in prompts), "")
+    got = step.text and f" → {one_line(step.text, 160)}"
+    return (one_line(given, 60 if got else 160) + got).strip()
 
 
 def ruling(given: Ruling, *, asks: bool) -> Markup:
@@ -258,7 +282,7 @@ def _row(
     return h(
         "summary.row",
         h("span.what", h("b", name), flag, h("span.gist", what)),
-        bar((clock.start(step), step.seconds or 0, kind), of=clock.seconds),
+        bar((clock.start(step), work_in(step), kind), of=clock.seconds),
         h("span.figure", span(step.seconds)),
         h("span.figure.price", price),
         kind=kind,

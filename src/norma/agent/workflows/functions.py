@@ -3,15 +3,19 @@
 import asyncio
 import functools
 import inspect
+import time
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+from msgspec.structs import replace
 
 from ...core.failures import JournalError, SetupError
 from ...core.shapes import shape_of
 from ...journal.facts import Stepped
 from ...system.threads import invoke
 from ...tools.definition import Tool
+from .arguments import ShownArguments
 from .errors import StoredError
 from .identity import SIMPLE, digest, words_of_lambda
 from .steps import Outcome, Step, Steps
@@ -59,6 +63,7 @@ class FunctionStep(Step):
         self.name = getattr(named, "__name__", type(named).__name__)
         bound = None if named is function else function
         self.identity = args, kwargs, bound, words_of_lambda(named)
+        self._given = function, args, kwargs
         self._parts = (function, *args, *kwargs.values())
         self._call = functools.partial(invoke, function, *args, **kwargs)
         self._annotation = hints_of(function).get("return", Any)
@@ -78,7 +83,12 @@ class FunctionStep(Step):
         self._require_storable_type()
         may_change = any(type(each) not in SIMPLE for each in self._parts[1:])
         before = may_change and digest(self.identity)
-        value = await self._call_with_retries(steps)
+        input = ShownArguments(steps.gateway).of(*self._given)
+        began = time.monotonic()
+        try:
+            value = await self._call_with_retries(steps)
+        finally:
+            self.fact = replace(self.fact, input=input, seconds=round(time.monotonic() - began, 4))
         what = f"the value of {self}"
         if may_change and digest(self.identity) != before:
             why = "its arguments changed as it ran, which they would not in a replay"

@@ -35,7 +35,7 @@ def without_defaults(value: Any) -> Any:
         return [without_defaults(each) for each in value]
     if isinstance(value, dict):
         return {key: without_defaults(each) for key, each in value.items()}
-    defaults = _defaults_of(value.__class__)
+    defaults = defaults_of(value.__class__)
     if not defaults:
         return value
     fields = {name: getattr(value, name, None) for name in defaults}
@@ -48,7 +48,7 @@ def without_defaults(value: Any) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def _defaults_of(kind: Any) -> dict[str, object]:
+def defaults_of(kind: Any) -> dict[str, object]:
     """By field. Nothing, if it is not a record."""
     fields: dict[str, Any] = {}
     if dataclasses.is_dataclass(kind):
