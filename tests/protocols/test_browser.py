@@ -3,15 +3,18 @@
 import asyncio
 import base64
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 import httpx2
 import pytest
 from starlette.applications import Starlette
 from starlette.routing import Route
 
-from norma import Agent, Context, SetupError, tool
+from norma import Agent, Budget, Context, Price, SetupError, handoff, tool
 from norma.hooks import Note
-from norma.protocols.browser import ag_ui, ai_sdk, routes
+from norma.protocols.browser import ag_ui, ai_sdk, http, routes
 from norma.testing import Scripted, call
 
 
@@ -133,14 +136,16 @@ async def test_a_bad_request_is_told_why_and_stores_nothing(body, status, why):
 
 
 async def test_only_json_of_a_bounded_size_is_read(monkeypatch):
-    http = Site().http
+    client = Site().http
     as_json = {"content-type": "application/json"}
-    assert (await http.post("/c", content=json.dumps({"id": "a"}))).status_code == 415
-    assert (await http.post("/c", content="{", headers=as_json)).text == "The request is not JSON."
+    assert (await client.post("/c", content=json.dumps({"id": "a"}))).status_code == 415
+    assert (
+        await client.post("/c", content="{", headers=as_json)
+    ).text == "The request is not JSON."
     monkeypatch.setattr(routes, "MAX_MESSAGE_BYTES", 10)
-    assert (await http.post("/c", content=" " * 11, headers=as_json)).status_code == 413
-    assert (await http.get("/c/new/stream")).status_code == 204
-    assert (await http.get("/c/new")).json() == []
+    assert (await client.post("/c", content=" " * 11, headers=as_json)).status_code == 413
+    assert (await client.get("/c/new/stream")).status_code == 204
+    assert (await client.get("/c/new")).json() == []
 
 
 async def test_a_text_file_joins_the_prompt():
@@ -176,7 +181,7 @@ async def test_a_message_is_answered_once_unless_it_is_edited_or_regenerated():
 
 
 async def test_a_delete_stops_the_run_and_a_silent_stream_is_kept_alive(monkeypatch):
-    monkeypatch.setattr(routes, "KEEP_ALIVE_SECONDS", 0.001)
+    monkeypatch.setattr(http, "KEEP_ALIVE_SECONDS", 0.001)
     site = Site(["Once ", asyncio.Event()])
     posting = asyncio.create_task(site.post(user("Hi.")))
     while not site.model.requests:
@@ -197,3 +202,47 @@ async def test_a_run_whose_worker_died_is_resumed_when_the_browser_comes_back(tm
     assert (await journal.about("crashed")).status == "crashed"
     response = await site.http.get("/c/crashed/stream")
     assert ("Found." in response.text, chunks(response)[-1]["type"]) == (True, "finish")
+
+
+async def test_a_call_cannot_be_approved_through_another_agents_route(tmp_path):
+    journal = tmp_path / "journal.db"
+    strict = Site(call("refund", amount=5), "Done.", journal=journal, may_approve=False)
+    await strict.post(user("Pay me."))
+    [waiting] = await strict.agent.session("chat").pending()
+    lenient = Site()
+    lenient.agent = Agent(Scripted(), journal=journal)
+    answers = [await site.post(approving(waiting.id)) for site in (strict, lenient)]
+    await strict.http.get("/c/chat/stream")
+    assert (strict.paid, [each.status_code for each in answers]) == ([], [403, 403])
+
+
+async def test_a_handoff_does_not_show_what_the_model_is_told():
+    site = Site()
+    billing = handoff(Agent(Scripted("Paid.")), "to_billing", "For invoices.")
+    site.agent = Agent(Scripted(call("to_billing")), tools=[billing])
+    outputs = [each["output"] for each in chunks(await site.post(user("Hi."))) if "output" in each]
+    assert outputs == ["The conversation was handed over."]
+
+
+async def test_an_owners_chats_budget_and_spend_can_be_sent_as_json(tmp_path):
+    model = Scripted("Hello.", price=Price(input=3, output=15))
+    daily = Budget(name="customers/{owner}", cost=2, per="day")
+    agent = Agent(model, budget=daily, journal=tmp_path / "journal.db")
+    cost = float((await agent.session("chat", owner="ana").run("Hi.")).cost)
+    found = [*await agent.sessions(owner="ana"), *await agent.budgets(owner="ana")]
+    found += (await agent.spending("owner")).values()
+    chat, budget, spend = json.loads(json.dumps([each.to_dict() for each in found]))
+    assert (chat["id"], chat["title"], "root" in chat) == ("chat", "Hi.", False)
+    assert (budget["limit"], budget["spent"], spend["cost"]) == (2, cost, cost)
+
+
+def test_under_django_a_run_outlives_its_request_and_keeps_the_orm(tmp_path):
+    command = [sys.executable, Path(__file__).with_name("django_site.py")]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    seen = json.loads(done.stdout)
+    assert '"output":"0 rows"' in seen["stream"]
+    assert seen["stream"].endswith("data: [DONE]\n\n")
+    assert (seen["roles"], seen["form"]) == (["user", "assistant"], 415)
+    assert (seen["encoding"], seen["starlette"]) == ("identity", False)
+    assert "uvicorn PROJECT.asgi:application" in seen["wsgi"]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from ..budgets.alerts import BudgetState
 from ..budgets.budget import Budget
-from ..core.messages import Usage
+from ..core.messages import Json, Usage, plain
 from ..core.money import Money
 from ..journal.owners import Tenancy, check_owner_name
 from ..journal.store import About
@@ -29,6 +29,11 @@ class SpendTotal:
     unconfirmed: Money
     asks: int
     usage: Usage
+
+    def to_dict(self) -> Json:
+        """As plain data, for a web framework or `json.dumps`. Money is in dollars."""
+        made: Json = plain(self)
+        return made
 
 
 class Bookkeeping(Harness):

@@ -10,7 +10,10 @@ from ..core.failures import SetupError, ToolError
 from ..gateway.gateway import running
 from ..journal.facts import HandedOver
 from ..tools import Tool, tool
+from ..tools.definition import Displayed
 from .harness import Harness
+
+_TAKE_OVER = "The conversation is now yours, with other instructions and tools. Carry on with it."
 
 
 def handoff(agent: Harness | Callable[[], Harness], name: str, description: str) -> Tool[object]:
@@ -29,12 +32,12 @@ def handoff(agent: Harness | Callable[[], Harness], name: str, description: str)
         SetupError: When a run starts, if the agent has limits or an answer's type of its own.
     """
 
-    async def hand_over() -> str:
+    async def hand_over() -> Displayed:
         gateway = running()
         if gateway.state.turn.handoff not in (None, name):
             raise ToolError("this reply has handed the conversation over already")
         await gateway.record(HandedOver(name))
-        return "The conversation is now yours, with other instructions and tools. Carry on with it."
+        return Displayed(_TAKE_OVER, display="The conversation was handed over.")
 
     made = tool(hand_over, name=name, description=description, read_only=True, exclusive=True)
     return replace(made, hands_over=(lambda: agent) if isinstance(agent, Harness) else agent)

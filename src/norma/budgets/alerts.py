@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from ..core.failures import SetupError
 from ..core.limits import Account
+from ..core.messages import Json, plain
 from ..core.money import Money
 from ..system.deadlines import current_deadline
 from ..system.threads import invoke
@@ -41,6 +42,11 @@ class BudgetState:
     per: str | None
     returns_at: datetime | None
     """When its next period begins."""
+
+    def to_dict(self) -> Json:
+        """As plain data, for a web framework or `json.dumps`. Money is in dollars."""
+        made: Json = plain(self)
+        return made
 
 
 Listener = Callable[[BudgetState], object]

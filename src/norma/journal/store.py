@@ -50,6 +50,10 @@ class About(NamedTuple):
         """Its owner and labels."""
         return Tenancy(self.owner, self.labels)
 
+    def to_dict(self) -> dict[str, object]:
+        """As plain data for a user's list of chats, so without the server's path in `root`."""
+        return {name: value for name, value in self._asdict().items() if name != "root"}
+
 
 class ExpiredAsk(Value, frozen=True):
     """What is kept of an ask once its session has expired. It is stored: only add to it."""

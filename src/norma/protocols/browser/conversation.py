@@ -7,15 +7,17 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ...agent.handoffs import reachable
 from ...agent.run.request import RunOptions, RunRequest
 from ...agent.session import Session
 from ...core.events import Done, Spent
 from ...core.failures import Failure, SessionBusy, SetupError
-from ...core.messages import Message, Usage, user_message
+from ...core.messages import Message, ToolCall, Usage, user_message
 from ...core.money import Money
 from ...journal.branches import Cut, claimed
 from ...journal.facts import Started
 from ...journal.records import SessionRecord, subagents_of
+from ...tools.context import Context
 from .. import log
 from .replies import CANCELLED, LABEL, PAUSED, Exchange, ShownReply, exchanges_in
 from .wire import BrowserWire, CallAnswer, ChatRequest, ShownExchange, Unserved
@@ -23,6 +25,7 @@ from .wire import BrowserWire, CallAnswer, ChatRequest, ShownExchange, Unserved
 _HANDOVER_SECONDS = 5
 """How long to wait for a session that is held, but not by a run: one has just ended or begun."""
 _POLL_SECONDS = 0.02
+_NOT_YOURS = "Someone else has to approve this."
 
 
 @dataclass
@@ -156,11 +159,14 @@ class BrowserChat:
     async def _answer(self, answers: Sequence[CallAnswer], exchanges: Sequence[Exchange]) -> None:
         """An answer to a call that no longer waits changes nothing: the first one stands."""
         if not self.may_approve:
-            raise Unserved(403, "Someone else has to approve this.")
+            raise Unserved(403, _NOT_YOURS)
         steps = exchanges[-1].reply(self.details).steps if exchanges else []
-        made = {call.id for step in steps for call in step.calls}
-        if not all(each.call_id.partition("/")[0] in made for each in answers):
+        made = {call.id: call for step in steps for call in step.calls}
+        named = [each.call_id.partition("/")[0] for each in answers]
+        if not all(id in made for id in named):
             raise Unserved(409, "The conversation has moved on. Please reload it.")
+        if not await self._are_own([made[id] for id in named]):
+            raise Unserved(403, _NOT_YOURS)
         session = self.session
         by = session.tenancy.owner or ""
         waiting = {call.id for call in await session.pending()}
@@ -169,6 +175,21 @@ class BrowserChat:
                 with contextlib.suppress(SetupError):  # Another request has just answered it.
                     reply = session.answer if approved else session.deny
                     await reply(id, reason, by=by)
+
+    async def _are_own(self, calls: Sequence[ToolCall]) -> bool:
+        """Whether the route's agent has the tools of these calls.
+
+        Another agent may share the journal, behind a route on which its users approve nothing.
+        """
+        session, first = self.session, self.session.agent
+        value = self.options.get("context")
+        context = Context(value, "", session.id, first.root, first.permissions, session.kit)
+        for agent in (first, *reachable(first).values()):
+            offered = await agent.equipment.registry(context)
+            calls = [each for each in calls if offered.target(each).name not in offered.tools]
+            if not calls:
+                return True
+        return False
 
     async def _take_back(self, exchange: Exchange) -> bool:
         """Rewind to before a run, unless it or a later one may have changed anything.
