@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import select
 import socket
 import subprocess
 import sys
@@ -28,6 +29,13 @@ GET = """
 import sys, urllib.request
 try: print(urllib.request.urlopen(sys.argv[1]).status)
 except OSError as error: print(error)
+"""
+SEND = """
+import contextlib, socket, sys
+socket.socket(type=socket.SOCK_DGRAM).sendto(b"?", ("127.0.0.1", int(sys.argv[1])))
+with contextlib.suppress(ConnectionRefusedError):
+    socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).sendto(b"?", "\\0" + sys.argv[2])
+print([name for _, name in socket.if_nameindex()])
 """
 
 
@@ -197,6 +205,22 @@ async def test_no_command_reaches_a_host_that_is_not_allowed(root, names):
     assert "not a public address" in by_address and f"Network(inward.test:{port})" in by_name
     assert "Connection refused" in direct and "The sandbox may be the cause" in direct
     assert links == "[No output.]"  # So there is no way to a resolver either.
+
+
+async def test_a_command_that_ignores_the_proxy_reaches_no_socket_of_this_machine(root):
+    """The one for datagrams stands for a resolver, and the abstract one for a daemon."""
+    (root / "send.py").write_text(SEND)
+    with (
+        socket.socket(type=socket.SOCK_DGRAM) as resolver,
+        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as daemon,
+    ):
+        resolver.bind(("127.0.0.1", 0))
+        daemon.bind(f"\0{os.getpid()}.test")
+        line = f"{sys.executable} -S send.py {resolver.getsockname()[1]} {os.getpid()}.test"
+        assert await run(root, line, allow=["Network"]) == ["['lo']\n"]
+        assert select.select([resolver, daemon], [], [], 0)[0] == []
+        await run(root, line, sandbox=Sandbox(network=True))
+        assert resolver.recv(9) == daemon.recv(9) == b"?"
 
 
 async def test_a_deny_rule_holds_where_the_whole_network_is_granted(root, index, names):

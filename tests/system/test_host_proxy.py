@@ -112,6 +112,37 @@ async def test_tls_cannot_name_another_host_than_the_tunnel(world):
     assert world.requests == []
 
 
+def greeting(name, version):
+    """The first bytes of a TLS client that speaks only that version."""
+    context, sent = ssl.create_default_context(), ssl.MemoryBIO()
+    context.maximum_version = ssl.TLSVersion.TLSv1_2
+    with pytest.raises(ssl.SSLWantReadError):
+        context.wrap_bio(ssl.MemoryBIO(), sent, server_hostname=name).do_handshake()
+    data = sent.read()
+    return data[:9] + version.to_bytes(2) + data[11:]
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "passes"),
+    [
+        ("good.test", ssl.TLSVersion.TLSv1_2, True),
+        ("bad.test", ssl.TLSVersion.TLSv1, False),
+        ("good.test:{port}#.bad.test", ssl.TLSVersion.TLSv1_2, False),
+    ],
+)
+async def test_a_greeting_whose_host_is_unclear_is_not_passed_on(world, name, version, passes):
+    heard = asyncio.get_running_loop().create_future()
+
+    async def serve(reader, writer):
+        heard.set_result(await reader.read(1))
+        writer.close()
+
+    port = await world.listen(serve)
+    head = f"CONNECT good.test:{port} HTTP/1.1\r\nHost: good.test\r\n\r\n".encode()
+    await exchange(await world.proxy(), head + greeting(name.format(port=port), version))
+    assert bool(await heard) == passes
+
+
 async def test_an_allowed_name_with_a_private_address_is_refused(world):
     proxy, port = await world.proxy(guarded=True), await world.site()
     status, text = await world.fetch(proxy, f"http://good.test:{port}")

@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from ipaddress import ip_address, ip_network
 from typing import NamedTuple
-from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 import h11
 
@@ -183,7 +183,7 @@ class HostProxy:
         """One address may serve many hosts, and TLS says which is meant."""
         data, name = await read_greeting(client.streams.reader, client.unread)
         if name is not None:
-            named = _endpoint(f"https://{name}:{target.port}")
+            named = _endpoint(f"https://{quote(name, safe='')}:{target.port}")
             if named != target:
                 await self._judge(named)
         return data

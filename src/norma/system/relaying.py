@@ -101,11 +101,15 @@ async def _stop(tasks: Sequence[asyncio.Task[None]]) -> None:
 
 
 async def read_greeting(reader: asyncio.StreamReader, start: bytes) -> tuple[bytes, str | None]:
-    """A client's first bytes, from `start` on, and the server that they name if they begin TLS."""
+    """A client's first bytes, from `start` on, and the server that they name if they begin TLS.
+
+    Raises:
+        ConnectionAbortedError: They begin TLS and cannot be read, so they might name any server.
+    """
     data = start or await reader.read(_CHUNK)
     if not data.startswith(_TLS_HANDSHAKE):
         return data, None
-    names: list[str | None] = [None]
+    names: list[str | None] = []
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.sni_callback = lambda _socket, name, _context: names.append(name)
     incoming = ssl.MemoryBIO()
@@ -118,6 +122,7 @@ async def read_greeting(reader: asyncio.StreamReader, start: bytes) -> tuple[byt
                 handshake.do_handshake()
             more = await reader.read(_CHUNK)
             data += more
+    if not names:
         raise ConnectionAbortedError
     return data, names[-1]
 
