@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from norma.permissions.paths import has_settled
+
 RECIPES = Path(__file__).parents[2] / "scripts" / "real"
 START_SECONDS = 40
 
@@ -127,3 +129,9 @@ def healthy(port, path):
             return connection.getresponse().status == 200
         except OSError:
             return False
+
+
+def settle(root):
+    """Wait until every folder has been still for long enough to have its listing kept."""
+    while not all(has_settled(each.stat().st_ctime_ns) for each in root.glob("**/")):
+        time.sleep(0.02)

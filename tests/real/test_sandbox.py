@@ -7,10 +7,10 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 from collections import defaultdict
 
 import pytest
+from real.conftest import settle
 
 from norma import Agent
 from norma.core.failures import ToolError
@@ -71,7 +71,7 @@ def test_a_denied_file_is_hidden_even_if_it_is_new(root, tmp_path):
 
     permissions = Permissions(deny=["Read(.env)"])
     (root / "lib/deep").mkdir(parents=True)
-    time.sleep(2.1)  # Only a folder that has been still for so long has its listing kept.
+    settle(root)
     for name in "lib/deep/.env", "lib/new/.env", ".env":
         assert "No such file" in cat(name)
         (root / name).parent.mkdir(exist_ok=True)

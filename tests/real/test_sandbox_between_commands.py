@@ -6,11 +6,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
+from real.conftest import settle
 
 from norma import Agent, SetupError
 from norma.core.failures import ToolError
@@ -51,7 +51,7 @@ def large(root):
     """A shell in a project whose folders have been listed once."""
     for number in range(10):
         (root / f"lib/{number}").mkdir(parents=True)
-    time.sleep(2.1)  # Until then, the top folders are listed afresh, and all below them too.
+    settle(root)
     run = shell(root, deny=["Read(.env)"])
     assert run(SEARCH) == "done\n"
     return run
@@ -275,9 +275,9 @@ def test_what_cannot_be_guarded_is_refused_by_name(root):
         shell(root, deny=[f"Read({root.parent})"])("true")
     for number in range(800):
         (folder := root / f"{number}/a/b").mkdir(parents=True)
-        (folder / ".env").touch()
+        (folder / "pay").touch()
     with pytest.raises(ToolError, match="more than a sandbox can guard"):
-        shell(root, deny=["Read(.env)"])("true")
+        shell(root, deny=["Read(pay)"])("true")
 
 
 async def test_the_scratch_folder_goes_with_its_read_only_folders(root, tmp_path):
@@ -297,7 +297,8 @@ async def test_the_scratch_folder_goes_with_its_read_only_folders(root, tmp_path
 def again(how, *arguments):
     argv = ["unshare", *how, sys.executable, "-m", "pytest", "-q", "-m", "", "-pno:cacheprovider"]
     with tempfile.TemporaryDirectory() as folder:  # Or it would tidy up after other runs.
-        argv += [f"--basetemp={folder}/t", *arguments]
+        # Rewriting the asserts of Norma, which is a plugin, takes seconds at each start.
+        argv += [f"--basetemp={folder}/t", "--assert=plain", "--showlocals", *arguments]
         done = subprocess.run(argv, capture_output=True, text=True)
     assert done.returncode == 0 and " passed" in done.stdout, done.stdout + done.stderr
 

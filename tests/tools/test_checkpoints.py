@@ -101,6 +101,25 @@ async def test_a_file_too_large_to_keep_is_not_lost_by_taking_back_its_move(proj
     assert (project / "moved").exists() and done.about_calls(lambda _: "it") == ["Not undone: it"]
 
 
+@pytest.mark.parametrize(
+    "uncover", ["echo other > .gitignore", "echo '!build/' >> .gitignore", "git add -f build"]
+)
+async def test_an_ignored_file_that_a_command_changes_and_uncovers_is_not_removed(project, uncover):
+    async with session_in(project, f"echo more >> build/out; touch made; {uncover}") as session:
+        await session.run("Go.")
+        await session.rewind(0)
+    assert (project / "build/out").read_text() == "old\nmore\n"
+    assert (project / ".gitignore").read_text() == "build/\n" and not (project / "made").exists()
+
+
+async def test_the_user_is_warned_if_git_cannot_list_the_files(project, caplog, monkeypatch):
+    monkeypatch.setenv("GIT_CONFIG_COUNT", "many")
+    async with session_in(project, "rm a", "rm untracked") as session:
+        await session.run("Go.")
+    [warning] = caplog.messages
+    assert "git cannot list" in warning and "a rewind will not undo commands" in warning
+
+
 async def test_a_command_that_is_cancelled_is_taken_back(project):
     async with session_in(project, "rm a; sleep 60") as session:
         with pytest.raises(Failure):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from norma.core.failures import ToolError
 from norma.permissions import Permissions
-from norma.tools.search.globs import compile_glob
+from norma.tools.globs import compile_glob
 
 needs_ripgrep = pytest.mark.skipif(not shutil.which("rg"), reason="rg is not installed")
 

@@ -6,6 +6,7 @@
 import fnmatch
 import os
 import re
+import time
 from collections.abc import Callable, Iterator
 from itertools import islice
 
@@ -191,6 +192,15 @@ class Globber:
             self._left = 0
             raise TooMany
         return sorted(n for n in names if (n[0] != "." or part[0] == ".") and matches(n))
+
+
+def has_settled(changed_ns: int) -> bool:
+    """Whether a path's time of change is old enough that a further change would give it another.
+
+    The clock that stamps files moves in steps. Some file systems count in seconds, or in twos.
+    """
+    step_ns = 250_000_000 if changed_ns % 10**9 else 2 * 10**9
+    return time.time_ns() - changed_ns > step_ns
 
 
 SCRATCH_FOLDERS: set[str] = set()

@@ -7,15 +7,12 @@ import os
 import re
 import sys
 import threading
-import time
 from collections.abc import Container, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from .paths import TooMany, reach, real, slashed, within
+from .paths import TooMany, has_settled, reach, real, slashed, within
 
-_SETTLED_NS = 2 * 10**9
-"""A folder can change again within one tick of its clock, so a newer time proves nothing."""
 _FOLDER_COST = 10
 """Opening a folder takes about as long as matching this many names."""
 
@@ -98,8 +95,7 @@ class PathPattern:
             listing = self._listings.get(folder, _NOTHING)
             if listing.stamp == stamp:
                 return listing
-            is_settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
-            return self._list(folder, limit, stamp if is_settled else None)
+            return self._list(folder, limit, stamp if has_settled(status.st_ctime_ns) else None)
         except PermissionError:
             return _Listing(None, [folder], [], _FOLDER_COST)
         except OSError:

@@ -12,9 +12,9 @@ from ...core.failures import SetupError, ToolError
 from ...permissions import Action, Decision, Permissions, Touches
 from ...tools.context import Context
 from ...tools.functions import tool
+from ...tools.globs import split_glob
 from ...tools.paths import explained, locate, missing, open_regular
 from ...tools.search import grep, listing
-from ...tools.search.globs import split_glob
 from ...tools.search.scan import Query
 from ...tools.search.tree import Tree
 from .hosts import GrantHost

@@ -11,7 +11,6 @@ import os
 import stat
 import tempfile
 import threading
-import time
 import weakref
 from collections.abc import Callable, Collection, Iterable, Set
 from contextlib import suppress
@@ -20,6 +19,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
 from ...core.changes import Content
+from ...permissions.paths import has_settled
 from .undo import content_at
 
 MAX_FILE_BYTES = 16 << 20
@@ -137,7 +137,7 @@ class Checkpoint:
         size, changed = stamp[2], stamp[4]
         if size <= MAX_FILE_BYTES:
             with suppress(OSError):
-                is_settled = time.time_ns() - changed > _tick(changed)
+                is_settled = has_settled(changed)
                 content = content_at(path)
                 if earlier is not None and self.content(earlier) == content:
                     return earlier._replace(stamp=stamp, is_settled=is_settled)
@@ -153,11 +153,6 @@ class Checkpoint:
 
     async def __aexit__(self, *_: object) -> None:
         self._close()
-
-
-def _tick(time_ns: int) -> int:
-    """The longest that a file system's clock may stand still. Some count in seconds, or in twos."""
-    return 20_000_000 if time_ns % 10**9 else 2 * 10**9
 
 
 def _real_folders(root: str, names: Iterable[str]) -> dict[str, _Stamp]:

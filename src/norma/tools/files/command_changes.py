@@ -22,12 +22,12 @@ command changed to a private `norma-rewound-*` folder in the temporary folder, w
 `copies` names. Any other change to such a file makes the rewind refuse.
 """
 
-import logging
 import os
 import re
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
+from itertools import accumulate, starmap
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,9 @@ from ...permissions.repository import find_repository, small_file
 from ...system.git import Git, GitTooSlow
 from ...system.threads import in_thread
 from ..context import Context
+from ..globs import Ignored, rebase
 from ..spill import Spills
+from ..warning import warn_once
 from .checkpoint import Checkpoint, KeptPath
 from .undo import RecentlyChanged, announce, standing
 
@@ -48,6 +50,7 @@ _AT_ONCE = 32
 """Files whose contents are in memory together, on their way to the journal."""
 _NEVER = (".norma", "node_modules", ".venv", "__pycache__")
 """Left out as if they were ignored, unless git tracks what is in them."""
+_NO_UNDO = "so a rewind will not undo commands"
 _LISTING = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
 _SUBMODULE = re.compile(r"^\s*path\s*=\s*(.*\S)", re.MULTILINE)
 
@@ -91,23 +94,25 @@ class _Listing:
             return set()
         with suppress(GitTooSlow):
             names = self._under(ctx, ctx.root)
+            if names is None:
+                warn_once(f"git cannot list the files of {ctx.root}, {_NO_UNDO}")
+                return set()
             if len(names) <= MAX_FILES:
                 return names
         self._is_off = True
-        logging.getLogger("norma").warning(
-            "%s has too many unignored files for a checkpoint, so a rewind will not undo commands",
-            ctx.root,
-        )
+        warn_once(f"{ctx.root} has too many unignored files for a checkpoint, {_NO_UNDO}")
         return set()
 
-    def _under(self, ctx: Context[Any], folder: Path) -> set[str]:
+    def _under(self, ctx: Context[Any], folder: Path) -> set[str] | None:
         arguments = [*_LISTING, *(f"--exclude={name}" for name in _NEVER)]
         listed = None
         if find_repository(folder) is not None:
             listed = Git(folder).query(*arguments, seconds=_LISTING_SECONDS)
         if listed is None:
             options = [f"--git-dir={self._stand_in(ctx)}", "--work-tree=."]
-            listed = Git(folder, options).query(*arguments, seconds=_LISTING_SECONDS) or ""
+            listed = Git(folder, options).query(*arguments, seconds=_LISTING_SECONDS)
+        if listed is None:
+            return None
         names = set(listed.replace("/\0", "\0").split("\0")) - {""}
         # Git lists a nested repository, or a submodule, only by its folder.
         nested = {each.rpartition("\0")[2] for each in listed.split("/\0")[:-1]}
@@ -115,7 +120,7 @@ class _Listing:
         for name in nested & names:
             inner = folder / name
             if inner != folder and inner.is_dir() and os.path.realpath(inner) == str(inner):
-                names.update(f"{name}/{each}" for each in self._under(ctx, inner))
+                names.update(f"{name}/{each}" for each in self._under(ctx, inner) or ())
         return names
 
     def _stand_in(self, ctx: Context[Any]) -> Path:
@@ -135,6 +140,8 @@ class _Watch:
         self._ctx = ctx
         self._root = str(ctx.root)
         self._before: dict[str, KeptPath] = {}
+        self._listed: set[str] = set()
+        """The names that were listed before the command, whether or not they existed."""
         self._began = 0
         self._edited = [
             str(path.relative_to(ctx.root))
@@ -171,6 +178,7 @@ class _Watch:
             checkpoint.update(self._root, stale | names.difference(checkpoint.paths), is_denied)
             if is_before:
                 checkpoint.forget_all_but(names)
+                self._listed = names
             return checkpoint.paths, checkpoint.taken_at
 
     def _changed(self) -> list[_Changed]:
@@ -178,16 +186,27 @@ class _Watch:
         after = self._look(is_before=False)[0] if self._ctx.root.is_dir() else {}
         changed = {name for name, was in before.items() if not was.is_like(after.get(name))}
         moved = {before[name].identity for name in changed}
+        new = after.keys() - before.keys()
         # A file that was there all along is new to the list if it is no longer ignored.
-        made = {
-            name
-            for name in after.keys() - before.keys()
-            if after[name].changed_at >= self._began or after[name].identity in moved
-        }
+        made = {name for name in new if after[name].changed_at >= self._began}
+        made -= self._were_ignored(made - self._listed, after)
+        made |= {name for name in new if after[name].identity in moved}
         # To remove one that cannot be put back where it came from would lose it.
         unkept = {before[name].identity for name in changed if before[name].start is None}
         made = {name for name in made if after[name].identity not in unkept}
         return [(name, before.get(name)) for name in sorted(changed | made)]
+
+    def _were_ignored(self, names: set[str], after: dict[str, KeptPath]) -> set[str]:
+        """Those that the .gitignore files covered before the command."""
+        checkpoint = self._ctx.kit.get(Checkpoint)
+        paths = {name: _steps(name, after[name].kind == "folder") for name in names}
+        rules = []
+        for folder in sorted({folder for steps in paths.values() for folder, _ in steps}):
+            kept = self._before.get(f"{folder}.gitignore")
+            if content := kept and checkpoint.content(kept):
+                rules += rebase(content.data, folder)
+        ignored = Ignored(rules)
+        return {name for name, steps in paths.items() if any(starmap(ignored, steps))}
 
     def _changes(self, changed: list[_Changed]) -> Iterator[Change]:
         checkpoint = self._ctx.kit.get(Checkpoint)
@@ -198,3 +217,9 @@ class _Watch:
                 continue  # It was too large to keep.
             with suppress(OSError):
                 yield Change(str(path), content, standing(path))
+
+
+def _steps(name: str, is_folder: bool) -> list[tuple[str, str]]:
+    """Each part of a path with the folder that holds it, as `Ignored` takes them."""
+    parts = re.findall(r"[^/]+/?", f"{name}/" if is_folder else name)
+    return list(zip(accumulate(parts[:-1], initial=""), parts, strict=True))

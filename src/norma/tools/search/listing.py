@@ -11,8 +11,8 @@ from ...core.messages import Json
 from ...permissions.actions import Touches
 from ..context import Context
 from ..functions import tool
+from ..globs import split_glob
 from ..paths import explained, first_of, locate, missing, page
-from .globs import split_glob
 from .ripgrep import Ripgrep, Unsupported
 from .tree import Tree
 

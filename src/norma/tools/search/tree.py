@@ -11,9 +11,9 @@ from ...core.database_files import open_file
 from ...core.failures import ToolError
 from ...system.threads import in_thread
 from ..context import Context
+from ..globs import Ignored, compile_glob, rebase, widen
 from ..paths import locate, missing, shown
 from ..secrets import grants_of
-from .globs import Ignored, compile_glob, rebase, widen
 
 T = TypeVar("T")
 

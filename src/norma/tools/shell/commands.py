@@ -23,7 +23,8 @@ from ..context import Context
 from ..hosts import HostAccess
 from ..secrets import grants_of, known_secrets
 from ..spill import Spills
-from .network import SessionNetwork, warn_once
+from ..warning import warn_once
+from .network import SessionNetwork
 from .output import MAX_BYTES, Output, decode
 
 MAX_RUNNING = 64

@@ -22,12 +22,10 @@ next call of a shell tool.
 A subagent has a loopback address of its own, as does each command in plan mode.
 """
 
-import logging
 import os
 import threading
 import weakref
 from contextlib import suppress
-from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 
 from ...core.failures import SetupError
@@ -38,6 +36,7 @@ from ...system.addresses import AddressGuard, Endpoint
 from ...system.logins import Logins
 from ..context import Context
 from ..hosts import Decider, HostAccess
+from ..warning import warn_once
 
 if TYPE_CHECKING:
     from ...system.private_network import PrivateNetwork
@@ -133,9 +132,3 @@ class SessionNetwork:
     async def __aexit__(self, *_: object) -> None:
         if self._network is not None:
             self._network.close()
-
-
-@cache
-def warn_once(problem: str) -> None:
-    """Log a problem of this machine, the first time that it is met."""
-    logging.getLogger("norma").warning("%s", problem)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from itertools import groupby
 
-from ...core.failures import ToolError
-from ...permissions.paths import (
+from ..core.failures import ToolError
+from ..permissions.paths import (
     MAX_CHOICES,
     MAX_GLOB,
     STAR,
