@@ -127,6 +127,16 @@ async def test_calls_wait_for_buttons_and_a_second_tab_cannot_run_them_again(tab
     assert sorted((await tab().reload()).shown) == sorted(view.shown)
 
 
+async def test_on_postgresql_a_call_is_approved_after_a_reload(tab, shop, postgres):
+    shop.journal = postgres
+    shop.script(call("refund", amount=5), "Done.")
+    await tab().say("Pay me.")
+    later = tab()
+    assert (await later.reload()).waiting == [["refund", {"amount": 5}]]
+    assert (await later.answer(True)).shown[-2:] == ["refund: Paid 5.", "assistant: Done."]
+    assert shop.paid == [5]
+
+
 async def test_a_subagents_call_is_approved_as_itself(tab, shop):
     clerk = Agent(Scripted(call("refund", amount=5), "Paid."), tools=shop.tools)
     shop.script(call("clerk", prompt="Pay."), "Done.", tools=[clerk.as_tool("clerk", "Pays.")])
