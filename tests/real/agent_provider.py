@@ -81,13 +81,18 @@ class AgentProvider(Provider):
         start = {"id": id, "type": "message", "role": "assistant", "model": body["model"]}
         start |= {"content": [], "usage": usage | {"output_tokens": 1}}
         stop = "max_tokens" if is_cut else "tool_use" if turn.call else "end_turn"
+        end = {"stop_reason": stop}
+        if "safeguards" in body:  # Auto mode has the server judge each call.
+            passed = {f"toolu_{id}": {"type": "evaluated", "outcome": "not_flagged"}}
+            status = {"type": "available", "tool_uses": passed if turn.call else {}}
+            end["safeguard_results"] = [{"type": "dangerous_tool_use", "status": status}]
         usage |= {"server_tool_use": {"web_search_requests": int(searches)}}
         return [
             {"type": "message_start", "message": start},
             {"type": "content_block_start", "index": 0, "content_block": block},
             {"type": "content_block_delta", "index": 0, "delta": delta},
             {"type": "content_block_stop", "index": 0},
-            {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": usage},
+            {"type": "message_delta", "delta": end, "usage": usage},
             {"type": "message_stop"},
         ]
 

@@ -32,11 +32,12 @@ def installed(path):
 
 class ClaudeCode:
     kind, adapter = "claude_code_acp", ".bin/claude-agent-acp"
+    long_reply = 22_000
 
     def __init__(self):
         machine = "arm64" if platform.machine() == "aarch64" else "x64"
         program = installed(f"@anthropic-ai/claude-code-linux-{machine}/claude")
-        self.command = [program, "-p", TASK, "--allowedTools", "Bash,Write,WebSearch,Agent"]
+        self.command = [program, "-p", TASK, "--permission-mode", "auto"]  # As in a terminal.
 
     def configure(self, home, url=None):
         (home / ".claude").mkdir(exist_ok=True)
@@ -47,7 +48,8 @@ class ClaudeCode:
         return Turn(call=("Write", {"file_path": str(path), "content": "hello\n"}), **more)
 
     def whole_task(self, provider, folder):
-        yield self.write(folder / "a.txt")
+        # Only the server's check lets this one run.
+        yield Turn(call=("Bash", {"command": "python3 -c \"print('hello')\" > a.txt"}))
         yield Turn(call=("ToolSearch", {"query": "select:WebSearch"}))
         yield Turn(call=("WebSearch", {"query": "Oslo"}))
         scout = {"description": "Scout", "prompt": "THE-SUBTASK", "run_in_background": False}
@@ -59,6 +61,7 @@ class ClaudeCode:
 
 class Codex:
     kind, adapter = "codex_acp", ".bin/codex-acp"
+    long_reply = 6500
 
     def __init__(self):
         self.command = [installed(".bin/codex"), "exec", "--sandbox", "workspace-write", TASK]
@@ -90,6 +93,14 @@ class Codex:
 AGENTS = pytest.mark.parametrize("kind", [ClaudeCode, Codex])
 
 
+def is_the_scouts(body):
+    """Whether a request is the subagent's. In auto mode, Claude Code's is also told the task."""
+    if "messages" in body:
+        return "THE-SUBTASK" in json.dumps(body["messages"][0])
+    said = json.dumps(body["input"])
+    return "THE-SUBTASK" in said and TASK not in said
+
+
 def following(turns, task=TASK):
     """A model that takes these turns in the task's own conversation, and is brief in any other."""
 
@@ -97,6 +108,8 @@ def following(turns, task=TASK):
         said = json.dumps(body.get("messages") or body["input"])
         is_main = task in said and (body.get("tools") or "additional_tools" in said)
         wants_title = "format" in body.get("text", {})
+        if is_the_scouts(body) and "messages" in body:
+            return Turn(call=("SubagentHandback", {"message": "Scouted."}))
         if not is_main or wants_title or '"compaction_trigger"' in said:
             return Turn("Scouted.")
         return next(turns, Turn())
@@ -125,42 +138,45 @@ def booked(done):
     return sum(Money.parse(each).micros for each in said.groups() if each)
 
 
-@AGENTS
-@isolated
-def test_it_finishes_a_whole_task_and_is_stopped_on_one_without_end(kind, tmp_path, scratch_home):
-    agent = kind()
-    for in_config in (False, True):
-        with AgentProvider() as provider:
-            folder = tmp_path / f"whole-{in_config}"
-            provider.answer = following(agent.whole_task(provider, folder))
-            done = cap(agent, provider, folder, scratch_home, 100, in_config=in_config)
-        assert (done.returncode, done.stdout.strip()) == (0, "Done."), done.stderr[-3000:]
-        assert "norma: refused" not in done.stderr and booked(done) == provider.bill
-        assert (folder / "a.txt").read_text() == "hello\n"
-        assert (provider.searches, provider.compactions) == (1, 1)
-        asks = list(map(json.dumps, provider.requests))
-        assert any("THE-SUBTASK" in each and TASK not in each for each in asks)
-
-        with AgentProvider() as provider:
-            folder = tmp_path / f"endless-{in_config}"
-            files = (folder / f"{number}.txt" for number in itertools.count())
-            provider.answer = following(agent.write(file, tokens=2000) for file in files)
-            done = cap(agent, provider, folder, scratch_home, 1, in_config=in_config)
-        assert done.returncode == 4 and "raise the cost limit" in done.stderr, done.stderr[-3000:]
-        assert 700_000 < provider.bill == booked(done) <= 1_000_000
-
-
-@pytest.mark.parametrize(("kind", "tokens"), [(ClaudeCode, 22_000), (Codex, 6500)])
-@isolated
-def test_a_task_of_six_tenths_of_the_cap_finishes(kind, tokens, tmp_path, scratch_home):
-    """One long reply after a short one is the shape that a lowered limit cuts soonest."""
-    agent, folder = kind(), tmp_path / "project"
+def finishes_a_whole_task(agent, folder, home, in_config):
     with AgentProvider() as provider:
-        turns = [agent.write(folder / "a.txt"), agent.write(folder / "b.txt", tokens=tokens)]
-        provider.answer = following(iter(turns))
-        done = cap(agent, provider, folder, scratch_home, 1, in_config=False)
+        provider.answer = following(agent.whole_task(provider, folder))
+        done = cap(agent, provider, folder, home, 100, in_config=in_config)
+    assert (done.returncode, done.stdout.strip()) == (0, "Done."), done.stderr[-3000:]
+    assert "norma: refused" not in done.stderr and booked(done) == provider.bill
+    assert (folder / "a.txt").read_text() == "hello\n"
+    assert (provider.searches, provider.compactions) == (1, 1)
+    assert any(map(is_the_scouts, provider.requests))
+
+
+def is_stopped_on_a_task_without_end(agent, folder, home, in_config):
+    with AgentProvider() as provider:
+        files = (folder / f"{number}.txt" for number in itertools.count())
+        provider.answer = following(agent.write(file, tokens=2000) for file in files)
+        done = cap(agent, provider, folder, home, 1, in_config=in_config)
+    assert done.returncode == 4 and "raise the cost limit" in done.stderr, done.stderr[-3000:]
+    assert 700_000 < provider.bill == booked(done) <= 1_000_000
+
+
+def finishes_a_task_of_six_tenths_of_the_cap(agent, folder, home):
+    """One long reply after a short one is the shape that a lowered limit cuts soonest."""
+    with AgentProvider() as provider:
+        long = agent.write(folder / "b.txt", tokens=agent.long_reply)
+        provider.answer = following(iter([agent.write(folder / "a.txt"), long]))
+        done = cap(agent, provider, folder, home, 1, in_config=False)
     assert done.returncode == 0 and not provider.cut, done.stderr[-3000:]
     assert 590_000 < provider.bill < 620_000 and (folder / "b.txt").exists()
+
+
+@AGENTS
+@isolated
+def test_it_does_the_work_that_fits_the_cap_and_no_more(kind, tmp_path, scratch_home):
+    """The cases share one isolated process and one home, which are slow to set up."""
+    agent = kind()
+    for in_config in (False, True):
+        for case in (finishes_a_whole_task, is_stopped_on_a_task_without_end):
+            case(agent, tmp_path / f"{case.__name__}-{in_config}", scratch_home, in_config)
+    finishes_a_task_of_six_tenths_of_the_cap(agent, tmp_path / "long", scratch_home)
 
 
 @AGENTS
