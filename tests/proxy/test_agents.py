@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from proxy.biller import KEYS
 
+from norma import SetupError
 from norma.protocols.proxy.agents import point
 from norma.protocols.proxy.agents.base import AgentSetup
 from norma.protocols.proxy.upstreams import Upstreams, stand_in
@@ -53,6 +54,22 @@ def test_the_address_in_a_config_is_reached_through_the_proxy(tmp_path, command,
         made, servers, _ = pointed(tmp_path, command, {name: saved})
         assert made.agent is not None and THEIRS in servers
     assert THEIRS not in pointed(tmp_path, command.partition(" -c")[0], {name: "{\0["})[1]
+
+
+def test_gemini_gets_a_projects_address_only_if_it_trusts_the_folder(tmp_path):
+    def with_rules(rules, command="gemini", **env):
+        files = {"project/.env": f"GOOGLE_GEMINI_BASE_URL={THEIRS}"}
+        rules = {str(tmp_path / path): level for path, level in rules.items()}
+        files["home/.gemini/trustedFolders.json"] = json.dumps(rules)
+        return pointed(tmp_path, command, files, **env)[1]
+
+    assert THEIRS in with_rules({"project": "TRUST_FOLDER", "": "DO_NOT_TRUST"})
+    assert THEIRS in with_rules({"beside": "TRUST_PARENT"})
+    assert THEIRS in with_rules({}, GEMINI_CLI_TRUST_WORKSPACE="true")
+    assert THEIRS not in with_rules({"project": "TRUST_FOLDER"}, "gemini --ignore-env")
+    for rules in ({}, {"pro": "TRUST_FOLDER"}, {"project": "DO_NOT_TRUST", "": "TRUST_FOLDER"}):
+        with pytest.raises(SetupError, match="does not trust this folder"):
+            with_rules(rules)
 
 
 def test_the_users_own_arguments_stay_and_do_not_outrank_ours(tmp_path):

@@ -50,6 +50,17 @@ def test_a_program_is_stopped_at_the_cap_and_never_sees_a_key(norma, biller, scr
     assert (total["asks"], total["cost"]) == (len(biller.requests), biller.bill / 1e6)
 
 
+def test_the_address_in_a_dotenv_is_used_once_it_is_trusted(norma, biller, tmp_path):
+    (tmp_path / ".env").write_text(f"ANTHROPIC_BASE_URL={biller.url}\n")
+    # Were the file passed over, the ask would go no further than this server.
+    env = {"ANTHROPIC_BASE_URL": "", "HTTPS_PROXY": biller.url}
+    command = ["cap", "--cost", "1", "--", *SPENDER, "1"]
+    refused = norma(*command, **env)
+    assert refused.returncode == 2 and "run `norma trust`" in refused.stderr
+    assert norma("trust").returncode == 0
+    assert norma(*command, **env).returncode == 0 and biller.paths == ["/v1/messages"]
+
+
 def test_programs_share_a_named_budget(norma, biller):
     biller.answer = Reply("Hello.", tokens=10**6)
     unknown = norma("cap", "--budget", "team", *SPENDER, "1")

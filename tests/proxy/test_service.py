@@ -44,6 +44,11 @@ async def test_a_key_gets_its_own_budget_models_and_things_only(biller, journal,
         assert "richer" not in str(sent) and ana not in str(sent)
         stored = {"previous_response_id": "resp_1", "headers": headers}
         assert (await ask(http, copy, ben, RESPONSES, **stored))[0] == 404
+        count = {"url": f"{copy.url}{RESPONSES}/input_tokens", "headers": {"api-key": ben}}
+        counted = {"model": "gpt-5", "previous_response_id": "resp_1"}
+        async with http.post(**count, json=counted) as reply:
+            assert reply.status == 404 and "this key has made nothing" in await reply.text()
+        assert (await ask(http, copy, ana, CHAT, model="m\nnorma: a line of the log"))[0] == 400
         for path, status in (("responses/resp_1", 404), ("files", 403), ("files/f/content", 404)):
             async with http.get(f"{copy.url}/openai/v1/{path}", headers={"api-key": ben}) as reply:
                 assert reply.status == status and "norma:" in await reply.text()
@@ -62,6 +67,20 @@ async def test_a_key_gets_its_own_budget_models_and_things_only(biller, journal,
     assert "it was revoked" in norma(journal, "keys", "list").stdout
     written = b"".join(each.read_bytes() for each in tmp_path.iterdir() if each.is_file())
     assert ana.encode() not in written and b"dummy-real" not in written
+
+
+def test_a_setting_that_cannot_work_is_named(biller, journal, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", biller.url)
+    taken = biller.url.rpartition(":")[2]
+    for flags, why in (
+        (["--port", taken], f"cannot listen on port {taken}"),
+        (["--host", "no..such"], "cannot listen on port 8788 of 'no..such'"),
+        (["--host", ""], "--host is empty"),
+        (["--drain", "nan"], "take a number"),
+        (["--webhook", "hooks.invalid/its-secret"], "the webhook is no URL"),
+    ):
+        done = norma(journal, "proxy", *flags)
+        assert done.returncode == 2 and why in done.stderr and "its-secret" not in done.stderr
 
 
 async def test_a_reply_that_bills_more_than_was_held_suspends_its_key(

@@ -19,7 +19,15 @@ if TYPE_CHECKING:
 @click.command()
 @agent_options
 def acp(**given: Any) -> None:
-    """Serve Norma's agent to an editor, over the Agent Client Protocol on stdio."""
+    """Serve Norma's agent to an editor, over the Agent Client Protocol on stdio.
+
+    The editor shows text, thinking, calls, diffs and the todo list, and asks whatever the rules
+    would ask about. "Always" keeps the rule that it shows, for the session. The editor can cancel a
+    run, load any session of the project, and change the permission mode from the next call on.
+
+    A run that meets its cost or time limit ends with an error that names the limit. A message that
+    is not JSON, or has over 64 MB or 2 million values, gets an error, and the next is served.
+    """
     from ..protocols.extras import require
 
     require("acp")
@@ -43,7 +51,7 @@ def acp(**given: Any) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print it all as JSON.")
 @program_options
 def acp_dump(as_json: bool, command: tuple[str, ...]) -> None:
-    """Start an ACP agent, and show what it offers."""
+    """Start an ACP agent, and show what it offers. It gets all of your variables."""
     from ..protocols.extras import require
 
     require("acp")
@@ -65,7 +73,10 @@ def acp_dump(as_json: bool, command: tuple[str, ...]) -> None:
 @click.option("--mode", metavar="ID", help="One of the agent's modes.")
 @program_options
 def acp_repl(model: str | None, mode: str | None, command: tuple[str, ...]) -> None:
-    """Talk to an ACP agent, one prompt a line, until `exit`, `quit` or the end of input."""
+    """Talk to an ACP agent, one prompt a line, until `exit`, `quit` or the end of input.
+
+    It gets all of your variables. Permission choices are numbered, and any other reply denies.
+    """
     import asyncio
     import os
 

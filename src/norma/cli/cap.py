@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -28,10 +28,14 @@ def rate_options(command: Command) -> Command:
         "prices",
         multiple=True,
         metavar="[MODEL=]IN,OUT",
-        help="Dollars a million tokens, for one model or for all. It may be repeated.",
+        help="Dollars a million tokens, for one model or all, over the price table. It may be "
+        "repeated.",
     )
     window = click.option(
-        "--window", type=int, metavar="TOKENS", help="The models' context window."
+        "--window",
+        type=int,
+        metavar="TOKENS",
+        help="The models' context window, where it is not listed or --price is given.",
     )
     vouch = click.option(
         "--vouch",
@@ -56,7 +60,11 @@ def rates_of(flags: Flags, prices: tuple[str, ...], vouched: tuple[str, ...]) ->
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--cost", metavar="DOLLARS", help="The most to spend, such as 2.")
-@click.option("--time", metavar="SPAN", help="The longest to run, such as 30min.")
+@click.option(
+    "--time",
+    metavar="SPAN",
+    help="The longest to run, such as 30min. It is then told to end, and killed two seconds later.",
+)
 @click.option("--budget", metavar="NAME", help="A named budget to draw on.")
 @rate_options
 @click.option(
@@ -65,7 +73,7 @@ def rates_of(flags: Flags, prices: tuple[str, ...], vouched: tuple[str, ...]) ->
     type=click.Choice(["private", "open"], case_sensitive=False),
     help="Whether HTTPS_PROXY is its only way out. [default: open for a known agent, else private]",
 )
-@click.option("--journal", metavar="FILE", help="Where the asks are recorded.")
+@click.option("--journal", metavar="FILE|URL", help="Where asks and named budgets are kept.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def cap(
     command: tuple[str, ...],
@@ -75,18 +83,28 @@ def cap(
     network_kind: NetworkKind | None,
     **given: Any,
 ) -> int:
-    """Run COMMAND behind a proxy that keeps its model bill under a cap."""
+    """Run COMMAND behind a proxy that keeps its model bill under a cap.
+
+    Give --cost, --budget or both. The program keeps your terminal, input and output. On Linux,
+    whatever it started ends with it.
+
+    The exit code is the program's. But it is 4 if an ask was refused for lack of money, a reply
+    was cut by the cap, or a reply billed more than was held. It is 5 at the deadline.
+    """
     import asyncio
     from contextlib import nullcontext
 
     from ..budgets.budget import Budget
+    from ..protocols.proxy.agents import is_known_agent
     from ..protocols.proxy.launch import CommandToCap
     from ..protocols.proxy.program import CappedProgram, ProgramExited
     from .assembly import Flags
 
-    flags, env = Flags.of(**given), dict(os.environ)
+    flags, env = Flags.of(**given, settings_only=True), dict(os.environ)
     if flags.cost is None and budget is None:
         raise SetupError("there is no cap: give --cost DOLLARS, or --budget NAME")
+    if not is_known_agent(command):
+        env |= _addresses_in_dotenv(flags, env)
     rates = rates_of(flags, prices, vouched)
     to_cap = CommandToCap(command, env, Path.cwd(), rates, network_kind)
     program = CappedProgram(to_cap, flags.given_budget(), flags.journal_place(), say)
@@ -101,6 +119,31 @@ def cap(
         raise
     _report(program, result, None)
     return 0
+
+
+def _addresses_in_dotenv(flags: Flags, env: Mapping[str, str]) -> dict[str, str]:
+    """The providers' addresses that only the project's `.env` has.
+
+    A script that loads that file keeps the proxy's address, and takes the key. So the proxy must
+    forward to the server that the key is for.
+    """
+    from ..protocols.proxy.agents.base import env_file
+    from ..protocols.proxy.upstreams import PROVIDERS, address_in, url_variables
+
+    file = flags.project / ".env"
+    written, found = env_file(file), {}
+    for provider in PROVIDERS:
+        if address_in(env, provider) or not address_in(written, provider):
+            continue
+        name = url_variables(provider)[0]
+        address = address_in(flags.config.env, provider)
+        if address is None:
+            raise SetupError(
+                f"{file} has an address for {provider}, but the folder is not trusted: run "
+                f"`norma trust` to forward asks there, or export {name}"
+            )
+        found[name] = address
+    return found
 
 
 def _report(program: CappedProgram, result: Result[Any], failure: Failure | None) -> None:

@@ -60,7 +60,10 @@ async def list_(journal: Journal, root: str, as_json: bool) -> None:
 @click.argument("name")
 @with_journal
 async def revoke(journal: Journal, root: str, name: str) -> None:
-    """Refuse a key for good, from its next request on."""
+    """Refuse a key for good, from its next request on.
+
+    A new key of the same name gets its files and batches.
+    """
     from ..protocols.proxy.service.keys import REVOKED
 
     await _set_stopped(journal, name, REVOKED)
@@ -70,7 +73,10 @@ async def revoke(journal: Journal, root: str, name: str) -> None:
 @click.argument("name")
 @with_journal
 async def resume(journal: Journal, root: str, name: str) -> None:
-    """Take a key again that was suspended, since a reply billed more than was held."""
+    """Put a suspended key back in use.
+
+    A key is suspended by a reply that bills more than was held.
+    """
     await _set_stopped(journal, name, None)
 
 

@@ -11,7 +11,10 @@ from .peers import ProgramCommand, program_options, show
 @click.option("--json", "as_json", is_flag=True, help="Print it all as JSON.")
 @program_options
 def mcp_dump(as_json: bool, command: tuple[str, ...]) -> None:
-    """Start an MCP server, or reach one by its URL, and show what it offers."""
+    """Start an MCP server, or reach one by its URL, and show what it offers.
+
+    A program gets all of your variables.
+    """
     import asyncio
     import os
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -33,14 +34,16 @@ _USUAL_ALERTS = (80.0, 100.0)
     multiple=True,
     type=click.FloatRange(0, 100, min_open=True),
     metavar="PERCENT",
-    help="Such a share. It may be repeated. [default: 80 and 100]",
+    help="Such a share, where 100 is when a budget first refuses an ask. It may be repeated. "
+    "[default: 80 and 100]",
 )
 @click.option(
     "--drain",
     type=click.FloatRange(0),
     default=120,
     metavar="SECONDS",
-    help="How long requests in flight may go on after SIGTERM. [default: 120]",
+    help="How long requests in flight may go on after SIGTERM. A second signal ends the wait. "
+    "[default: 120]",
 )
 @click.option("--journal", metavar="FILE|URL", help="Where keys, budgets and asks are kept.")
 def proxy(
@@ -53,7 +56,11 @@ def proxy(
     drain: float,
     **given: Any,
 ) -> None:
-    """Hold the providers' keys for a team, and keep each of `norma keys` to its budget."""
+    """Hold the providers' keys for a team, and keep each of `norma keys` to its budget.
+
+    It forwards to each provider that has a key or an address in the usual variables, such as
+    OPENAI_API_KEY. It runs on Linux and macOS.
+    """
     import asyncio
     import logging
 
@@ -64,11 +71,16 @@ def proxy(
 
     if percents and not webhook:
         raise SetupError("--alert-at needs somewhere to send its alerts: give --webhook URL")
+    if any(map(math.isnan, (drain, *percents))):
+        raise SetupError("--drain and --alert-at take a number, such as 80")
+    if not host.strip():  # It would mean every address.
+        raise SetupError("--host is empty: give an address, such as 127.0.0.1 or 0.0.0.0")
     flags = Flags.of(**given)
     journal = open_journal(flags.journal_place())
     shares = [percent / 100 for percent in percents or _USUAL_ALERTS]
     hook = Webhook(webhook.strip(), shares) if webhook else None
-    service = ProxyService(journal, os.environ, rates_of(flags, prices, vouched), hook)
+    env = {**flags.config.env, **os.environ}
+    service = ProxyService(journal, env, rates_of(flags, prices, vouched), hook)
 
     class Saying(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:

@@ -1,6 +1,7 @@
 """The JSON messages that other programs send."""
 
 import json
+import re
 from typing import Any
 
 import msgspec
@@ -13,6 +14,8 @@ MAX_VALUES = 2_000_000
 """Once parsed, a value of two bytes can take a hundred."""
 
 _decoder = msgspec.json.Decoder()
+_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*+"?)|//[^\n]*|/\*.*?(?:\*/|\Z)', re.S)
+_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+"?)|,(?=\s*+[}\]])', re.S)
 
 
 class TooMuch(ValueError):
@@ -46,6 +49,12 @@ def limit_values(data: bytes) -> None:
         pieces = data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 2 * MAX_VALUES)
         if are_many(b'""'.join(pieces[::2])):  # Those are the ones outside strings.
             raise TooMuch(f"made of over {MAX_VALUES:,} values")
+
+
+def plain_json(text: str) -> str:
+    """The text with spaces for the comments and trailing commas that editors allow in a config."""
+    text = _COMMENT.sub(lambda found: found[1] or re.sub(".", " ", found[0]), text)
+    return _LAST_COMMA.sub(lambda found: found[1] or " ", text)
 
 
 def as_object(value: Any) -> Json:

@@ -81,9 +81,32 @@ def _for_a_guest(permissions: Permissions) -> Permissions:
 class AcpAgent(BaseAgent):
     """Any ACP agent, such as `AcpAgent("opencode acp")`, used as one would use an `Agent`.
 
+    Code that takes either can use the type `norma.agent.guest.Guest`. `run` ends the program with
+    the run, while a session keeps it until the session closes. A program that is new to a session
+    is first sent the conversation so far, as text.
+
+    Its calls are named Read, Grep, Edit, Delete, Move, Bash, WebFetch or Unclear. A turn lasts
+    until none of its calls is open, and the agent is cancelled when it starts one too many. A
+    cancelled agent is killed if it has not ended its turn in two seconds. A message of over 64 MB
+    or 2 million JSON values fails the run.
+
     Under a cost limit it runs behind the metering proxy, to which the last three settings apply.
+    The run then also fails if a reply was cut, or if the agent's last ask with tools failed.
 
     Args:
+        command: What starts the agent.
+        root: The folder that it works in.
+        permissions: These decide its permission requests, and its requests for files.
+        budget: Limits for each run, or an open scope that its runs share.
+        journal: Where its runs are recorded.
+        env: More variables. Those of yours that are named like a secret are not inherited, so
+            pass its key here.
+        system: Text to put before the first prompt.
+        model: One of the agent's own ids for a model.
+        mode: One of the agent's own ids for a mode.
+        mcp_servers: Servers for it to use, in the usual JSON.
+        auth: The id of one of its ways to log in.
+        meta: The `_meta` for `session/new`.
         price: That of all models, or of each by its name, over the price table.
         vouch: The names of fields, tools and paths that the proxy refuses, and that add no cost.
         network: "private" or "open", as for `norma cap --network`.

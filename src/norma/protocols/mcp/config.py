@@ -1,6 +1,37 @@
 """The usual `mcpServers` JSON, and other clients' dialects of it.
 
-Several clients often share one file, so an entry that cannot be used costs only that server.
+| Key of an entry | Meaning |
+|---|---|
+| `command`, `args`, `cwd` | A program to start. On Windows this needs WSL. |
+| `env` | Its variables. It inherits only `HOME`, `LOGNAME`, `PATH`, `SHELL`, `TERM` and `USER`. |
+| `url`, `headers` | A server over streamable HTTP. Add `"type": "sse"` for the older transport. |
+| `oauth` | How to log in, as below. `false` turns that off. |
+| `disabled` | Leave the server out. So does `"enabled": false`. |
+| `literal` | Do not fill in `${NAME}` and `${NAME:-default}`. |
+
+`${workspaceFolder}` is the root, and `${userHome}` the user's home. An editor's `${input:...}` is
+refused. A file may have comments and trailing commas, and 1 MB at most.
+
+| Key of `oauth` | Meaning |
+|---|---|
+| `issuer`, `clientId`, `clientSecret` | A registered client. Only that issuer is sent the secret. |
+| `privateKey`, `algorithm` | A PEM key to sign with in place of a secret, by default with ES256. |
+| `grant` | `client_credentials` needs no browser and no `login`. |
+| `scopes`, `redirectUri`, `clientMetadataUrl` | As in OAuth. |
+| `skipIssuerCheck` | Accept metadata that names another issuer, which MCP forbids. |
+
+| For | Other clients write |
+|---|---|
+| `mcpServers` | `servers`, `mcp`, `mcp.servers`, `context_servers`; a list of named entries |
+| `type` | `transport`, `transportType`; the values `local` and `remote` |
+| `command`, `args` | One list in `command`; an object with `path` and `args` |
+| `url`, `headers` | `serverUrl` or `httpUrl`, `http_headers` |
+| `env`, `cwd` | `environment`, `workingDirectory` |
+| Any of these | The same inside a `transport` or `requestInit` object |
+| `${NAME}` | `${env:NAME}`, `{env:NAME}` |
+
+Several clients often share one file, so an entry that cannot be used costs only that server. Keys
+that only another client knows, such as `envFile` or `alwaysAllow`, do nothing.
 """
 
 import os
@@ -16,6 +47,7 @@ from msgspec.structs import replace
 from ...core.failures import SetupError
 from ...core.text import choices, printable
 from .. import log
+from ..messages import plain_json
 from .listing import prefix_of
 
 ServersSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -41,9 +73,6 @@ _SYNONYMS = {
 }
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+|input:[\w.-]+)(?::-([^}]*))?\}")
 _BARE_VARIABLE = re.compile(r"(?<!\$)\{env:(\w+)\}")
-# Editors let these files have comments and trailing commas.
-_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*+"?)|//[^\n]*|/\*.*?(?:\*/|\Z)', re.S)
-_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+"?)|,(?=\s*+[}\]])', re.S)
 
 
 class OAuth(msgspec.Struct, frozen=True, rename="camel"):
@@ -165,9 +194,7 @@ def parse_servers(data: bytes, where: str) -> dict[str, Any]:
     if len(data) > MAX_FILE:
         raise SetupError(f"{where} is over {MAX_FILE >> 20} MB, too large for a list of servers")
     try:
-        text = data.decode(json.detect_encoding(data))
-        text = _COMMENT.sub(lambda found: found[1] or re.sub(".", " ", found[0]), text)
-        text = _LAST_COMMA.sub(lambda found: found[1] or " ", text)
+        text = plain_json(data.decode(json.detect_encoding(data)))
         table = json.loads(text if text.strip() else "{}", object_pairs_hook=_once_each)
     except (ValueError, RecursionError) as error:
         raise SetupError(f"{where} is not valid JSON: {error}") from None

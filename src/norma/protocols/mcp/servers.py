@@ -68,13 +68,35 @@ class _Offer:
 class Servers(Toolset):
     """MCP servers as a toolset. Each starts when first needed, and serves all runs until `close`.
 
+    A server ends, with all that it started, at `close` or when Python exits. One that did not start
+    is tried again by a run a minute later. An HTTP session that has expired is renewed, and lines
+    that a server logs to standard output are skipped.
+
+    Tools are listed at the start of each run. A name that providers would refuse gets a stable
+    alias. A faulty schema is repaired, or that one tool is left out. The model gets a result's
+    `structuredContent` after its text, unless the text already is that data. A server with
+    resources adds the tools `mcp__server__list_resources` and `mcp__server__read_resource`.
+    `describe`, `read` and `prompt` raise `ToolError` if the server fails.
+
+    | From a server | Limit | Past it |
+    |---|---|---|
+    | A message | 64 MB; outside an event stream, 2 million JSON values | The request fails. |
+    | Its tools | 5,000, in 1,000 pages | The server is left out. |
+    | Its prompts or resources | 100,000, in 1,000 pages | The request fails. |
+    | A description, or its instructions | 4,000 characters | The middle is left out. |
+    | A result | Any tool's length of text, and 20 attachments | The model is told so. |
+
     Args:
-        source: The path of an `mcpServers` file, or the same as a dict.
+        source: The path of an `mcpServers` file, or the same as a dict. In a dict a server may also
+            be a `ToolServer`, a server object of the `mcp` package, or a list of functions, which
+            keep their own settings.
         root: The folder that their commands start in.
-        timeout: How long a tool's call may take.
+        timeout: How long a tool's call may take. A run's deadline also stops it.
         start_timeout: How long a server may take to start, or to answer anything else.
-        defer: Whether the model must look their tools up. None defers only those that are too many.
-        elicit: Answers a server's `Elicitation`.
+        defer: Whether the model must look their tools up. None defers those of the largest servers,
+            past 30 tools or 40 kB of schemas.
+        elicit: Answers a server's `Elicitation`. It returns a dict, True to accept with the
+            defaults, or None to decline.
         login: Is given the address of an OAuth login. True opens it in a browser.
 
     Raises:

@@ -32,9 +32,23 @@ MAX_REQUEST_BYTES = 4 << 20
 
 
 class ToolServer:
-    """Every call is validated, passed by the hooks and rules, and journalled.
+    """An MCP server, whose calls are validated, passed by the hooks and rules, and journalled.
 
-    An agent is served as one tool called `name`, which gives it a prompt.
+    A failed or denied call is a result with `isError`, and an unknown tool is the protocol error
+    -32602. A call that only reads is stored as it ends, before its result is sent. A request of
+    over 4 MB gets an error, which is 413 over HTTP, and the next is served.
+
+    Args:
+        served: Tools, or an agent. That is served as one tool called `name`, which gives it a
+            prompt. The middle of an answer of over 32 million characters is left out.
+        name: What the server calls itself.
+        description: The server's instructions, and what an agent's tool is for.
+        root: The folder that the tools work in.
+        permissions: A call that needs approval is denied, unless these have an `approve` callback.
+        budget: The limits that calls run under.
+        journal: Where calls are recorded. Left out, that of the agent, or memory.
+        hooks: As for an `Agent`.
+        context: What the tools get as `ctx.value`.
     """
 
     def __init__(
@@ -72,7 +86,7 @@ class ToolServer:
 
     @cached_property
     def server(self) -> Server[Any]:
-        """The `mcp` package's own, for any of its transports."""
+        """The `mcp` package's own, for any of its transports. It adds no authentication."""
         from importlib.metadata import version
 
         from mcp.server import Server

@@ -1,6 +1,8 @@
-"""A program's batch. Its worst case is held from when it is sent until its results can be read.
+"""A program's batch at OpenAI or Anthropic is held whole, and settled from its results.
 
-A batch goes on when its run ends. One that has not ended by then counts as up to its whole hold.
+It is held at batch prices. Requests with no output limit share what the money allows, which at
+OpenAI takes a second upload. A batch goes on when its run ends. One that has not ended by then
+counts as "up to" its whole hold.
 """
 
 import asyncio

@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 from urllib.parse import urlencode
 
+import msgspec
 from aiohttp import web
 
 from ...core.failures import Failure, ModelError, SetupError
@@ -77,7 +78,7 @@ class Forwarder:
                 f"(?:GET|DELETE) /files/{_NAME}|GET /files/{_NAME}/content": self._stored,
                 f"(?:GET|DELETE) /responses/{_NAME}(?:/input_items)?": self._stored,
                 "GET /(?:files|batches)": self._list,
-                "POST /responses/input_tokens": self._free,
+                "POST /responses/input_tokens": partial(self._count, ResponsesWire),
                 f"POST /moderations|GET /models(?:/{_NAME})?": self._free,
             },
             "anthropic": {
@@ -89,7 +90,8 @@ class Forwarder:
                 f"GET /v1/messages/batches/{_NAME}/results": self._stored,
                 f"(?:GET|DELETE) /v1/files/{_NAME}|GET /v1/files/{_NAME}/content": self._stored,
                 "GET /v1/(?:files|messages/batches)": self._list,
-                f"POST /v1/messages/count_tokens|GET /v1/models(?:/{_NAME})?": self._free,
+                "POST /v1/messages/count_tokens": partial(self._count, MessagesWire),
+                f"GET /v1/models(?:/{_NAME})?": self._free,
             },
             "gemini": {
                 f"POST {_MODEL}:(?:streamG|g)enerateContent": partial(self._ask, GeminiWire),
@@ -169,6 +171,15 @@ class Forwarder:
             return kind(body, named, self._pricer.rates.vouched)
         except RecursionError:
             raise misshapen("it is nested too deeply") from None
+
+    async def _count(self, kind: type[Wire], call: _Call) -> web.StreamResponse:
+        """A count is free, but in a shared account it could tell of what another has stored."""
+        leg, metered, _ = call
+        if not metered.stored.shares_account:
+            return await self._free(call)
+        wire = self._wire(kind, parsed(await leg.read()), None)
+        await metered.stored.sizes(wire.contents.stored)
+        return await leg.exchange(msgspec.json.encode(wire.body))
 
     async def _embed(self, call: _Call) -> web.StreamResponse:
         leg, metered, named = call

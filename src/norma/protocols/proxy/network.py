@@ -1,7 +1,15 @@
 """Refusing a program's direct connections to providers, while all others pass.
 
-A private network leaves it no way out but the proxy of `HTTPS_PROXY`. An open one only names that
-proxy, and so holds only for programs that heed the variable.
+`HTTPS_PROXY`, `HTTP_PROXY` and `ALL_PROXY` name a proxy that does so. It reaches other hosts
+through the user's own, if there is one. A private network leaves the program no other way out. An
+open one holds only for programs that heed the variables.
+
+Providers are the hosts of OpenAI, Anthropic, Google, Azure, Bedrock, OpenRouter, Copilot and some
+twenty others (`PROVIDER_HOST` in `catalog/providers.py`). So is each server that the metering proxy
+forwards to, except one on loopback that only an agent's config names.
+
+A private network shares TCP servers on loopback both ways, within a quarter of a second of their
+start.
 """
 
 import asyncio

@@ -1,4 +1,31 @@
-"""The most that a program's request can cost."""
+"""The most that a program's request can cost, which is held before it is forwarded.
+
+| It has | What is held |
+|---|---|
+| Text | The provider's last count of the unchanged start, and a token for each new byte |
+| Much new text | The provider's own count of it, except in Chat, which has no counter |
+| Several choices | The output limit for each |
+| An image or a PDF, also one of the last 16 uploaded | What the provider's formula gives |
+| A stored response, item or text file that the proxy has seen | The size that it had |
+| A URL, a conversation, or any other stored thing | The whole window |
+| A service tier; Anthropic's one-hour cache or wider window | Those rates, and that window |
+| Texts to embed | A token for each byte |
+| A web search | 128,000 tokens for each at OpenAI, and ten windows at Anthropic |
+| Codex's own search, which has no published price | "Up to" one search's fee for each query |
+
+The proxy changes four things in a request:
+
+- **The output limit** is lowered to fit the money, and never raised. A request without one gets
+  the model's own, or less if the model refuses that. An ask waits for others in flight rather than
+  go with under 32,000 tokens, and takes all that is left if that pays for fewer. Codex's compaction
+  needs money for 20,000 tokens, the least that OpenAI takes.
+- **OpenAI's service tier** is set to `default` if the request names none, since a project can be
+  set to a dearer one. If the server refuses that, the priority price is held.
+- **Searches** are limited to 5 if the request sets no number, which is halved until it fits.
+- **A Chat stream is asked for its usage.** A program that did not ask does not get that event.
+
+If the program hangs up, so does the proxy, and the ask counts as "up to" an upper bound.
+"""
 
 import dataclasses
 from collections.abc import Collection, Mapping
@@ -13,7 +40,7 @@ from ...budgets.prices import Price, Worst
 from ...core.failures import ModelError, SetupError
 from ...core.messages import Json
 from ...core.money import MICRO
-from ...core.text import clean, one_line, printable
+from ...core.text import one_line
 from ...gateway import sizing
 from ...gateway.searching import SearchCost
 from ...gateway.sizing import Size
@@ -217,7 +244,7 @@ class Pricer:
 
         def make(price: Price | None, window: int | None, **extra: Any) -> Model:
             return Model(
-                f"{terms.preset}:{printable(clean(terms.id))}",
+                f"{terms.preset}:{terms.id}",
                 base_url=terms.base,
                 api_key="unused",
                 price=price,

@@ -1,4 +1,21 @@
-"""Why the proxy turns a request away, and how it says so."""
+"""Why the proxy turns a request away, and how it says so.
+
+These are refused until the user vouches for them, by the name that the refusal gives:
+
+- an unknown field whose name speaks of cost, such as `turbo_mode`, `num_samples` or `fallbacks`;
+- audio, video, and any tool that the provider runs, other than OpenAI's or Anthropic's web search;
+- a stored prompt, Gemini's cached content, background mode, fast mode, compaction during a reply;
+- any other path, such as images, speech, or Gemini's files and batches.
+
+These are refused whatever is vouched for:
+
+- a model, a service tier or a cache lifetime of unknown price;
+- another name for the output limit;
+- a request of over 64 MB once unpacked, or of over 2 million JSON values.
+
+A refusal has the provider's own error shape, and a status that clients do not retry: 402 for lack
+of money, and 400 otherwise. Codex always gets 400, since it retries a 402.
+"""
 
 from aiohttp import web
 
@@ -24,8 +41,8 @@ class ReplyCut(OverBudget):
     def __init__(self, scope: str, limit: Money, model: str, tokens: int) -> None:
         super().__init__(scope, limit, Money(None), Money(None))
         self.cause = (
-            f"{scope} cut a reply of {model} at {tokens:,} tokens, since the money left paid for "
-            "no more: raise the cost limit to go on"
+            f"{scope} cut a reply of {model} at {tokens:,} tokens, since its share of the money "
+            "left paid for no more: raise the cost limit to go on"
         )
 
 

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
+from ...core.failures import SetupError
 from ...system.private_network import PrivateNetwork
 from ...system.threads import in_thread
 from .. import log
@@ -23,13 +24,20 @@ _LAST_ASKS = 0.5
 
 @asynccontextmanager
 async def listening(app: web.Application, host: str, port: int) -> AsyncIterator[web.AppRunner]:
-    """Serve for a block. A request whose client hangs up is cancelled."""
+    """Serve for a block. A request whose client hangs up is cancelled.
+
+    Raises:
+        SetupError: The address is taken, or is not one of this machine's.
+    """
     runner = web.AppRunner(
         app, handler_cancellation=True, shutdown_timeout=0.1, access_log=None, logger=log
     )
     await runner.setup()
     try:
-        await web.TCPSite(runner, host, port, backlog=_BACKLOG).start()
+        try:
+            await web.TCPSite(runner, host, port, backlog=_BACKLOG).start()
+        except (OSError, UnicodeError) as error:
+            raise SetupError(f"cannot listen on port {port} of {host!r}: {error}") from None
         yield runner
     finally:
         await runner.cleanup()

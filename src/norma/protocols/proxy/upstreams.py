@@ -1,4 +1,17 @@
-"""Where a program's asks would have gone, and the keys that it no longer gets."""
+"""Where a program's asks would have gone, and the keys that it no longer gets.
+
+- `OPENAI_BASE_URL`, `ANTHROPIC_BASE_URL`, `GOOGLE_GEMINI_BASE_URL`, and LiteLLM's names for them
+  (`OPENAI_API_BASE`, ...) become the proxy. It forwards to where each pointed before, or else to
+  the provider.
+- `OPENAI_API_KEY`, `CODEX_API_KEY`, `ANTHROPIC_API_KEY`, `ANTHROPIC_AUTH_TOKEN`,
+  `CLAUDE_CODE_OAUTH_TOKEN`, `GEMINI_API_KEY` and `GOOGLE_API_KEY` become stand-ins, which work only
+  at the proxy. So does a copy of the key in any other variable or argument.
+- The keys for OpenRouter, DeepSeek, Azure and Bedrock become empty, unless the config of Codex or
+  opencode names them. To cap such a service, put its address in `OPENAI_BASE_URL` and its key in
+  `OPENAI_API_KEY`.
+
+A program's own login is forwarded as it is, and its asks are metered at the listed prices.
+"""
 
 import hashlib
 from collections.abc import Mapping, Sequence

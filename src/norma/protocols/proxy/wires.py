@@ -159,7 +159,7 @@ def _is_search(tool: Any) -> bool:
 
 def model_named(name: Any) -> str:
     """A request's model. Raises `SetupError` if that is no name."""
-    if not (isinstance(name, str) and name.strip() and len(name) < 256):
+    if not (isinstance(name, str) and name.strip() and name.isprintable() and len(name) < 256):
         raise misshapen("it names no model")
     return name
 

@@ -1,8 +1,22 @@
 """Pointing the common agents at the proxy, whatever their own config says.
 
-Each module reads one agent's config for the address that it would have used, has the proxy forward
-there, and gives what outranks that config. None changes a file of the user's. All agents are
-pointed whichever program is run, since a script may start any of them.
+Each agent's config is read for the address that it would have used. The proxy forwards there, and
+the agent is given something that outranks that config. No file of the user's is changed.
+
+| Agent | Its address is read from | It is given |
+|---|---|---|
+| Claude Code 2.1.358 | `env` in its settings files and `--settings` | `--settings` |
+| Codex 0.177.4 | `config.toml`, `--profile`, `-c` | `-c` for each provider, `--no-daemon` |
+| opencode 1.19.5 | `opencode.json`, `opencode.jsonc` | `OPENCODE_CONFIG_CONTENT` |
+| Gemini CLI 0.72.0 | The nearest `.env`, if it trusts the folder | Its variable |
+| aider 0.86.2 | `.aider.conf.yml`, `.env`, its flags | `--env-file`, `--openai-api-base` |
+
+Those are the versions that were tried. The ACP adapter of Claude Code gets its settings in `_meta`,
+and that of Codex in `CODEX_CONFIG`. Settings that an administrator manages outrank Norma's, and the
+agent is then refused, not metered.
+
+An agent is known by its command, also after `npx` or the like. All are pointed whichever program is
+run, since a script may start any of them.
 """
 
 import os
@@ -64,6 +78,11 @@ def point(argv: Sequence[str], setup: AgentSetup) -> PointedCommand:
     if starters.exists():
         command.variables["PATH"] = f"{starters}{os.pathsep}{setup.env.get('PATH', os.defpath)}"
     return command
+
+
+def is_known_agent(argv: Sequence[str]) -> bool:
+    """Whether a command is one of these agents, or its ACP adapter."""
+    return _agent_in(argv)[1] is not None
 
 
 def _agent_in(argv: Sequence[str]) -> tuple[int, re.Match[str] | None]:

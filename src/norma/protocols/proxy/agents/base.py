@@ -5,7 +5,6 @@ A config that cannot be read counts as empty. The agent itself will say what is 
 
 import json
 import os
-import re
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,12 +15,10 @@ from ....config.files import EnvFile
 from ....core.failures import SetupError
 from ....core.messages import Json
 from ....models.extras import merged
-from ...messages import as_object
+from ...messages import as_object, plain_json
 from ..upstreams import Upstreams
 
 _LARGEST = 4 << 20
-_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|//.*|/\*(?s:.*?)\*/')
-_STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*")|,(?=\s*[}\]])')
 
 
 class AgentSetup(NamedTuple):
@@ -119,8 +116,7 @@ def layered(tables: Iterable[Json]) -> Json:
 
 def jsonc(text: str) -> Any:
     """Parse JSON that may have comments and trailing commas."""
-    bare = _STRING_OR_COMMENT.sub(r"\1", text)
-    return json.loads(_STRING_OR_LAST_COMMA.sub(r"\1", bare))
+    return json.loads(plain_json(text))
 
 
 def env_file(path: Path) -> dict[str, str]:

@@ -1,4 +1,23 @@
-"""The service's HTTP server: who may come in, its health, and how it stops."""
+"""The service's HTTP server: who may come in, its health, and how it stops.
+
+| Status | Means |
+|---|---|
+| 401 | The key is wrong or revoked. |
+| 402 | Its budget, or one above it, has too little left. Codex gets 400. |
+| 403 | It may not use that model, or is suspended. |
+| 404 | The response, file or batch is not one that this key made. |
+| 429 | It has 1,000 requests under way at this copy. |
+| 503 | The copy is stopping, or cannot reach the journal. Nothing was sent. |
+
+`GET /health` gives 200, or 503 for the same two reasons. A reply that the budget cuts ends with the
+provider's usual sign of a reached limit, and is logged.
+
+All keys share the provider's account, so nobody can list what it keeps. Only the headers of the
+providers' APIs and agents are passed on, and none that chooses a project or a route.
+
+In reports, the program is the first word of the client's `X-Norma-Program` or `User-Agent` header.
+Each copy records a key's program in a session that lasts a day at most, with no prompt or reply.
+"""
 
 import asyncio
 import re

@@ -1,6 +1,16 @@
 """Telling a web address that a budget has passed a share of its limit.
 
-One copy of the service is told of that, once in each period (`budgets/alerts.py`).
+The webhook gets one POST in each period for each share, of a key's budget and of those above it,
+whichever copy sees it. `text` is the field that Slack shows.
+
+```json
+{"text": "The budget team/ana has passed 80% of its limit: $16.02 of $20.00 is spent.",
+ "budget": "team/ana", "share": 0.8, "spent": 16.02, "limit": 20.0, "per": "day",
+ "returns_at": "2027-01-03T00:00:00+00:00"}
+```
+
+A call that cannot connect, or gets 429 or 5xx, is tried four more times over two and a half
+minutes. One that fails even so is logged. It is lost if its copy stops first.
 """
 
 import asyncio
@@ -11,6 +21,7 @@ import aiohttp
 
 from ....budgets.alerts import Alert, BudgetState
 from ....budgets.budget import Budget
+from ....core.failures import SetupError
 from ....core.messages import Json
 from ....models.connections import session
 from ....models.endpoint import Endpoint
@@ -35,7 +46,10 @@ class Webhook:
     """
 
     def __init__(self, url: str, shares: Sequence[float]) -> None:
-        self._endpoint = Endpoint(url, {}, "", ModelSettings())
+        try:
+            self._endpoint = Endpoint(url, {}, "", ModelSettings())
+        except SetupError:
+            raise SetupError("the webhook is no URL: write it like https://example.com/h") from None
         self._shares = shares
         self._sending: set[asyncio.Task[None]] = set()
 
