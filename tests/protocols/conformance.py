@@ -1,21 +1,32 @@
-"""The MCP conformance suite's scenarios, held against those that the manual says do not apply."""
+"""The MCP conformance suite's scenarios, less those of things that Norma does not offer."""
 
 import re
 import subprocess
 from fnmatch import fnmatch
-from pathlib import Path
 
 from protocols.isolation import program
 
+NOT_OFFERED = {
+    "server": [
+        # It offers tools only, and completion is for the arguments of prompts and resources.
+        *("resources-*", "prompts-*", "completion-complete"),
+        # It does not declare the logging capability. A tool reports progress instead.
+        *("logging-set-level", "tools-call-with-logging"),
+        # A tool cannot put a request to the client.
+        *("tools-call-sampling", "tools-call-elicitation", "elicitation-*"),
+        "tools-call-audio",  # Tools return text, images and PDFs.
+        "server-sse-polling",  # Resuming a stream is optional, and streams are not stored.
+    ],
+    "client": ["auth/cross-app-access-complete-flow"],  # For enterprise identity providers.
+}
+
 
 def applying(side):
-    """All that the suite has for "server" or "client", less those that docs/mcp.md explains."""
+    """The scenarios that Norma must pass as a "server" or a "client"."""
     listed = subprocess.check_output([program("conformance"), "list", f"--{side}"], text=True)
     names = set(re.findall(r"^\s*- (\S+)", listed, re.M))
-    manual = (Path(__file__).parents[2] / "docs/mcp.md").read_text()
-    for row in re.findall(rf"^\| {side} \|([^|]+)\| \S", manual, re.M):
-        for pattern in re.findall("`(.+?)`", row):
-            matching = {name for name in names if fnmatch(name, pattern)}
-            assert matching, f"the suite has no {pattern}"
-            names -= matching
+    for pattern in NOT_OFFERED[side]:
+        matching = {name for name in names if fnmatch(name, pattern)}
+        assert matching, f"the suite has no {pattern}"
+        names -= matching
     return names
