@@ -307,7 +307,7 @@ for make in makers:
     except norma.SetupError as error: print(error)
 """
     lines = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
-    assert [line.partition("pip install ")[2] for line in lines] == [
+    assert [line.partition(f"pip --python {sys.executable} install ")[2] for line in lines] == [
         "'norma-agent[acp]'",
         "'norma-agent[mcp]'",
     ]

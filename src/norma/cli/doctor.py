@@ -13,6 +13,7 @@ import click
 
 from ..core.failures import Failure, ModelError
 from ..core.text import printable
+from ..system.extras import install_command
 from .options import model_options, project_options
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ def _findings(flags: Flags) -> Iterator[Finding]:
         if _is_installed(module):
             yield "ok", f"the {extra} extra is installed"
         else:
-            yield "note", f"for {extra}: pip install 'norma-agent[{extra}]'"
+            yield "note", f"for {extra}: {install_command(extra)}"
 
 
 def _servers(flags: Flags) -> Iterator[Finding]:

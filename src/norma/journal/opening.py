@@ -4,6 +4,7 @@ import os
 import re
 
 from ..core.failures import SetupError
+from ..system.extras import install_command
 from ..system.paths import Paths, private_dir
 from .memory import MemoryJournal
 from .store import Journal
@@ -28,7 +29,7 @@ def open_journal(place: str | os.PathLike[str] | None) -> Journal:
         try:
             from .postgres.journal import PostgresJournal
         except ImportError as error:
-            raise SetupError("PostgreSQL needs: pip install 'norma-agent[postgres]'") from error
+            raise SetupError(f"PostgreSQL needs: {install_command('postgres')}") from error
         return PostgresJournal.at(_POSTGRES.sub("postgresql://", place).strip())
     if not isinstance(place, str | os.PathLike) or "://" in str(place) or not str(place):
         raise SetupError(

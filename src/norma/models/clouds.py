@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from ..core.failures import ModelError, SetupError
 from ..core.text import one_line
+from ..system.extras import install_command
 from ..system.threads import in_thread
 from .endpoint import Endpoint
 from .settings import ModelSettings
@@ -25,7 +26,7 @@ def _region(name: str) -> str:
 
 
 def _needs(extra: str) -> SetupError:
-    return SetupError(f"this model needs more packages: pip install 'norma-agent[{extra}]'")
+    return SetupError(f"this model needs more packages: {install_command(extra)}")
 
 
 class AWS(Endpoint):

@@ -29,11 +29,12 @@ from ..core.messages import (
 from ..core.money import MICRO
 from ..journal.facts import Asked, Began, Ended, Fact, Finished, Prepared, Settled, Started
 from ..journal.writer import OneCallWriter, Writer, watchers
+from ..system.extras import install_command
 
 try:
     from opentelemetry import context, metrics, trace
 except ModuleNotFoundError as error:
-    raise SetupError("OpenTelemetry support needs: pip install 'norma-agent[otel]'") from error
+    raise SetupError(f"OpenTelemetry support needs: {install_command('otel')}") from error
 
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _PROVIDERS = {

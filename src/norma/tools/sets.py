@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from ..core.failures import SetupError
+from ..system.extras import install_command
 from .definition import Tool
 
 if TYPE_CHECKING:
@@ -156,7 +157,7 @@ def web_tools(
         from .web.pages import fetch_tool
         from .web.search import search_tool
     except ModuleNotFoundError as error:
-        raise SetupError("the web tools need: pip install 'norma-agent[web]'") from error
+        raise SetupError(f"the web tools need: {install_command('web')}") from error
     client = Client(guard or AddressGuard(), proxy, verify, timeout)
     tools = [fetch_tool(client)]
     return tools if search is None else [*tools, search_tool(client, search, api_key, search_url)]

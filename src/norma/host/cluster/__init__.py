@@ -12,6 +12,7 @@ over, and `local.py` starts both servers for development.
 from typing import TYPE_CHECKING
 
 from ...core.failures import SetupError
+from ...system.extras import install_command
 
 if TYPE_CHECKING:
     from .host import Cluster
@@ -24,7 +25,7 @@ else:
         try:
             from .host import Cluster
         except ImportError as error:
-            raise SetupError("a cluster needs: pip install 'norma-agent[cluster]'") from error
+            raise SetupError(f"a cluster needs: {install_command('cluster')}") from error
         return Cluster
 
 

@@ -15,6 +15,7 @@ from ...journal.opening import open_journal
 from ...journal.postgres.journal import PostgresJournal
 from ...journal.store import Journal
 from ...permissions import Permissions
+from ...system.extras import install_command
 from ..checkout import Checkout, check_remote, checked_out
 from ..guests import GuestSetting
 from ..host import Host
@@ -121,7 +122,7 @@ class Cluster(Host):
         try:
             from .queue import ClusterQueue
         except ImportError as error:
-            raise SetupError("a worker needs: pip install 'norma-agent[cluster]'") from error
+            raise SetupError(f"a worker needs: {install_command('cluster')}") from error
         project = self._project()
         await project.outside.tools()  # A misspelt rule must not become the queue's.
         if self._url:
