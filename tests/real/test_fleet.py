@@ -15,6 +15,7 @@ import aiohttp
 import psycopg
 import pytest
 from host.test_waiting import PRICE, set_budget
+from host.test_workspaces import repository
 from provider import Reply
 from real.test_cluster import (  # noqa: F401
     NORMA,
@@ -137,6 +138,17 @@ async def test_a_deploy_from_the_command_line_with_only_the_servers_addresses(
     assert waiting.communicate()[0] == b"Paid.\n"
     assert (shared / "paid").read_text() == "1\n2\n"
     assert not any("unknown" in each for each in results(provider.requests[-1]))
+
+
+async def test_a_declined_push_fails_the_job_before_it_does_more(cluster, tmp_path):
+    origin = repository(tmp_path / "origin", README="")
+    hook = origin / ".git" / "hooks" / "pre-receive"
+    hook.write_text("#!/bin/sh\nexit 1\n")
+    hook.chmod(0o755)
+    options = {"workspace": origin.as_uri(), "permissions": Permissions("acceptEdits")}
+    async with cluster(WRITE, "Written.", **options) as host:
+        job = await finish(host, "Write.")
+    assert (job.status, job.starts) == ("failed", 1) and "declined" in job.error
 
 
 async def test_the_inspector_and_opentelemetry_show_a_queue(cluster, postgres, root, monkeypatch):

@@ -39,17 +39,15 @@ def worker(jobs: int, health: str | None, **given: Any) -> None:
     from contextlib import AsyncExitStack
 
     from ..host.cluster import Cluster
+    from ..host.cluster.health import listening_socket, serving_health
     from .assembly import Flags
     from .serving import log_jobs, start_log, until_drained
 
     own = {name: given.pop(name) for name in ("workspace", "temporal", "grace", "replace_terms")}
     flags = Flags.of(**given)
     host = Cluster(flags.make_model(), concurrency=jobs, **own, **flags.host_settings())
-    listener = None
-    if health:  # Now, since a worker that has opened has taken jobs and set the queue's terms.
-        from ..host.cluster.health import listening_socket, serving_health
-
-        listener = listening_socket(health)
+    # Before it opens, as it then takes jobs and sets the queue's terms.
+    listener = listening_socket(health) if health else None
     start_log(host.id)
     log_jobs(host)
     log = logging.getLogger("norma")

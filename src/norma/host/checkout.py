@@ -34,10 +34,15 @@ _LONGEST_PAUSE = 5
 _NO_CONNECTION = re.compile(
     r"resolve host|connect to|connection (refused|reset|closed)|timed out|error: (429|5\d\d)", re.I
 )
+_DECLINED = re.compile(r"\[remote rejected\].*declined")
 
 _reached: set[str] = set()
 """The remotes that have answered this process."""
 _log = logging.getLogger("norma")
+
+
+class PushDeclined(JournalError):
+    """A hook or a rule of the remote has refused a push, and would refuse the next."""
 
 
 async def check_remote(url: str, folder: Path) -> None:
@@ -185,9 +190,13 @@ class Checkout:
             said = error.said
         except OSError as error:
             said = str(error)
+        message = f"git {arguments[0]} failed for {self._url}: {one_line(said)}"
+        if arguments[0] != "push":
+            raise Failure(message)
+        if _DECLINED.search(said):
+            raise PushDeclined(message)
         # What cannot be pushed cannot be recorded, and a cluster tries again as in an outage.
-        kind = JournalError if arguments[0] == "push" else Failure
-        raise kind(f"git {arguments[0]} failed for {self._url}: {one_line(said)}")
+        raise JournalError(message)
 
 
 @asynccontextmanager

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from ...core.failures import Failure, SetupError
 from .host import Cluster
-from .queue import ClusterQueue
+from .shared_queue import SharedQueue
 
 _SECONDS = 3
 
@@ -17,9 +17,8 @@ _SECONDS = 3
 async def health(host: Cluster) -> dict[str, object]:
     """Whether each server answers this worker just now, and whether it takes jobs."""
     queue = host.jobs
-    checks = {"postgres": queue.paused()}
-    if isinstance(queue, ClusterQueue):
-        checks["temporal"] = queue.temporal.check()
+    assert isinstance(queue, SharedQueue)
+    checks = queue.server_checks()
     answers = await asyncio.gather(*map(_answers, checks.values()))
     found = dict(zip(checks, answers, strict=True))
     is_healthy = all(answers) and queue.is_taking

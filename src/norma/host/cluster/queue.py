@@ -9,7 +9,7 @@ import logging
 import os
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, AsyncExitStack, nullcontext, suppress
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -122,6 +122,10 @@ class ClusterQueue(SharedQueue):
         polling = self.temporal.poll(self._activity, self._slots, self._stop_polling)
         self._polling = asyncio.create_task(polling, context=contextvars.Context())
         stack.push_async_callback(self._stop_working)
+
+    def server_checks(self) -> dict[str, Awaitable[object]]:
+        """A worker needs Temporal too."""
+        return super().server_checks() | {"temporal": self.temporal.check()}
 
     def stop_taking(self) -> None:
         """Stop asking Temporal for work."""

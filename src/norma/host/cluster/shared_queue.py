@@ -2,7 +2,7 @@
 
 import asyncio
 import contextvars
-from collections.abc import Callable, Collection, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from contextlib import AbstractContextManager, AsyncExitStack, nullcontext
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -69,6 +69,10 @@ class SharedQueue(Jobs):
         self._open = False
         self.changes.announce(_CLOSING)
         await self._stack.aclose()
+
+    def server_checks(self) -> dict[str, Awaitable[object]]:
+        """A request to each server that it needs, by the server's name. The caller awaits them."""
+        return {"postgres": self.paused()}
 
     async def look(self, read: Callable[[SharedRows], T]) -> T:
         """Read the workspace's rows in PostgreSQL."""

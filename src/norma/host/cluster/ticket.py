@@ -10,6 +10,7 @@ from ...journal.cancels import to_the_end
 from ...journal.database import Transaction
 from ...journal.facts import Fact
 from ...journal.postgres.journal import fence
+from ..checkout import PushDeclined
 from ..handing_on import cancel_once
 from ..jobs import MAX_CRASHES, Job, JobProgress, Worker
 from .rows import SharedRows
@@ -71,7 +72,8 @@ class ClusterTicket:
     async def _conclude(self, task: asyncio.Task[None]) -> None:
         await asyncio.wait([task])
         error = asyncio.CancelledError() if task.cancelled() else task.exception()
-        if isinstance(error, JournalError) and self.job.crashes + 1 < MAX_CRASHES:
+        is_outage = isinstance(error, JournalError) and not isinstance(error, PushDeclined)
+        if is_outage and self.job.crashes + 1 < MAX_CRASHES:
             raise error  # An outage is no failure of the job's, which is started again.
         await self._queue.change(lambda rows: rows.finish(rows.still(self.job), error))
 
