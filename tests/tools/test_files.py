@@ -151,6 +151,27 @@ async def test_a_change_from_outside_needs_a_new_read_but_a_touch_does_not(use, 
     assert (root / "g").read_text() == "TwO"
 
 
+async def test_an_exact_edit_needs_no_new_read_after_the_sessions_own_command(use, root):
+    use.make({"f": "one\n"})
+    await use("Read", file_path="f")
+    with pytest.raises(ToolError, match="Exit code 1"):
+        await use("Bash", command="echo formatted >> f; false")
+    for old, new in ("one", "two"), ("two", "three"):
+        said = await use("Edit", file_path="f", old_string=old, new_string=new)
+        assert "had changed while a command of yours ran" in said
+    assert (root / "f").read_text() == "three\nformatted\n"
+
+    edit = {"file_path": "f", "old_string": "three", "new_string": "four"}
+    for name, more in ("Write", {"content": ""}), ("Edit", {"replace_all": True}):
+        with pytest.raises(ToolError, match="changed since you read it"):
+            await use(name, **edit, **more)
+
+    use.make({"f": "three, says a person\n"})
+    await use("Bash", command="true")
+    with pytest.raises(ToolError, match="changed since you read it"):
+        await use("Edit", **edit)
+
+
 async def test_a_save_that_lands_while_the_change_is_recorded_is_kept(use, root):
     async def person_saves(change):
         use.make({"f": "person"})

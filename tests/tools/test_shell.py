@@ -267,3 +267,19 @@ async def test_long_output_is_short_only_if_it_passed_and_was_not_asked_for(use)
     assert await use("Bash", command="seq 3000 | cat") == whole
     with pytest.raises(ToolError, match="\n1500\n"):
         await use("Bash", command="seq 3000; false")
+
+
+@pytest.mark.parametrize(
+    ("command", "is_whole"),
+    [
+        ("seq 3000 && git status --short", False),
+        ("seq 3000; ls", False),
+        ("seq 3000; git tag -l 'show the log'", False),
+        ("git status --short; seq 3000", True),
+        ("cd . && ls && seq 3000", True),
+        ("seq 3000; git -C . --no-pager diff", True),
+    ],
+)
+async def test_a_glance_after_other_work_does_not_keep_its_output_whole(use, command, is_whole):
+    await use("Bash", command="git init -q")
+    assert ("\n1500\n" in await use("Bash", command=command)) == is_whole

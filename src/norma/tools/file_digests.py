@@ -2,11 +2,15 @@
 
 import hashlib
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from ..core.changes import storable
 from ..core.failures import ToolError
+
+_Stamp = tuple[int, int, int]
+"""A file's inode, size and time of change."""
 
 
 class FileDigests:
@@ -15,6 +19,7 @@ class FileDigests:
     def __init__(self) -> None:
         self._digests: dict[str, str | None] = {}
         self._news: dict[str, str | None] = {}
+        self._own_changes: dict[str, _Stamp | None] = {}
         self._lock = threading.Lock()
 
     def get(self, path: Path) -> str | None:
@@ -40,8 +45,29 @@ class FileDigests:
             content: What it holds now.
             given: The path as the model wrote it, for the error.
         """
-        if (known := self.get(path)) and known != hashlib.sha256(content).hexdigest():
+        if self._differs(path, content):
             raise stale(given)
+
+    def _differs(self, path: Path, content: bytes) -> bool:
+        return self.get(path) not in (None, hashlib.sha256(content).hexdigest())
+
+    @contextmanager
+    def own_changes(self) -> Iterator[None]:
+        """A block in which the session may change known files unseen, as by running a formatter."""
+        with self._lock:
+            known = list(self._digests)
+        before = {key: _stamp(key) for key in known}
+        try:
+            yield
+        finally:
+            after = {key: _stamp(key) for key in known}
+            self._own_changes.update(after.items() - before.items())
+
+    def is_own_change(self, path: Path, content: bytes) -> bool:
+        """Whether this content is unseen, and was last changed inside `own_changes`."""
+        key = storable(str(path))
+        left = self._own_changes.get(key)
+        return left is not None and left == _stamp(key) and self._differs(path, content)
 
     def news(self) -> dict[str, str | None]:
         """What has been set since this was last asked, for the journal."""
@@ -53,6 +79,14 @@ class FileDigests:
         """Replace all that is known with what the journal has, as a run begins."""
         with self._lock:
             self._digests, self._news = dict(recorded), {}
+
+
+def _stamp(path: str) -> _Stamp | None:
+    try:
+        found = Path(path).lstat()
+    except OSError:
+        return None
+    return found.st_ino, found.st_size, found.st_ctime_ns
 
 
 def stale(given: str) -> ToolError:

@@ -101,18 +101,31 @@ async def _replace(ctx: Context[Any], file_path: str, edits: Sequence[Replacemen
             total += count
         return document.encode(), f"Made {total} replacement{'s' * (total > 1)} in {file_path}."
 
-    return await _rewrite(ctx, file_path, change)
+    is_exact = not any(each.replace_all for each in edits)
+    return await _rewrite(ctx, file_path, change, is_exact=is_exact)
 
 
 async def _rewrite(
-    ctx: Context[Any], given: str, change: Callable[[Path, bytes | None], tuple[bytes, str]]
+    ctx: Context[Any],
+    given: str,
+    change: Callable[[Path, bytes | None], tuple[bytes, str]],
+    *,
+    is_exact: bool = False,
 ) -> str:
-    """`change` goes from the file's content, if it has any, to the new content and a receipt."""
+    """`change` goes from the file's content, if it has any, to the new content and a receipt.
+
+    One that `is_exact` replaces only text that the model quoted. It needs no new Read after the
+    session's own command, but the rest of the file still counts as unseen.
+    """
     path, seen = locate(ctx.root, given), ctx.kit.get(FileDigests)
+    is_unseen = False
 
     def plan() -> tuple[Content | None, bytes, list[Change], str]:
+        nonlocal is_unseen
         if before := _content(path, given):
-            seen.check(path, before.data, given)
+            is_unseen = is_exact and seen.is_own_change(path, before.data)
+            if not is_unseen:
+                seen.check(path, before.data, given)
         after, receipt = known_secrets(ctx).rewrite(
             before.data if before else None, partial(change, path)
         )
@@ -127,8 +140,12 @@ async def _rewrite(
         if _content(path, given) != before:
             raise stale(given)
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomic(path, after)
-        seen.note(path, after)
+        if is_unseen:
+            with seen.own_changes():
+                write_atomic(path, after)
+        else:
+            write_atomic(path, after)
+            seen.note(path, after)
 
     async with turn_at(path):
         with explained(given):
@@ -136,7 +153,7 @@ async def _rewrite(
             if changes:
                 await announce(ctx, changes)
                 await in_thread(commit, before, after)
-    return receipt
+    return receipt + " The file had changed while a command of yours ran." * is_unseen
 
 
 @asynccontextmanager

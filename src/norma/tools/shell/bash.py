@@ -14,6 +14,7 @@ from ...core.text import one_line
 from ...system.threads import in_thread
 from ..context import Context
 from ..definition import Tool
+from ..file_digests import FileDigests
 from ..files.command_changes import recording_changes
 from ..functions import tool
 from .commands import RESTARTS, RunningCommand, Unsandboxed, start, touches_command
@@ -23,11 +24,16 @@ from .tasks import Tasks
 _MAX_TIMEOUT_MS = 600_000
 _CANCEL_GRACE = 0.025
 _PROGRESS_SECONDS = 0.5
+_GIT = r"git(?: +-[Cc] +\S{1,200}| +--\S{1,200}){0,9} +"
 _SHOWS = re.compile(
-    r"(?:^|[|;&(\n])[ \t]*(?:cat|head|tail|sed|awk|nl|grep|rg|diff|ls|find|tree|jq|curl|man)\b"
-    r"|\bgit\b[^|;&\n]{0,200}\b(?:diff|show|log|blame|grep|status|ls-files)\b|--help\b"
+    r"(?:^|[|;&(\n])[ \t]*(?:cat|head|tail|sed|awk|nl|grep|rg|diff|find|tree|jq|curl|man)\b"
+    rf"|\b{_GIT}(?:diff|show|log|blame|grep|ls-files|stash show)\b|--help\b"
+    rf"|^\s*(?:cd [^|;&\n]{{1,200}}(?:&&|;)\s*)?(?:ls|{_GIT}status)\b"
 )
-"""A command that is run for what it prints. Of any other that passes, the ends say enough."""
+"""A command that is run for what it prints. Of any other that passes, the ends say enough.
+
+`ls` and `git status` count only at the start. After other work, they are a glance at its outcome.
+"""
 
 _DESCRIPTION = (
     "Run a command in a fresh bash, in the project's root, with no input. Output and errors come "
@@ -52,7 +58,8 @@ def bash_tool(env: Mapping[str, str], background: bool) -> Tool:
             return await ctx.kit.get(Tasks).add(ctx.kit, await begin(), "bash")
         may_go_on = background and command.split()[:1] != ["sleep"]
         async with recording_changes(ctx, command):
-            return await _run(ctx, begin, min(timeout_ms, _MAX_TIMEOUT_MS) / 1000, may_go_on)
+            with ctx.kit.get(FileDigests).own_changes():
+                return await _run(ctx, begin, min(timeout_ms, _MAX_TIMEOUT_MS) / 1000, may_go_on)
 
     return tool(
         bash, name="Bash", description=_DESCRIPTION, touches=touches_command, interruptible=True
