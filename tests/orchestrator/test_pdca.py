@@ -241,3 +241,14 @@ def test_a_cost_that_is_only_a_worst_case_is_listed_apart(yard):
     yard.team.on["plan"] = lambda _: [Reply('{"status": "error"}', usage=False)]
     yard.norma("run", yard.add())
     assert "$0.00 + up to $" in yard.ok("runs", "list")
+
+
+def test_dos_first_request_is_short_and_a_lock_file_hides_no_code_from_check(yard):
+    pins = "".join(f"package-{n}==1.0\n" for n in range(4000))
+    files = {"api/uv.lock": pins, "main.py": "print('the work')\n", "web/yarn.lock": pins}
+    writes = [("Write", {"file_path": name, "content": text}) for name, text in files.items()]
+    yard.team.on["do"] = lambda given: [calls(*writes)]
+    yard.ok("run", yard.add("main.py"))
+    assert len(json.dumps(yard.provider.requests[0], separators=",:")) < 10_000
+    diff = yard.team.seen("check")[0]["check_input"]["diff"]
+    assert "+print('the work')" in diff and "b/web/yarn.lock" in diff and len(diff) < 5000

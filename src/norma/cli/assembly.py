@@ -60,10 +60,8 @@ from ..permissions.anchoring import anchored, with_enclosing_rules
 from ..permissions.repository import find_repository
 from ..protocols.mcp import mcp_toolsets
 from ..system.paths import Paths
-from ..tools import Context, Tool, coding_tools, todo_tool, web_search
-
-_RARE = ("Copy", "Mkdir", "Monitor", "Move", "TaskList", "sleep")
-"""Bash does most of what these do, so a request names them without their schemas."""
+from ..tools import Context, todo_tool, web_search
+from ..tools.sets import lean_coding_tools
 
 _CODER = """\
 You are a coding agent at work in the project at {root}, on {platform}.
@@ -351,7 +349,7 @@ class Flags:
         return Agent(
             self.make_model(),
             system=self.system_prompt(),
-            tools=[*map(_deferred_if_rare, coding_tools()), *self._further_tools(), *tools],
+            tools=[*lean_coding_tools(), *self._further_tools(), *tools],
             clearing=self.config.clearing is not False,
             **settings,
             **more,
@@ -360,10 +358,6 @@ class Flags:
     def _further_tools(self) -> list[Any]:
         guides = FolderGuides(known=self._folders_to_start())
         return [todo_tool, Subagents({"explore": EXPLORER}), guides]
-
-
-def _deferred_if_rare(tool: Tool) -> Tool:
-    return dataclasses.replace(tool, deferred=True) if tool.name in _RARE else tool
 
 
 def _given(settings: msgspec.Struct) -> dict[str, Any]:

@@ -109,15 +109,16 @@ CONTRACTS = {
         DoReport,
         "Carry out the planned steps, and nothing else, by editing files in the worktree. Its "
         "dependencies are installed. Add a new one to the manifest and any lock file, since set-up "
-        "runs again from those. Do not commit, or change branches: Norma does that. Never weaken a "
-        "test to make it pass. Your summary becomes the body of the task's one commit: say in a "
-        "few plain sentences what the whole task changed and why.",
+        "runs again from those. Do not commit, or change branches: Norma does that, and leaves out "
+        "what set-up made. Never weaken a test to make it pass. List the steps that you carried "
+        "out. Your summary becomes the body of the task's one commit: say in a few plain "
+        "sentences what the whole task changed and why.",
     ),
     "check": Contract(
         "checking",
         "read",
         Check,
-        "Change nothing. Norma has run the checks, and gives you their results and the whole diff. "
+        "Change nothing. Norma has run the checks, and gives you their results and the diff. "
         "Do not run them again, and read a file only if the diff leaves you in doubt. "
         "Judge every criterion, by its id. The verdict is fail if a check or a criterion fails, if "
         "the work does less than the task asks or departs from the plan, or if a test was weakened "

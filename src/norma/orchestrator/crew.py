@@ -31,6 +31,7 @@ from ..permissions import Deny, Permissions, Sandbox
 from ..permissions.paths import literal
 from ..system.paths import with_root
 from ..tools import Tool, coding_tools
+from ..tools.sets import lean_coding_tools
 from . import checks, environment
 from .checks import CheckCommand, CheckResult
 from .project import blocking
@@ -219,7 +220,7 @@ class Crew:
         tools: list[Any] = []
         opening = ""
         if seat.rights == "write":
-            tools = [*coding_tools(env), FolderGuides(), AwaitBackground()]
+            tools = [*lean_coding_tools(env), FolderGuides(), AwaitBackground()]
             tools.append(SituationNotes(attended=False))
             opening = self.system
         elif seat.rights == "read":

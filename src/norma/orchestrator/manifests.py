@@ -20,12 +20,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+LOCK_FILES = (
+    "uv.lock poetry.lock Pipfile.lock package-lock.json npm-shrinkwrap.json pnpm-lock.yaml "
+    "yarn.lock bun.lock Cargo.lock go.sum composer.lock Gemfile.lock"
+)
 _MANIFESTS = (
-    "pyproject.toml setup.py setup.cfg *requirements*.txt constraints*.txt uv.lock uv.toml "
-    "poetry.lock Pipfile Pipfile.lock .python-version package.json package-lock.json "
-    "npm-shrinkwrap.json pnpm-lock.yaml pnpm-workspace.yaml yarn.lock bun.lock Cargo.toml "
-    "Cargo.lock go.mod go.sum go.work composer.json composer.lock Gemfile Gemfile.lock pom.xml "
-    "build.gradle build.gradle.kts"
+    "pyproject.toml setup.py setup.cfg *requirements*.txt constraints*.txt uv.toml Pipfile "
+    ".python-version package.json pnpm-workspace.yaml Cargo.toml go.mod go.work composer.json "
+    f"Gemfile pom.xml build.gradle build.gradle.kts {LOCK_FILES}"
 )
 _is_manifest = re.compile("|".join(map(fnmatch.translate, _MANIFESTS.split()))).match
 _FOR_TESTS = ("test", "tests", "testing", "dev")

@@ -16,6 +16,7 @@ tools nor the project's instructions.
   deferred.
 """
 
+import re
 from typing import Any
 
 from ..core.messages import Json
@@ -37,11 +38,13 @@ from .contracts import (
 from .crew import Crew, CrewSeat
 from .cycle import Cycle
 from .ending import CycleEnded, CycleEnding, replan_depth
+from .manifests import LOCK_FILES
 from .project import blocking
 from .step_files import as_json
 from .task_tools import TaskTools
 
 _MAX_DIFF = 60_000
+_MAX_LOCK_DIFF = 2000
 _PLAIN_PLAN = Plan(
     summary="Not asked: the task says what is wanted, and how that is checked.",
     do_steps=[DoStep(id="1", text="Do what the task asks, so that its verify commands pass.")],
@@ -159,9 +162,18 @@ def _commands(cycle: Cycle, plan: Plan) -> list[CheckCommand]:
 
 
 def _diff(cycle: Cycle) -> str:
+    """The task's changes. A lock file has a small share, so that it cannot crowd out the code."""
     options = "--no-ext-diff", "--no-textconv", "--no-color", "--stat", "--patch"
     diff = cycle.tree.git("diff", *options, cycle.run.start, cycle.tree.head)
-    return keep_ends(diff, _MAX_DIFF).encode(errors="replace").decode()
+    files = re.split(r"^(?=diff --git )", diff, flags=re.M)
+    shown = "".join(map(_short_if_lock_file, files))
+    return keep_ends(shown, _MAX_DIFF).encode(errors="replace").decode()
+
+
+def _short_if_lock_file(patch: str) -> str:
+    heading = patch.partition("\n")[0]
+    name = heading.rpartition("/")[2]
+    return keep_ends(patch, _MAX_LOCK_DIFF) if name in LOCK_FILES.split() else patch
 
 
 def _fault(

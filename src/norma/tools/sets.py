@@ -1,5 +1,6 @@
 """The built-in tools, in the sets that users ask for. Each loads when it is first asked for."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -10,6 +11,8 @@ from .definition import Tool
 
 if TYPE_CHECKING:
     from ..system.addresses import AddressGuard
+
+_RARE = ("Copy", "Mkdir", "Monitor", "Move", "TaskList", "sleep")
 
 
 def coding_tools(
@@ -93,6 +96,14 @@ def coding_tools(
     if background:
         tools += [tasks.task_output, tasks.task_stop, tasks.task_list, bash.monitor_tool(env)]
     return tools
+
+
+def lean_coding_tools(env: Mapping[str, str] | None = None) -> list[Tool[object]]:
+    """`coding_tools`, with those deferred whose work Bash mostly does, to keep requests short."""
+    return [
+        dataclasses.replace(each, deferred=True) if each.name in _RARE else each
+        for each in coding_tools(env)
+    ]
 
 
 def terminal_tools(env: Mapping[str, str] | None = None) -> list[Tool[object]]:
