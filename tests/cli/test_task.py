@@ -44,6 +44,14 @@ def test_a_task_edits_the_project_and_a_pipe_gets_only_the_answer(provider, flag
     assert re.fullmatch(r"<situation>.*</situation>\n\nWrite it.\n\nA log.", prompt["content"])
 
 
+def test_a_result_names_its_call_unless_it_stands_right_below_it(provider, flags):
+    both = Reply(calls=[("LS", {"path": "."}), ("Glob", {"pattern": "*"})])
+    provider.script(both, Reply(calls=[("LS", {"path": "."})]), "Seen.")
+    lines = norma(*flags, "-p", "Look.").stderr.splitlines()
+    assert sorted(lines[:4]) == ["  Glob(*): ok", "  LS(.): ok", "> Glob(*)", "> LS(.)"]
+    assert lines[4:6] == ["> LS(.)", "  ok"]
+
+
 def test_json_lines_end_with_done_and_denials_are_reported(provider, flags, tmp_path):
     provider.script(Reply(calls=[("Bash", {"command": "touch a"})]), "I may not.")
     done = norma(*flags, "--provider", "anthropic", "-p", "Go.", "--json")

@@ -88,6 +88,7 @@ def test_a_fix_that_needs_a_dependency_asks_once_in_the_chat(project, kind, prov
     provider.script(bash(kind.add), *fix(kind), *finish(kind))
     with Terminal(flags_for(provider), project.root) as terminal:
         terminal.enter("Make it shout.", then="Allow?")
+        assert "A yes allows Network(registries) for this session" in terminal.text
         assert "Always allows: Network(registries)" in terminal.text
         terminal.enter("y")
         for done in (f"✓ Bash({kind.add})", "✓ Write", "Fixed."):
@@ -98,7 +99,7 @@ def test_a_fix_that_needs_a_dependency_asks_once_in_the_chat(project, kind, prov
     first, last = provider.requests[0], provider.requests[-1]
     assert len(json.dumps(first, separators=",:")) < 10_000
     assert last["messages"][:2] == first["messages"] and "no network yet" in str(first)
-    assert str(last).count("<situation>") == 2 and "but package registries" in str(last)
+    assert str(last).count("<situation>") == 2 and "only package registries" in str(last)
 
 
 @pytest.mark.parametrize("kind", [PYTHON], ids=["python"])

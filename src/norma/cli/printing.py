@@ -87,6 +87,7 @@ class Printer:
         self._pending: list[str] = []
         self._calls: dict[str, ToolCall] = {}
         self._cited: list[Citation] = []
+        self._last_line = ""
 
     def __call__(self, event: events.Event, indent: str = "") -> None:
         match event:
@@ -126,7 +127,9 @@ class Printer:
 
     def _result(self, result: ToolResult, indent: str) -> None:
         call = self._calls.pop(indent + result.call_id, None)
-        which = f"{describe(call)}: " if call and self._calls else ""
+        which = f"{describe(call)}: " if call else ""
+        if call and not self._calls and self._last_line == f"{indent}> {describe(call)}":
+            which = ""
         if result.is_error:
             last = result.text.strip().rpartition("\n")[2].removeprefix("Denied: ")
             self._line(f"{indent}  {which}{result.status}: {printable(one_line(last, 200))}", "red")
@@ -142,6 +145,7 @@ class Printer:
 
     def _line(self, text: str, colour: str | None = None) -> None:
         self._end_text(keep=True)
+        self._last_line = text
         click.echo(click.style(text, fg=colour, dim=colour is None), self._log, color=_colour())
 
 

@@ -69,6 +69,7 @@ def _network(situation: Situation, *, asks: bool) -> str:
         return "They have no network."
     hosts = ["package registries" if each == "registries" else each for each in situation.hosts]
     listed = ", ".join(hosts[:_MOST_HOSTS]) + " and others" * (len(hosts) > _MOST_HOSTS)
-    reach = f"They have no network but {listed}." if hosts else "They have no network yet."
+    reach = f"They can reach only {listed}." if hosts else "They have no network yet."
+    host = "another host" if hosts else "a host"
     then = "the user is asked to allow it" if asks else "that is reported"
-    return f"{reach} If you need a host, try it once: the command fails at once, and {then}."
+    return f"{reach} If you need {host}, try it once: the command fails at once, and {then}."

@@ -65,9 +65,9 @@ async def approval(face: Face, call: Approval, root: Path, always: Always) -> Al
         title.append(text(f" {call.input.get('file_path')}", "default"))
     notes = [f"Why: {call.why}"]
     if call.name == NETWORK:
-        notes.append(
-            "The command has failed, and the model may try again. A yes holds for this session."
-        )
+        granted = ", ".join(call.rules) or "this"
+        notes.append("The command has failed, and the model may try again.")
+        notes.append(f"A yes allows {granted} for this session.")
     if always.all_edits:
         notes.append("Always allows: all edits in the project, for this session")
     elif always.rules:
