@@ -26,8 +26,10 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_PAGE_BYTES = 8192
-"""Tool results of a few kilobytes leave half of each default page empty."""
+_PAGE_BYTES = 2048
+"""Tool results of a few kilobytes leave up to half of a larger page empty. A commit also writes
+each page that it touches whole, so small pages make turns cheaper, and long reads a little dearer.
+"""
 _PRAGMAS = ("synchronous = NORMAL", "secure_delete = ON")
 
 _by_path: weakref.WeakValueDictionary[Path, SqliteJournal] = weakref.WeakValueDictionary()
