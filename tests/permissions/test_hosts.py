@@ -7,7 +7,7 @@ import pytest
 
 from norma.core.failures import SetupError
 from norma.permissions import Action, Permissions, Sandbox, Touches
-from norma.system.addresses import Endpoint
+from norma.system.addresses import HostPort
 from norma.system.logins import Logins
 
 BUBBLEWRAP = shutil.which("bwrap")
@@ -23,7 +23,7 @@ def no_settings(monkeypatch):
 
 
 def decide(root, target, mode="auto", **rules):
-    action = Action("Network", False, touches=Touches(host=Endpoint.of(f"//{target}")))
+    action = Action("Network", False, touches=Touches(host=HostPort.of(f"//{target}")))
     return Permissions(mode, **rules).judge(action, root)
 
 
@@ -102,8 +102,8 @@ def test_a_mirror_in_the_users_files_is_a_registry_but_not_in_the_projects(
 def test_a_mirror_in_a_variable_is_a_registry_and_may_be_private(root, monkeypatch, name):
     monkeypatch.setenv(name, URL)
     assert decide(root, "mirror.test:8081", allow=["Network(registries)"]).verdict == "allow"
-    assert Permissions().opens_private(Endpoint("mirror.test", 8081), root)
-    assert not Permissions().opens_private(Endpoint("mirror.test", 22), root)
+    assert Permissions().opens_private(HostPort("mirror.test", 8081), root)
+    assert not Permissions().opens_private(HostPort("mirror.test", 22), root)
 
 
 def install(folder, name, script):
@@ -126,7 +126,7 @@ def test_a_tool_tells_its_default_unless_a_mirror_takes_its_place(root, programs
     install(programs, "go", "echo https://modules.test,direct; echo sums.test")
     for host in "modules.test", "sums.test":
         assert decide(root, host).rules == ("Network(registries)",)
-    assert not Permissions().opens_private(Endpoint("modules.test", 443), root)
+    assert not Permissions().opens_private(HostPort("modules.test", 443), root)
     monkeypatch.setenv("GOPROXY", URL)
     assert decide(root, "modules.test").rules == ("Network(modules.test)",)
 
@@ -153,16 +153,16 @@ def test_a_login_goes_only_to_downloads_from_its_own_registry(root, scratch_home
     logins = Logins(Permissions().registries(root).logins)
 
     def header(path, method=b"GET", target="https://a.test"):
-        return logins.headers(Endpoint.of(target), method, path, secure=target[4] == "s")
+        return logins.headers(HostPort.of(target), method, path, secure=target[4] == "s")
 
     assert header("/npm/@corp%2fshout") == [("Authorization", "Bearer dummy")]
     for path in "/other", "/npm/../other", "/npm/%2e%2e/other", "/npm/-/npm/v1/tokens":
         assert not header(path)
-    assert not logins.serve(Endpoint("a.test", 443), secure=False)
+    assert not logins.serve(HostPort("a.test", 443), secure=False)
     assert not header("/npm/shout", b"PUT") and not header("/npm/shout", target="http://a.test")
 
 
 def test_a_login_for_a_plain_http_mirror_needs_no_certificate(root, scratch_home):
     (scratch_home / ".npmrc").write_text("registry=http://a.test:81\n//a.test:81/:_auth=ZHVtbXk=")
     logins = Logins(Permissions().registries(root).logins)
-    assert logins.serve(Endpoint("a.test", 81), secure=False) and logins.bundle() is None
+    assert logins.serve(HostPort("a.test", 81), secure=False) and logins.bundle() is None

@@ -17,7 +17,7 @@ from package_index import SOURCE_VARIABLES, PackageIndex
 from norma import Agent, NeedsApproval
 from norma.permissions import Permissions, Sandbox
 from norma.permissions.default_registries import ask_tool
-from norma.system.addresses import AddressGuard, Endpoint
+from norma.system.addresses import AddressGuard, HostPort
 from norma.testing import Scripted, call
 from norma.tools import coding_tools
 
@@ -116,7 +116,7 @@ def test_real_tools_tell_their_defaults(root, monkeypatch):
             monkeypatch.delenv(name)
     for tool in "pip", "uv", "npm":
         [url] = ask_tool(tool, [str(root)])
-        assert Endpoint.of(url) and url.endswith(("/", "/simple"))
+        assert HostPort.of(url) and url.endswith(("/", "/simple"))
 
 
 @pytest.mark.parametrize("tool", ["pip", "cargo"])

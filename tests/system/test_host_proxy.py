@@ -11,7 +11,7 @@ import pytest
 import trustme
 from aiohttp import web
 
-from norma.system.addresses import AddressGuard, Endpoint
+from norma.system.addresses import AddressGuard, HostPort
 from norma.system.host_proxy import HostProxy
 from norma.system.private_network import PrivateNetwork
 from norma.system.relaying import Streams
@@ -197,7 +197,7 @@ async def test_a_program_in_a_private_network_goes_out_only_by_the_proxy(world):
 
         assert await get(f"http://good.test:{port}") == "b'got '\n"
         assert "Connection refused" in await get(f"http://127.0.0.1:{port}")
-        network.forward(Endpoint("127.0.0.1", port))
+        network.forward(HostPort("127.0.0.1", port))
         assert "403: no rule allows 127.0.0.1" in await get(f"http://127.0.0.1:{port}")
         assert len(world.requests) == 1
         outer = network.expose(network.proxy_port)

@@ -25,7 +25,7 @@ from ..tools.functions import tool
 from ..tools.registry import Registry, Toolset
 
 
-class Function(Protocol):
+class PlainFunction(Protocol):
     """A plain function or class. A `Tool` is not one, so a type checker sees what it needs."""
 
     @property
@@ -36,7 +36,7 @@ class Function(Protocol):
 
 
 System = str | Sequence[str] | Callable[[Context[ContextT]], Any] | Callable[[], Any]
-Tools = Iterable[Tool[ContextT] | Toolset | Function | partial[Any]]
+Tools = Iterable[Tool[ContextT] | Toolset | PlainFunction | partial[Any]]
 
 
 class Equipment:

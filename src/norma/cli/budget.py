@@ -10,7 +10,8 @@ import click
 from ..core.failures import SetupError
 from ..core.limits import PERIODS
 from ..core.money import Money, show_spend
-from .sessions import as_json_option, print_json, print_table, with_journal
+from .journal_options import with_journal
+from .listing import as_json_option, print_json, print_table
 
 if TYPE_CHECKING:
     from ..budgets.accounts import AccountRow

@@ -11,8 +11,8 @@ import click
 from ..core.durations import show_duration
 from ..core.failures import Failure
 from ..core.text import printable
+from .listing import as_json_option, print_json, print_table
 from .options import project_options
-from .sessions import as_json_option, print_json, print_table
 
 if TYPE_CHECKING:
     from ..host.cluster.status import QueueStatus

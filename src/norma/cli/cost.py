@@ -9,7 +9,8 @@ import click
 
 from ..core.money import Money, show_spend
 from ..core.text import printable
-from .sessions import as_json_option, print_json, print_table, tenancy_options, with_journal
+from .journal_options import tenancy_options, with_journal
+from .listing import as_json_option, print_json, print_table
 
 if TYPE_CHECKING:
     from ..journal.cache_misses import CacheRecord

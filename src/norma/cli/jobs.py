@@ -18,8 +18,9 @@ from ..core.text import one_line, printable
 from ..host.jobs import Job, JobStatus, Pause
 from ..host.places import is_url, workspace_name
 from .events import event_value_options, what_came_of
+from .listing import as_json_option, print_json, print_table
 from .reaching import QueueClient, nearest_project
-from .sessions import as_json_option, print_json, print_table, spelt_out
+from .timeline_text import call_line
 
 JobsCommand = Callable[..., None]
 AskHost = Callable[..., Any]
@@ -221,7 +222,7 @@ def show(ask: AskHost, id: str, as_json: bool) -> None:
     _say(_whereabouts(job))
     _say(job.error)
     for call in calls:
-        _say(f"Waits: {one_line(call.id)}  {spelt_out(call)}")
+        _say(f"Waits: {one_line(call.id)}  {call_line(call)}")
     for text in job.unheard:
         _say(f"Not heard: {one_line(text)}")
     return _say(job.text)

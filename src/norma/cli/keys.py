@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 from ..core.failures import SetupError
-from .sessions import as_json_option, print_json, print_table, with_journal
+from .journal_options import with_journal
+from .listing import as_json_option, print_json, print_table
 
 if TYPE_CHECKING:
     from ..journal.store import Journal

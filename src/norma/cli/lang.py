@@ -182,7 +182,7 @@ def run(file: str, record: str | None, resume: str | None, as_json: bool, **flag
     from ..lang.program import Program, ProgramRunOptions
     from ..system.threads import run_blocking
     from .granting import Granting
-    from .sessions import named_session
+    from .journal_options import named_session
 
     program, granting = Program(file), Granting(flags)
     program.interpreter.steps = flags["max_steps"]

@@ -50,7 +50,7 @@ def explain(call: str, **given: Any) -> None:
 def _action(call: str) -> "Action":
     from ..core.text import choices
     from ..permissions import Action, Touches
-    from ..system.addresses import Endpoint
+    from ..system.addresses import HostPort
 
     found = re.fullmatch(r"\s*([\w-]+)\s*(?:\((.*\S.*)\))?\s*", call, re.S)
     if not found:
@@ -76,7 +76,7 @@ def _action(call: str) -> "Action":
     elif name in _RUNNING:
         touches = Touches(command=subject)
     elif name == "Network":
-        if (target := Endpoint.of(subject if "://" in subject else f"//{subject}")) is None:
+        if (target := HostPort.of(subject if "://" in subject else f"//{subject}")) is None:
             raise click.UsageError("write 'Network(host)' or 'Network(host:port)'")
         touches = Touches(host=target)
     else:

@@ -98,13 +98,13 @@ async def _serve(service: ProxyService, host: str, port: int, drain: float) -> N
     import asyncio
     import signal
 
-    from ..system.addresses import Endpoint
+    from ..system.addresses import HostPort
 
     signals: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
     async with service.listening(host, port) as bound:
-        address = Endpoint(host, bound)
+        address = HostPort(host, bound)
         say(f"listening on http://{address}, for {', '.join(service.upstreams)}")
         if not address.is_loopback:
             say("keys and prompts reach it as plain HTTP: put it behind a server that speaks TLS")

@@ -2,123 +2,32 @@
 
 from __future__ import annotations
 
-import functools
 import sys
-import time
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
-import msgspec
 
 from ..core.database_files import is_database_file, open_file
 from ..core.failures import SetupError
-from ..core.text import clean, keep_ends, one_line, printable
+from ..core.text import clean, one_line, printable
 from .events import event_value_options, what_came_of
-from .options import project_options
+from .journal_options import named_session, tenancy_options, with_journal
+from .listing import as_json_option, print_json, print_table, when
+from .timeline_text import call_line, timeline_lines
 
 if TYPE_CHECKING:
-    from ..core.messages import ToolCall
-    from ..journal import timeline
     from ..journal.owners import Tenancy
     from ..journal.store import About, Journal
 
-_SHORTEST_PREFIX = 4
-
-as_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _everywhere = click.option("-a", "--all", "everywhere", is_flag=True, help="Every project's.")
 _limit = click.option(
     "-n", "--limit", type=click.IntRange(0), default=20, help="0 for no limit. [default: 20]"
 )
 
 
-def tenancy_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add `--owner` and `--label`, which reach the command as one `tenancy`."""
-
-    @click.option("--owner", help="Only this owner's sessions.")
-    @click.option("--label", multiple=True, metavar="NAME=VALUE", help="Only those with it.")
-    @functools.wraps(command)
-    def with_tenancy(owner: str | None, label: tuple[str, ...], **given: Any) -> None:
-        from ..journal.owners import Tenancy
-
-        labels: dict[str, str] = {}
-        for pair in label:
-            name, _, value = pair.partition("=")
-            if not value:
-                raise SetupError(f"--label takes NAME=VALUE, as in plan=free, not {pair!r}")
-            if labels.setdefault(name, value) != value:
-                raise SetupError(f"a session has one value of {name}: give that --label once")
-        command(tenancy=Tenancy.of(owner, labels), **given)
-
-    return with_tenancy
-
-
-def with_journal(work: Callable[..., Coroutine[Any, Any, None]]) -> Callable[..., None]:
-    """Make a command of a coroutine that takes the journal and the project's root first."""
-
-    @project_options
-    @functools.wraps(work)
-    def command(**given: Any) -> None:
-        import asyncio
-
-        from ..journal.opening import open_journal
-        from .assembly import Flags
-
-        names = ("root", "profile", "config_dir", "trust", "journal")
-        flags = Flags.of(**{name: given.pop(name) for name in names}, settings_only=True)
-        named, makes = flags.journal, click.get_current_context().command.name in ("import", "set")
-        if named and not (makes or "://" in named or Path(named).expanduser().exists()):
-            raise SetupError(f"there is no journal {named}: check the path")
-        journal = open_journal(flags.journal_place())
-        asyncio.run(work(journal, clean(str(flags.config.root)), **given))
-
-    return command
-
-
-def print_json(value: object) -> None:
-    """Write a value to standard output as one line of JSON, in UTF-8."""
-    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
-
-
-def print_table(rows: Sequence[Sequence[str]], numbers: int = 0) -> None:
-    """Print rows in aligned columns, of which the last `numbers` are set to the right."""
-    cells = [[printable(" ".join(cell.split())) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    pads = [str.ljust] * (len(widths) - numbers) + [str.rjust] * numbers
-    lines = (
-        "  ".join([pad(cell, n) for pad, cell, n in zip(pads, row, widths, strict=True)]).rstrip()
-        for row in cells
-    )
-    click.echo("\n".join(lines))
-
-
 def _say(text: str) -> None:
     click.echo(printable(text))
-
-
-def spelt_out(call: ToolCall | timeline.CallStep) -> str:
-    """Write a call on one line, with all of its arguments."""
-    return f"{one_line(call.name)} {msgspec.json.encode(call.input).decode()}"
-
-
-def _when(at: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(at))
-
-
-async def named_session(journal: Journal, id: str) -> str:
-    """The session with this id, or the only one whose id starts so."""
-    from ..journal.store import check_id, unknown
-
-    check_id(id)
-    if await journal.about(id):
-        return id
-    like = [each.id for each in await journal.sessions() if each.id.startswith(id)]
-    if not like or len(id) < _SHORTEST_PREFIX:
-        raise unknown(id)
-    if len(like) > 1:
-        raise SetupError(f"{len(like)} sessions start with {id!r}, such as {like[0]}: give more")
-    return like[0]
 
 
 @click.group()
@@ -160,7 +69,7 @@ async def list_(
 def _row(about: About, everywhere: bool) -> dict[str, str]:
     return {
         "ID": about.id,
-        "Last used": _when(about.updated),
+        "Last used": when(about.updated),
         "Status": about.status,
         "Owner": about.owner or "",
         "Labels": _labels(about),
@@ -196,58 +105,10 @@ async def show(journal: Journal, root: str, id: str, full: bool, as_json: bool) 
         _say(f"Owner: {about.owner}")
     if about and about.labels:
         _say(f"Labels: {_labels(about)}")
-    _say("\n".join(_timeline(line, full)))
+    _say("\n".join(timeline_lines(line, full)))
     for _, _, call in await pending(journal, id):
-        _say(f"Waiting for approval: {one_line(call.id)}  {spelt_out(call)}")
+        _say(f"Waiting for approval: {one_line(call.id)}  {call_line(call)}")
     return None
-
-
-def _timeline(line: timeline.Timeline, full: bool) -> Iterator[str]:
-    from ..core.money import Money, show_spend
-
-    for run in line.runs:
-        yield f"Run of {_when(run.at)}"
-        for step in run.steps:
-            yield from _indented(_step(step, full))
-        error = f" ({run.error})" if run.error else ""
-        cost = show_spend(Money(run.cost), Money(run.up_to))
-        yield f"  {run.reason or 'not ended'}{error}; cost {cost}"
-
-
-def _step(step: timeline.TimelineStep, full: bool) -> Iterator[str]:
-    from ..core.messages import SearchCall, source_lines
-    from ..core.money import Money
-    from ..journal.timeline import AskStep, CallStep, ReplyStep, SaidStep
-
-    if isinstance(step, SaidStep):
-        yield f"{step.by}:"
-        yield from _indented([step.text, *(f"[{name}]" for name in step.attachments)])
-    elif isinstance(step, AskStep):
-        what = f"turn {step.turn}" if step.turn else f"ask for {step.purpose or 'no reply'}"
-        bound = "up to " * (not step.confirmed and step.cost is not None)
-        yield f"{what}, {step.model}, cost {bound}{Money(step.cost)}:"
-        thinking = f"(thinking) {step.thinking}" * bool(full and step.thinking)
-        searches = [each.text for each in step.searches if full or isinstance(each, SearchCall)]
-        text = step.text * (full or not step.purpose)
-        sources = source_lines(step.citations)
-        yield from _indented([thinking, *searches, text, *sources, step.error or ""])
-    elif isinstance(step, ReplyStep):
-        yield f"turn {step.turn}, {step.by}:"
-        yield from _indented(
-            [f"(thinking) {step.thinking}" * bool(full and step.thinking), step.text]
-        )
-    elif isinstance(step, CallStep):
-        what = f"{step.kind} {step.name}".strip() if step.kind else spelt_out(step)
-        yield f"  {what if full else one_line(what, 160)}: {step.status}"
-        below = _timeline(step.subagent, full) if step.subagent else ()
-        text = step.text if full else keep_ends(step.text, 300)
-        yield from _indented(_indented([*below, text]))
-    else:
-        yield f"[{step.kind}: {step.text}]"
-
-
-def _indented(texts: Iterable[str]) -> Iterator[str]:
-    return (f"  {line}".rstrip() for text in texts for line in text.splitlines())
 
 
 @sessions.command()
@@ -278,7 +139,7 @@ async def search(
         hits.append(about._asdict() | {"found_in": session, "turn": turn, "excerpt": excerpt})
         if not as_json:
             where = f"turn {turn}" + f" of {session}" * (session != about.id)
-            _say(f"{about.id}  {_when(about.updated)}  {about.title}\n  {where}: {excerpt}")
+            _say(f"{about.id}  {when(about.updated)}  {about.title}\n  {where}: {excerpt}")
         if len(hits) == limit:
             break
     if as_json:
@@ -376,7 +237,7 @@ async def rewind(journal: Journal, root: str, id: str, turn: int) -> None:
         _say(line)
     if done.copies:
         _say(f"Copies of the files that commands had changed: {done.copies}")
-    for line in done.about_calls(spelt_out):
+    for line in done.about_calls(call_line):
         _say(line)
 
 
@@ -473,4 +334,4 @@ async def _decide(journal: Journal, id: str, call_id: str | None, allow: bool, w
             raise SetupError(f"{len(waiting)} calls wait in session {id!r}: {which}")
         (call_id,) = waiting
     await answer(journal, id, call_id, allow, clean(why), by=local_user())
-    _say(f"{'Approved' if allow else 'Denied'}, for the next resume: {spelt_out(waiting[call_id])}")
+    _say(f"{'Approved' if allow else 'Denied'}, for the next resume: {call_line(waiting[call_id])}")

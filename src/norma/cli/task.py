@@ -36,7 +36,7 @@ from ..journal.facts import RunTerms
 from ..permissions import Deny
 from . import denials, printing
 from .assembly import Flags
-from .sessions import named_session
+from .journal_options import named_session
 
 _LOOKED_AT = 100
 

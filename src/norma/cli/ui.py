@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from .sessions import with_journal
+from .journal_options import with_journal
 
 if TYPE_CHECKING:
     from ..journal.store import Journal

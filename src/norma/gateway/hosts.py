@@ -11,7 +11,7 @@ from ..core.messages import ToolCall, ToolResult
 from ..core.text import clean
 from ..journal.facts import Paused, Remembered
 from ..permissions import Allow, Decision
-from ..system.addresses import Endpoint
+from ..system.addresses import HostPort
 from ..tools.hosts import Decider, HostAccess, reaching
 from .gateway import Gateway
 from .screening import Approval, Rejected, Unapproved, approver_of, consult, deciders, strictest
@@ -59,7 +59,7 @@ async def resume_question(gateway: Gateway, result: ToolResult) -> ToolResult | 
 async def _settle(
     gateway: Gateway, question: ToolCall, result: ToolResult, can_wait: bool
 ) -> ToolResult | Unapproved:
-    targets = list(filter(None, (Endpoint.of(f"//{each}") for each in question.input["hosts"])))
+    targets = list(filter(None, (HostPort.of(f"//{each}") for each in question.input["hosts"])))
     judged = [strictest(gateway, reaching(target)) for target in targets]
     decision, decider = min(judged, key=lambda pair: pair[0].openness)
     rules = tuple(dict.fromkeys(rule for each, _ in judged for rule in each.rules))

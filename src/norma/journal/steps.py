@@ -7,7 +7,7 @@ from ..core.messages import ToolResult
 from .facts import Asked, Began, Entry, Finished, Settled, Started, Stepped
 
 
-class StepRecord:
+class RecordedSteps:
     """What the latest run among `entries` has done."""
 
     def __init__(self, entries: Iterable[Entry] = ()) -> None:

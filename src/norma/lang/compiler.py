@@ -184,7 +184,7 @@ class _Body:
                 self._catch(node, to)
             case s.Limit():
                 self._limit(node, to)
-            case s.Workflow():
+            case s.WorkflowNode():
                 self._workflow(node, to)
             case s.IllTyped():
                 self._line(node, f"{to}ill_typed({self._code.constant(node.message)})")
@@ -277,11 +277,11 @@ class _Body:
         ]
         self._wait(node, to, f"Enter({cost},{time},{self._frame(node.body)})")
 
-    def _workflow(self, node: s.Workflow, to: str) -> None:
+    def _workflow(self, node: s.WorkflowNode, to: str) -> None:
         steps = [self._unclosed(step.code) for step in node.steps]
         plan = TaskPlan([function for function, _ in steps], [step.after for step in node.steps])
         captures = "".join([f"({n},{names})," for n, (_, names) in enumerate(steps) if names])
-        flow, results = f"Flow({self._code.constant(plan)},{captures})", f"t{next_id()}"
+        flow, results = f"RunningWorkflow({self._code.constant(plan)},{captures})", f"t{next_id()}"
         checked = flow if self._code.checked else f"check_ownership({flow},namespace)"
         self._wait(node, f"{results}=", checked)
         for n in node.read:

@@ -134,7 +134,7 @@ class _Estimate:
                 for binder, bound in node.bindings:
                     known[binder] = self.value(bound, known)
                 return self.value(node.body, known)
-            case s.Workflow():
+            case s.WorkflowNode():
                 for step in (node.steps[position] for position in node.order):
                     known[step.binder] = self.value(step.code.body, known)
                 return self.value(node.body, known)

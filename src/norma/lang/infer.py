@@ -132,7 +132,7 @@ class Inference:
                     if limit is not None:
                         self.check(limit, kind, "a cost is Money, and a time is a Dur")
                 return self.infer(node.body)
-            case s.Workflow():
+            case s.WorkflowNode():
                 return self._workflow(node)
             case _:
                 assert_never(node)
@@ -283,7 +283,7 @@ class Inference:
         self._require("offers", node.at, grant, result := self.fresh(), label=node.operation)
         return result
 
-    def _workflow(self, node: s.Workflow) -> Term:
+    def _workflow(self, node: s.WorkflowNode) -> Term:
         outer, footprints, effects = self.effect, [], []
         for position in node.order:
             step, mark = node.steps[position], len(self._used)

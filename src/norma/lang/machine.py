@@ -16,7 +16,7 @@ from .problems import Place, Problem, checked_error
 from .requests import PENDING, World, WorldRequest
 from .scopes import ProgramBudget
 from .shapes import RESOURCES, failed
-from .tasks import Flow, WorkflowTask
+from .tasks import RunningWorkflow, WorkflowTask
 from .values import CallFrame, Data, Dur, Failed, MoneyValue, ProgramValue
 
 MAX_STEPS = 20_000_000
@@ -162,7 +162,7 @@ class Machine:
                 return self._world.send(task, action)  # type: ignore[arg-type]
             except Failed as failure:
                 return failure
-        if type(action) is Flow:
+        if type(action) is RunningWorkflow:
             if not action.steps:
                 return []
             task.sent += 1
@@ -219,7 +219,7 @@ class Machine:
         self.wake(parent, failure)
 
 
-def _start(parent: WorkflowTask, flow: Flow, position: int) -> WorkflowTask:
+def _start(parent: WorkflowTask, flow: RunningWorkflow, position: int) -> WorkflowTask:
     step = flow.steps[position]
     frame = step.code(*step.captured, *[flow.results[n] for n in flow.plan.after[position]])
     task = flow.running[position] = WorkflowTask(frame, parent.budget, parent, position)

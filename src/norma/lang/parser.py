@@ -304,7 +304,7 @@ class Parser:
         inner = self.expression(body)
         self._unbind(binders)
         read = sorted({positions[each] for each in self._used[mark:] if each in positions})
-        return s.Workflow(form.at, steps, _ordered(steps), inner, read)
+        return s.WorkflowNode(form.at, steps, _ordered(steps), inner, read)
 
     def _par(self, form: Form) -> s.Expression:
         _, left, right = exactly(form, "(par exp exp)")
@@ -314,7 +314,7 @@ class Parser:
         ]
         pair = s.Construct(form.at, PAIR.constructors["Pair"], {})
         pair.fields.update({step.binder.name: s.Variable(form.at, step.binder) for step in steps})
-        return s.Workflow(form.at, steps, [0, 1], pair, [0, 1])
+        return s.WorkflowNode(form.at, steps, [0, 1], pair, [0, 1])
 
 
 _SPECIAL: dict[str, Callable[[Parser, Form], s.Expression]] = {

@@ -14,7 +14,7 @@ from .primitives import Primitive
 from .problems import Place, checked_error, counted
 from .requests import Asking, Calling, Consulting
 from .shapes import failed
-from .tasks import Flow
+from .tasks import RunningWorkflow
 from .values import (
     CallFrame,
     Data,
@@ -180,7 +180,7 @@ def consult(
     return Consulting(node.at, node.site, person, node.shape, prompt, proposal)
 
 
-def check_ownership(flow: Flow, namespace: dict[str, Any]) -> Flow:
+def check_ownership(flow: RunningWorkflow, namespace: dict[str, Any]) -> RunningWorkflow:
     """Return a workflow whose steps share no tool that keeps state, as the checker would ensure.
 
     Raises:
@@ -221,6 +221,6 @@ HELPERS: dict[str, Any] = {
         Data,
         Enter,
         Failed,
-        Flow,
+        RunningWorkflow,
     )
 }

@@ -208,7 +208,7 @@ class StepNode(Struct, eq=False):
     """The positions of those steps."""
 
 
-class Workflow(Node, eq=False):
+class WorkflowNode(Node, eq=False):
     """`workflow` or `par`. Each step runs once those that it names have, and the body runs last."""
 
     steps: list[StepNode]
@@ -238,7 +238,7 @@ Expression = (
     | Fail
     | Catch
     | Limit
-    | Workflow
+    | WorkflowNode
 )
 
 

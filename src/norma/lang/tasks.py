@@ -30,7 +30,7 @@ class WorkflowTask:
         self.incoming: ProgramValue = None
         """The value or `Failed` that the task goes on with."""
         self.budget, self.parent, self.position = budget, parent, position
-        self.waits_on: Flow | None = None
+        self.waits_on: RunningWorkflow | None = None
         self.sent = 0
         """Counts its requests and workflows, so that each has the same number in a replay."""
         self.key = ""
@@ -79,7 +79,7 @@ class TaskPlan:
                 self.unblocks[earlier].append(position)
 
 
-class Flow:
+class RunningWorkflow:
     """A workflow in progress."""
 
     __slots__ = ("blocked", "plan", "results", "running", "steps")

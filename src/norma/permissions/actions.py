@@ -3,7 +3,7 @@
 from typing import Literal
 
 from ..core.messages import Json, Value
-from ..system.addresses import Endpoint
+from ..system.addresses import HostPort
 
 
 class Touches(Value, frozen=True):
@@ -17,7 +17,7 @@ class Touches(Value, frozen=True):
     url: str | None = None
     unsandboxed: bool = False
     """Whether the command asks to run outside the sandbox."""
-    host: Endpoint | None = None
+    host: HostPort | None = None
     """What a sandboxed command connects to."""
 
 

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ..core.text import one_line, printable
-from ..system.addresses import Endpoint, host_of, is_literal, is_public
+from ..system.addresses import HostPort, host_of, is_literal, is_public
 from .actions import Action, Touches
 from .paths import TooMany, is_scratch, literal
 from .project import ProjectPaths
@@ -261,7 +261,7 @@ class Findings:
         domain = f"[{host}]" if host and ":" in host else host
         self._want(f"fetching from {host or quote(url)}", host and f"WebFetch(domain:{domain})")
 
-    def _host(self, target: Endpoint) -> None:
+    def _host(self, target: HostPort) -> None:
         registries = self._project.registries
         is_registry = registries.holds(target)
         what = f"reaching {target.host}{', a package registry,' if is_registry else ''}"
@@ -279,7 +279,7 @@ class Findings:
         self._want(what, f"Network({name})")
 
 
-def private_refusal(target: Endpoint) -> str:
+def private_refusal(target: HostPort) -> str:
     """Why a command does not reach an address that is not public, and what would let it."""
     return f"{target.host} is not a public address, so only the rule Network({target}) opens it"
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..core.failures import SetupError
 from ..core.text import choices
-from ..system.addresses import Endpoint
+from ..system.addresses import HostPort
 from .actions import Action, Decision, Grants, Touches
 from .findings import Findings, RuleSet
 from .masking import Secrets
@@ -249,16 +249,16 @@ class Permissions:
         """What `Network(registries)` stands for. The user's settings are read once."""
         return self._project(root).registries
 
-    def opens_private(self, target: Endpoint, root: Path, also_allow: Sequence[str] = ()) -> bool:
+    def opens_private(self, target: HostPort, root: Path, also_allow: Sequence[str] = ()) -> bool:
         """Whether a host that is allowed may have an address that is not public."""
         if self._has_whole_network() or target in self.registries(root).configured:
             return True
         return any((rule.host, rule.port) == target for rule in self._network_rules(also_allow))
 
-    def local_services(self, root: Path, also_allow: Sequence[str] = ()) -> list[Endpoint]:
+    def local_services(self, root: Path, also_allow: Sequence[str] = ()) -> list[HostPort]:
         """The ports of this machine's loopback address that a rule or a registry names."""
         rules = self._network_rules(also_allow)
-        named = [Endpoint(rule.host, rule.port) for rule in rules if rule.host and rule.port]
+        named = [HostPort(rule.host, rule.port) for rule in rules if rule.host and rule.port]
         return [each for each in (*named, *self.registries(root).configured) if each.is_loopback]
 
     def _network_rules(self, also_allow: Sequence[str]) -> list[Rule]:

@@ -45,7 +45,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from ..system.addresses import Endpoint
+from ..system.addresses import HostPort
 from ..system.logins import Login
 from .repository import small_file
 from .user_settings import settings_files
@@ -120,22 +120,22 @@ class Registries:
         netrc_file = env.get("NETRC") or str(Path("~/.netrc").expanduser())
         if is_safe(netrc_file):
             logins += _netrc_logins(netrc_file, urls)
-        self.configured = frozenset(filter(None, map(Endpoint.of, urls)))
+        self.configured = frozenset(filter(None, map(HostPort.of, urls)))
         """Those that the user named, which may be private."""
-        self.file_hosts: set[Endpoint] = set()
+        self.file_hosts: set[HostPort] = set()
         """Those that a registry has been found to keep its files on."""
         self.authorities = tuple(filter(is_safe, map(os.path.expanduser, authorities)))
         """Files of certificates that the tools are told to trust."""
         if any(each.target not in self.configured for each in logins) and "npm" in self._unset:
             urls += ask_tool("npm")  # `npm login` saves one for a registry that no setting names.
-        servers = {(Endpoint.of(url), url.lower().startswith("https:")) for url in urls}
+        servers = {(HostPort.of(url), url.lower().startswith("https:")) for url in urls}
         self.logins = tuple(each for each in logins if (each.target, each.is_secure) in servers)
 
-    def holds(self, target: Endpoint) -> bool:
+    def holds(self, target: HostPort) -> bool:
         """Whether this is one of them. It may call `defaults`."""
         if target in self.configured or target in self.file_hosts:
             return True
-        return any(Endpoint.of(each.url) == target for each in self.defaults())
+        return any(HostPort.of(each.url) == target for each in self.defaults())
 
     def defaults(self) -> list[RegistryIndex]:
         """Those of the tools that no setting sends elsewhere. The first call blocks to ask them."""
@@ -233,7 +233,7 @@ def _for_index(url: str, header: str) -> Login | None:
 
 def _login(named: _Named, env: Mapping[str, str]) -> Login | None:
     """The one in a registry's URL, in uv's variables for it, or beside it in Yarn's settings."""
-    if Endpoint.of(named.url) is None:
+    if HostPort.of(named.url) is None:
         return None
     parts = urlsplit(named.url)
     prefix = f"UV_INDEX_{re.sub('[^A-Z0-9]', '_', named.label.upper())}"
@@ -266,7 +266,7 @@ def _netrc_logins(path: str, urls: list[str]) -> Iterator[Login]:
     with suppress(OSError, ValueError, netrc.NetrcParseError):
         hosts = netrc.netrc(path).hosts
         for url in urls:
-            target = Endpoint.of(url)
+            target = HostPort.of(url)
             if target and target.host in hosts:
                 user, _, password = hosts[target.host]
                 yield from filter(None, [_for_index(url, _basic(user, password or ""))])

@@ -37,7 +37,7 @@ from functools import lru_cache
 from typing import Literal
 
 from ..core.failures import SetupError
-from ..system.addresses import Endpoint, host_of
+from ..system.addresses import HostPort, host_of
 from .paths import TooMany, alternatives, translate
 from .spellings import command_mistake, path_mistake, path_readings, plain_command
 from .words import UNKNOWN, Word
@@ -147,7 +147,7 @@ class Rule:
             return wide or name == self.host
         return host.endswith("." + name) and (wide or name != self.host)
 
-    def connects(self, target: Endpoint, wide: bool, is_registry: bool) -> bool:
+    def connects(self, target: HostPort, wide: bool, is_registry: bool) -> bool:
         """Whether it covers a connection, as `covers` does a host."""
         if self.host == REGISTRIES:
             return is_registry

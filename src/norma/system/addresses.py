@@ -51,14 +51,14 @@ def host_of(url: str) -> str | None:
     return host if re.fullmatch(r"[a-z0-9_.:-]+", host) and "\\" not in parts.netloc else None
 
 
-class Endpoint(NamedTuple):
+class HostPort(NamedTuple):
     """A host, as `host_of` gives it, and a port. As text it is `host:port`."""
 
     host: str
     port: int
 
     @classmethod
-    def of(cls, url: str) -> "Endpoint | None":
+    def of(cls, url: str) -> "HostPort | None":
         """That of a URL, with the usual port for HTTP or else HTTPS. None if it is unclear."""
         host = host_of(url)
         try:
@@ -141,7 +141,7 @@ class AddressGuard:
         found = [host] if is_literal(host) else list(dict.fromkeys(await self.resolver(host)))
         if not found:
             raise socket.gaierror(socket.EAI_NONAME, f"{host!r} has no address")
-        if not (self.exempt and self.exempt(str(Endpoint(host, port)))):
+        if not (self.exempt and self.exempt(str(HostPort(host, port)))):
             for address in found:
                 if not self.allowed(address):
                     raise AddressRefused(host, address)

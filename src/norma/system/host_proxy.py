@@ -16,7 +16,7 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 import h11
 
-from .addresses import DIAL_SECONDS, AddressGuard, AddressRefused, Endpoint
+from .addresses import DIAL_SECONDS, AddressGuard, AddressRefused, HostPort
 from .logins import Logins
 from .relaying import HttpStream, Streams, join, read_greeting, relay_request
 
@@ -57,7 +57,7 @@ class _Upstream(NamedTuple):
             opened = await asyncio.open_connection(self.url.hostname, port, ssl=is_secure or None)
         return Streams(*opened)
 
-    async def tunnel(self, target: Endpoint) -> Streams:
+    async def tunnel(self, target: HostPort) -> Streams:
         streams = await self.dial()
         headers = [("Host", str(target)), *self.headers]
         request = h11.Request(method="CONNECT", target=str(target), headers=headers)
@@ -95,13 +95,13 @@ class HostProxy:
 
     def __init__(
         self,
-        refusal: Callable[[Endpoint], str | None],
+        refusal: Callable[[HostPort], str | None],
         *,
         guard: AddressGuard = _PUBLIC,
         env: Mapping[str, str] = os.environ,
-        on_private: Callable[[Endpoint], object] = id,
+        on_private: Callable[[HostPort], object] = id,
         logins: Logins = _NO_LOGINS,
-        prepare: Callable[[Endpoint, ReadPage], Awaitable[None]] | None = None,
+        prepare: Callable[[HostPort, ReadPage], Awaitable[None]] | None = None,
     ) -> None:
         self._prepare = prepare
         self._logins = logins
@@ -118,7 +118,7 @@ class HostProxy:
         client = HttpStream(h11.SERVER, streams)
         await _answering(client, self._serve(client))
 
-    async def forward(self, target: Endpoint, streams: Streams) -> None:
+    async def forward(self, target: HostPort, streams: Streams) -> None:
         """Serve one connection, in any protocol, of a client that takes this end for `target`."""
         client = HttpStream(h11.SERVER, streams)
         await _answering(client, self._forward(target, client))
@@ -132,7 +132,7 @@ class HostProxy:
         else:
             await self._pass_on(client, request)
 
-    async def _forward(self, target: Endpoint, client: HttpStream) -> None:
+    async def _forward(self, target: HostPort, client: HttpStream) -> None:
         if self._logins.serve(target, secure=True):
             await self._stand_in(client.streams, target, secure=True)
         elif self._logins.serve(target, secure=False):
@@ -142,14 +142,14 @@ class HostProxy:
             with closing(await self._open(target, None)) as server:
                 await join(client.streams, server)
 
-    async def _stand_in(self, streams: Streams, target: Endpoint, *, secure: bool) -> None:
+    async def _stand_in(self, streams: Streams, target: HostPort, *, secure: bool) -> None:
         """Answer as the server, so as to add a login to the request."""
         if secure:
             await streams.writer.start_tls(self._logins.to_clients)
         client = HttpStream(h11.SERVER, streams)
         await _answering(client, self._pass_on_with_login(client, target, secure))
 
-    async def _pass_on_with_login(self, client: HttpStream, target: Endpoint, secure: bool) -> None:
+    async def _pass_on_with_login(self, client: HttpStream, target: HostPort, secure: bool) -> None:
         request = await client.receive()
         if not isinstance(request, h11.Request):
             return
@@ -179,7 +179,7 @@ class HostProxy:
             await client.send(opened)
             await join(client.streams, server, self._greeting(client, target))
 
-    async def _greeting(self, client: HttpStream, target: Endpoint) -> bytes:
+    async def _greeting(self, client: HttpStream, target: HostPort) -> bytes:
         """One address may serve many hosts, and TLS says which is meant."""
         data, name = await read_greeting(client.streams.reader, client.unread)
         if name is not None:
@@ -210,7 +210,7 @@ class HostProxy:
         with closing(server):
             await relay_request(client, request, server, path=path, headers=headers)
 
-    async def _judge(self, target: Endpoint) -> None:
+    async def _judge(self, target: HostPort) -> None:
         if self._prepare is not None:
             await self._prepare(target, self._read)
         if why := self._refusal(target):
@@ -226,7 +226,7 @@ class HostProxy:
         login = self._logins.headers(target, b"GET", parts.path, secure=parts.scheme == "https")
 
         def stay(hop: str) -> None:
-            if Endpoint.of(hop) != target:
+            if HostPort.of(hop) != target:
                 raise _Refused(502, f"{target} redirects to another host")
 
         with suppress(_Refused, AddressRefused, OSError, ValueError, aiohttp.ClientError):
@@ -244,26 +244,26 @@ class HostProxy:
                 return page.body.decode(errors="replace")
         return ""
 
-    def _upstream(self, scheme: str, target: Endpoint) -> _Upstream | None:
+    def _upstream(self, scheme: str, target: HostPort) -> _Upstream | None:
         url = self._proxies[scheme] or self._proxies["all"]
         if not url or target.is_loopback or _is_excepted(target, self._proxies["no"]):
             return None
         return _Upstream(urlsplit(url if "://" in url else f"http://{url}"))
 
-    async def _open(self, target: Endpoint, upstream: _Upstream | None) -> Streams:
+    async def _open(self, target: HostPort, upstream: _Upstream | None) -> Streams:
         with self._explained(target):
             if upstream is None:
                 return Streams(*await self._guard.dial(*target))
             await self._check_addresses(target)
             return await upstream.tunnel(target)
 
-    async def _check_addresses(self, target: Endpoint) -> None:
+    async def _check_addresses(self, target: HostPort) -> None:
         """Behind a proxy, it is often only the proxy that can look a name up."""
         with suppress(socket.gaierror):
             await self._guard.addresses(*target)
 
     @contextmanager
-    def _explained(self, target: Endpoint) -> Iterator[None]:
+    def _explained(self, target: HostPort) -> Iterator[None]:
         try:
             yield
         except AddressRefused as refused:
@@ -274,7 +274,7 @@ class HostProxy:
             raise _Refused(502, f"{target} could not be reached: {cause}") from None
 
 
-def _is_excepted(target: Endpoint, no_proxy: str) -> bool:
+def _is_excepted(target: HostPort, no_proxy: str) -> bool:
     """Whether `no_proxy` names the host, a domain that it is in, or a range that it is in."""
     for name in no_proxy.lower().replace(",", " ").split():
         ending = f".{name.lstrip('*.')}"
@@ -286,8 +286,8 @@ def _is_excepted(target: Endpoint, no_proxy: str) -> bool:
     return False
 
 
-def _endpoint(url: str) -> Endpoint:
-    if (found := Endpoint.of(url)) is None:
+def _endpoint(url: str) -> HostPort:
+    if (found := HostPort.of(url)) is None:
         raise _Refused(400, "the request names no valid host and port")
     return found
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from .addresses import Endpoint, is_literal
+from .addresses import HostPort, is_literal
 
 _TRUST_VARIABLES = (
     "SSL_CERT_FILE",
@@ -36,7 +36,7 @@ _ACCOUNT = re.compile(r"/*(-|auth)/", re.IGNORECASE)
 class Login(NamedTuple):
     """An `Authorization` header, for what lies under one path of one server."""
 
-    target: Endpoint
+    target: HostPort
     is_secure: bool
     path: str
     header: str
@@ -44,7 +44,7 @@ class Login(NamedTuple):
     @classmethod
     def under(cls, url: str, header: str) -> "Login | None":
         """For all under a URL. None if the URL or the header is not valid."""
-        target = Endpoint.of(url)
+        target = HostPort.of(url)
         if target is None or not re.fullmatch(r"[ -~]*[!-~]", header):
             return None
         parts = urlsplit(url)
@@ -74,12 +74,12 @@ class Logins:
         self._logins = sorted(logins, key=lambda each: -len(each.path))
         self._authorities = list(authorities)
 
-    def serve(self, target: Endpoint, *, secure: bool) -> bool:
+    def serve(self, target: HostPort, *, secure: bool) -> bool:
         """Whether there is one for this server, by HTTPS if `secure` and else by HTTP."""
         return any((each.target, each.is_secure) == (target, secure) for each in self._logins)
 
     def headers(
-        self, target: Endpoint, method: bytes, path: str, *, secure: bool
+        self, target: HostPort, method: bytes, path: str, *, secure: bool
     ) -> list[tuple[str, str]]:
         """The header that this request gets, if any."""
         for each in self._logins if method in (b"GET", b"HEAD") else ():

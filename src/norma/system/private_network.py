@@ -19,7 +19,7 @@ from typing import Self
 
 from ..core.failures import SetupError
 from ..core.text import one_line
-from .addresses import Endpoint
+from .addresses import HostPort
 from .host_proxy import HostProxy
 from .paths import SYSTEM_FOLDERS, system_program
 from .relaying import Streams, join
@@ -75,7 +75,7 @@ class PrivateNetwork:
         self._lock = threading.RLock()
         self._spare: dict[int, list[socket.socket]] = {family: [] for family in _LOOPBACK}
         self._serving: list[Future[None]] = []
-        self._forwarded: set[Endpoint] = set()
+        self._forwarded: set[HostPort] = set()
         self._exposed: dict[int, int] = {}
         making = [bubblewrap, "--unshare-user", "--unshare-net", "--dev-bind", "/", "/"]
         self._namespaces = self._fetch_sockets(making, socket.AF_INET, 1)
@@ -100,7 +100,7 @@ class PrivateNetwork:
         upper = {name.upper(): value for name, value in lower.items()}
         return lower | upper | {"NODE_USE_ENV_PROXY": "1"}
 
-    def forward(self, target: Endpoint) -> None:
+    def forward(self, target: HostPort) -> None:
         """Make a port of this machine's loopback address appear inside, under the same number.
 
         The proxy judges each connection to it. This blocks, and raises `OSError` if a program

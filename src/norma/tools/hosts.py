@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..permissions import Action, Decision, Permissions, Touches
 from ..permissions.findings import private_refusal
-from ..system.addresses import Endpoint
+from ..system.addresses import HostPort
 
 MAX_REFUSED = 10
 """Hosts in one note or question. A command that still needs others then fails again."""
@@ -20,7 +20,7 @@ class Decider(NamedTuple):
     root: Path
 
 
-def reaching(target: Endpoint) -> Action:
+def reaching(target: HostPort) -> Action:
     """A command's connection to a host, as the rules see it."""
     return Action("Network", False, touches=Touches(host=target))
 
@@ -31,11 +31,11 @@ class HostAccess:
     def __init__(self) -> None:
         self.deciders: Sequence[Decider] = ()
         """From the top agent down. Each must allow a host."""
-        self.answers: dict[Endpoint, bool] = {}
+        self.answers: dict[HostPort, bool] = {}
         """What the user has said, so that no host is asked about twice."""
-        self._refused: dict[Endpoint, Decision] = {}
+        self._refused: dict[HostPort, Decision] = {}
 
-    def decide(self, target: Endpoint) -> Decision:
+    def decide(self, target: HostPort) -> Decision:
         """The strictest of the deciders' verdicts, unless the user has answered it."""
         decisions = [
             each.judge(reaching(target), root, rules) for each, rules, root in self.deciders
@@ -47,7 +47,7 @@ class HostAccess:
             return Decision("allow", "the user allowed it")
         return Decision("deny", f"the user did not allow {target.host}")
 
-    def refusal(self, target: Endpoint) -> str | None:
+    def refusal(self, target: HostPort) -> str | None:
         """Why a command may not reach a host, which is then noted as refused. None if it may."""
         decision = self.decide(target)
         if decision.verdict == "allow":
@@ -58,10 +58,10 @@ class HostAccess:
     def may_be_private(self, target: str) -> bool:
         """Whether the address guard is lifted for a `host:port`."""
         permissions, rules, root = self.deciders[0]
-        found = Endpoint.of(f"//{target}")
+        found = HostPort.of(f"//{target}")
         return found is not None and permissions.opens_private(found, root, rules)
 
-    def note_private(self, target: Endpoint) -> None:
+    def note_private(self, target: HostPort) -> None:
         """Note that the address guard refused a host."""
         self._note(target, Decision("deny", private_refusal(target)))
 
@@ -69,11 +69,11 @@ class HostAccess:
         """Whether `take_refused` would give any."""
         return bool(self._refused)
 
-    def take_refused(self) -> dict[Endpoint, Decision]:
+    def take_refused(self) -> dict[HostPort, Decision]:
         """The hosts that were refused since this was last called, each with the reason."""
         refused, self._refused = self._refused, {}
         return refused
 
-    def _note(self, target: Endpoint, decision: Decision) -> None:
+    def _note(self, target: HostPort, decision: Decision) -> None:
         if len(self._refused) < MAX_REFUSED:
             self._refused[target] = decision

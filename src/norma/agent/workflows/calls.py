@@ -17,7 +17,7 @@ from ...gateway.screening import Rejected, Unapproved, screen
 from ...journal.facts import Replied, Stepped
 from ...tools.registry import Registry
 from ..run.scheduler import needs_approval, pause_for
-from .steps import Outcome, Step, Steps, Suspended
+from .steps import Step, StepOutcome, Steps, Suspended
 
 
 class CallFailed(Failure):
@@ -104,7 +104,7 @@ class ToolStep(Step):
         self._raises = raises
         self._id = ""
 
-    async def perform(self, steps: Steps) -> Outcome:
+    async def perform(self, steps: Steps) -> StepOutcome:
         """Make the call, unless it has been made."""
         result = self._earlier_result(steps)
         if not self._id:
@@ -124,7 +124,7 @@ class ToolStep(Step):
                 await steps.halt(failure)
         if self._raises and result.is_error:
             raise self._error(steps, result)
-        return Outcome(result)
+        return StepOutcome(result)
 
     @property
     def _runs_alone(self) -> bool:

@@ -12,7 +12,7 @@ import msgspec
 
 from ...core.failures import Failure, NeedsApproval, Waiting
 from ...journal.facts import Stepped
-from ...journal.steps import StepRecord
+from ...journal.steps import RecordedSteps
 from ...system.tasks import follow_tasks, task_starter
 from ..run.active import ActiveRun, step_taker
 from ..run.scheduler import close_calls
@@ -51,7 +51,7 @@ async def open_steps(run: ActiveRun, arguments: list[tuple[str, str]]) -> tuple[
     gateway = run.gateway
     writer = gateway.writer
     entries = await writer.journal.read(writer.session) if run.request.resumes else ()
-    record = StepRecord(entries)
+    record = RecordedSteps(entries)
     if recorded := record.latest.pop(_START, None):
         start = msgspec.json.decode(recorded.value, type=Start)
     else:

@@ -18,7 +18,7 @@ from ...tools.definition import Tool
 from .arguments import ShownArguments
 from .errors import StoredError
 from .identity import SIMPLE, digest, words_of_lambda
-from .steps import Outcome, Step, Steps
+from .steps import Step, StepOutcome, Steps
 from .values import StoredValue, Unstorable, restore, round_trip
 
 FIRST_WAIT = 0.5
@@ -78,7 +78,7 @@ class FunctionStep(Step):
         """The copy that a replay would give, so that what handles it now will then too."""
         return stored.rebuilt()
 
-    async def perform(self, steps: Steps) -> Outcome:
+    async def perform(self, steps: Steps) -> StepOutcome:
         """Call it. The workflow gets a copy of the value, just as it will in a replay."""
         self._require_storable_type()
         may_change = any(type(each) not in SIMPLE for each in self._parts[1:])
@@ -94,7 +94,7 @@ class FunctionStep(Step):
             why = "its arguments changed as it ran, which they would not in a replay"
             way_out = "return what is new, or reach what it changes through a method or closure"
             raise Unstorable(what, value, why, way_out)
-        return Outcome(*round_trip(value, self._annotation, what))
+        return StepOutcome(*round_trip(value, self._annotation, what))
 
     async def _call_with_retries(self, steps: Steps) -> Any:
         for tried in range(self._retries):
@@ -136,9 +136,9 @@ class ChangeMark(Step):
     def __init__(self, name: str) -> None:
         self.name = str(name)
 
-    async def perform(self, steps: Steps) -> Outcome:
+    async def perform(self, steps: Steps) -> StepOutcome:
         """There is nothing to do but record it."""
-        return Outcome(True)
+        return StepOutcome(True)
 
     async def recall(self, steps: Steps, ended: Stepped) -> Any:
         """It is only recorded where it was true."""

@@ -7,11 +7,11 @@ import msgspec
 
 from ...core.messages import ToolCall
 from ...journal.facts import Began, Entry, Replied, Settled, Stepped
-from ...journal.steps import StepRecord
+from ...journal.steps import RecordedSteps
 from .identity import digest
 
 
-def add_calls(record: StepRecord, entries: Sequence[Entry], salt: str) -> None:
+def add_calls(record: RecordedSteps, entries: Sequence[Entry], salt: str) -> None:
     """Mark each such call as a step that has begun, so that the same step gets its result."""
     calls: list[ToolCall] = []
     for _, fact in entries:

@@ -17,7 +17,7 @@ from ...journal.labelled import labelled_runs
 from ...journal.store import child_id
 from ..run.active import ActiveRun, Driver
 from .calls import OutcomeUnknown
-from .steps import Outcome, Step, Steps, Suspended
+from .steps import Step, StepOutcome, Steps, Suspended
 from .values import StoredValue
 
 _SCOPE = "the step's budget"
@@ -82,7 +82,7 @@ class RunStep(Step):
         run.move(agent, session)
         return session
 
-    async def perform(self, steps: Steps) -> Outcome:
+    async def perform(self, steps: Steps) -> StepOutcome:
         """Work the run, from wherever an earlier try left it."""
         run = self._run
         session = self._move_in(steps)
@@ -110,7 +110,7 @@ class RunStep(Step):
             unconfirmed=result.unconfirmed.micros,
             overrun=result.overrun.micros,
         )
-        return Outcome(result, StoredValue(msgspec.json.encode(summary).decode()))
+        return StepOutcome(result, StoredValue(msgspec.json.encode(summary).decode()))
 
     async def _earlier_try(self, session: str) -> Result[Any] | None:
         """Have the run resume it, or give its result if the session has moved on since."""

@@ -22,7 +22,7 @@ from ...gateway.gateway import Gateway, current
 from ...gateway.secrecy import mask
 from ...journal.cancels import to_the_end
 from ...journal.facts import Stepped
-from ...journal.steps import StepRecord
+from ...journal.steps import RecordedSteps
 from ...system.tasks import task_starter
 from ..run.active import step_taker
 from .branches import Branches
@@ -37,7 +37,7 @@ _STEPS_BETWEEN_YIELDS = 64
 _ERROR_CHARACTERS = 10_000
 
 
-class Outcome(NamedTuple):
+class StepOutcome(NamedTuple):
     """What a step came to."""
 
     value: Any
@@ -70,7 +70,7 @@ class Step(ABC):
     """Whether, if its failure ends the workflow, the next run may try it again."""
 
     @abstractmethod
-    async def perform(self, steps: Steps) -> Outcome:
+    async def perform(self, steps: Steps) -> StepOutcome:
         """Do it, or carry on from what `steps.record` has of it."""
 
     @abstractmethod
@@ -105,7 +105,7 @@ class Steps:
         salt: Keeps its keys apart from those of the session's other runs.
     """
 
-    def __init__(self, gateway: Gateway, record: StepRecord, salt: str) -> None:
+    def __init__(self, gateway: Gateway, record: RecordedSteps, salt: str) -> None:
         self.gateway = gateway
         self.record = record
         self.salt = salt

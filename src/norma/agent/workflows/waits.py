@@ -15,7 +15,7 @@ from ...journal.facts import Sent, Stepped, WaitTerms
 from ...journal.news import posts_in
 from ...journal.sending import check_event_name
 from .inbox import EventInbox
-from .steps import Outcome, Step, Steps
+from .steps import Step, StepOutcome, Steps
 from .values import StoredValue
 
 NAP = 1
@@ -58,7 +58,7 @@ class Sleep(_Timed):
     kind = "sleep"
     name = ""
 
-    async def perform(self, steps: Steps) -> Outcome:
+    async def perform(self, steps: Steps) -> StepOutcome:
         """Wait for what is left of it."""
         until = await self._until(steps) or 0
         while (left := until - time.time()) > 0:
@@ -66,7 +66,7 @@ class Sleep(_Timed):
                 await asyncio.sleep(left)
         await self._inbox.read("")  # An event that came sooner is heard first.
         self.happened_at = until
-        return Outcome(None)
+        return StepOutcome(None)
 
     async def recall(self, steps: Steps, ended: Stepped) -> None:
         """It has no value."""
@@ -95,7 +95,7 @@ class EventWait(_Timed):
         self._passed_over: set[int] = set()
         self._note: tuple[int, Sent] | None = None
 
-    async def perform(self, steps: Steps) -> Outcome:
+    async def perform(self, steps: Steps) -> StepOutcome:
         """Wait for the event. Raises `TimeoutError` if its time passes first."""
         writer = steps.gateway.writer
         until = await self._until(steps, self._shape and self._shape.schema)
@@ -114,7 +114,7 @@ class EventWait(_Timed):
                     async with asyncio.timeout(left):
                         await posted.wait()
 
-    def _take(self, id: int, note: Sent, until: float | None) -> Outcome | None:
+    def _take(self, id: int, note: Sent, until: float | None) -> StepOutcome | None:
         is_late = until is not None and note.at > until
         if is_late or id in self._passed_over:
             return None
@@ -129,7 +129,7 @@ class EventWait(_Timed):
         self._inbox.taken.add(id)
         self._note = id, note
         self.happened_at = note.at
-        return Outcome(value, StoredValue(note.value), id)
+        return StepOutcome(value, StoredValue(note.value), id)
 
     def _read(self, json: str) -> Any:
         data = msgspec.json.decode(json)

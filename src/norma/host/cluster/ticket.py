@@ -72,8 +72,8 @@ class ClusterTicket:
     async def _conclude(self, task: asyncio.Task[None]) -> None:
         await asyncio.wait([task])
         error = asyncio.CancelledError() if task.cancelled() else task.exception()
-        is_outage = isinstance(error, JournalError) and not isinstance(error, PushDeclined)
-        if is_outage and self.job.crashes + 1 < MAX_CRASHES:
+        may_restart = self.job.crashes + 1 < MAX_CRASHES and not isinstance(error, PushDeclined)
+        if isinstance(error, JournalError) and may_restart:
             raise error  # An outage is no failure of the job's, which is started again.
         await self._queue.change(lambda rows: rows.finish(rows.still(self.job), error))
 

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from ...core.messages import Message, Text, text_of
 from ...journal import facts, release_0_1
-from ...journal.steps import StepRecord
+from ...journal.steps import RecordedSteps
 from ...journal.writer import Writer
 from ..syntax import ScriptEntry
 
@@ -73,7 +73,7 @@ class Log:
         self.landed: dict[str, tuple[int, Landed]] = {}
         """Each with its place in the order of landing."""
         self.observed: dict[str, Observed] = {}
-        record = StepRecord(release_0_1.with_notes(entries, _step_of_text))
+        record = RecordedSteps(release_0_1.with_notes(entries, _step_of_text))
         self.spent = record.spent
         """By request, before this resume. A hold that was never settled counts in full."""
         self.asks = record.asks

@@ -9,7 +9,7 @@ import msgspec
 
 from ...core.events import Done
 from ...core.messages import Json, Media, Message, Text, Thinking, ToolCall, ToolResult
-from .replies import CANCELLED, PAUSED, ReplyStep, ShownReply
+from .replies import CANCELLED, PAUSED, BrowserStep, ShownReply
 from .wire import (
     BrowserWire,
     CallAnswer,
@@ -221,11 +221,11 @@ def _user_parts(prompt: Message) -> Iterator[Json]:
             yield {"type": "file", "mediaType": block.mime, "url": url, **named}
 
 
-def _source(step: ReplyStep, url: str) -> Json:
+def _source(step: BrowserStep, url: str) -> Json:
     return {"type": "source-url", "sourceId": url, "url": url, "title": step.sources[url]}
 
 
-def _calls_shown(reply: ShownReply, step: ReplyStep) -> list[ToolCall]:
+def _calls_shown(reply: ShownReply, step: BrowserStep) -> list[ToolCall]:
     """At a pause, those that only queue behind the waiting ones are left out.
 
     A client sends its answers once every call of the step has a result or an answer.

@@ -35,7 +35,7 @@ _NO_RESULT = {
 
 
 @dataclass
-class ReplyStep:
+class BrowserStep:
     """What the model thought and said, up to and with one set of calls."""
 
     thinking: list[str] = field(default_factory=list)
@@ -58,7 +58,7 @@ class ShownReply:
 
     def __init__(self, id: str, *, is_typed: bool, details: bool) -> None:
         self.id = id
-        self.steps = [ReplyStep()]
+        self.steps = [BrowserStep()]
         self.results: dict[str, ToolResult] = {}
         self.answer: Any = None
         self.spent: Spent | Done | None = None
@@ -80,7 +80,7 @@ class ShownReply:
     def add(self, event: Event) -> None:
         """Take the run's next event."""
         if self.opens_step(event):
-            self.steps.append(ReplyStep())
+            self.steps.append(BrowserStep())
         step = self.steps[-1]
         self.done = None
         match event:

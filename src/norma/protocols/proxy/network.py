@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Literal
 
 from ...catalog.providers import PROVIDER_HOST
-from ...system.addresses import AddressGuard, Endpoint
+from ...system.addresses import AddressGuard, HostPort
 from ...system.host_proxy import HostProxy
 from ...system.private_network import NoPrivateNetwork, PrivateNetwork
 from ...system.relaying import Streams
@@ -60,7 +60,7 @@ class ProgramNetwork:
         self._metering = metering
         self._private: PrivateNetwork | None = None
         self._proxy = HostProxy(self._refusal, guard=AddressGuard(allowed=bool), env=env)
-        self._forwarded: set[Endpoint] = set()
+        self._forwarded: set[HostPort] = set()
         self._exposed: dict[int, int] = {}
 
     def command(self, argv: Sequence[str]) -> list[str]:
@@ -83,14 +83,14 @@ class ProgramNetwork:
             else:
                 self.variables = self._private.variables
                 port = await self._metering.listen_inside(self._private)
-                self._forwarded.add(Endpoint("127.0.0.1", port))
+                self._forwarded.add(HostPort("127.0.0.1", port))
                 await stack.enter_async_context(self._sharing_loopback(self._private))
             yield
 
-    def _refusal(self, target: Endpoint) -> str | None:
+    def _refusal(self, target: HostPort) -> str | None:
         # What an agent's config names on loopback is mostly a free model, for others to use too.
         known = (
-            Endpoint.of(each.endpoint.base)
+            HostPort.of(each.endpoint.base)
             for name, each in self._metering.upstreams.by_name.items()
             if name in PROVIDERS or not each.endpoint.is_loopback
         )
@@ -170,13 +170,13 @@ class ProgramNetwork:
                     self._forwarded.add(server)
 
 
-def _same(one: Endpoint, other: Endpoint | None) -> bool:
+def _same(one: HostPort, other: HostPort | None) -> bool:
     if other is None or one.port != other.port:
         return False
     return one.host == other.host or (one.is_loopback and other.is_loopback)
 
 
-def _servers(tables: Path) -> set[Endpoint]:
+def _servers(tables: Path) -> set[HostPort]:
     """Where a network's TCP servers can be reached on its loopback address."""
     found = set()
     for name in ("tcp", "tcp6"):
@@ -186,7 +186,7 @@ def _servers(tables: Path) -> set[Endpoint]:
                 address, _, port = local.partition(":")
                 if state == _LISTENING:
                     hosts = _REACHED_ON_LOOPBACK.get(address, [])
-                    found |= {Endpoint(host, int(port, 16)) for host in hosts}
+                    found |= {HostPort(host, int(port, 16)) for host in hosts}
     return found
 
 

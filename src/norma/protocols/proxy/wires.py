@@ -123,7 +123,7 @@ class Wire(ABC):
             return body
         return body | {"tools": [tool for tool in body["tools"] if not _is_search(tool)]}
 
-    def kept(self, reply: bytes) -> "Stored | None":
+    def kept(self, reply: bytes) -> "StoredResponse | None":
         """What the provider keeps of a reply, read from its last event or its whole body."""
         return None
 
@@ -168,12 +168,12 @@ class _Item(msgspec.Struct):
     id: str | None = None
 
 
-class Stored(msgspec.Struct):
+class StoredResponse(msgspec.Struct):
     """A response that OpenAI keeps, so that later requests can draw on it or on its items."""
 
     id: str = ""
     output: list[_Item] = []
-    response: "Stored | None" = None
+    response: "StoredResponse | None" = None
     """Where it is inside an event."""
 
 
@@ -266,12 +266,12 @@ class ResponsesWire(Wire):
         """The limit is `max_tool_calls`, which counts only the provider's own tools."""
         return body | {"max_tool_calls": uses} if uses else super().searching(body, uses)
 
-    def kept(self, reply: bytes) -> Stored | None:
+    def kept(self, reply: bytes) -> StoredResponse | None:
         """The response and its items, unless the request said not to store them."""
         if self.body.get("store") is False:
             return None
         try:
-            found = msgspec.json.decode(reply, type=Stored)
+            found = msgspec.json.decode(reply, type=StoredResponse)
         except (ValueError, RecursionError):
             return None
         return found.response or found

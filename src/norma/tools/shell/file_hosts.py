@@ -12,7 +12,7 @@ from contextlib import suppress
 from urllib.parse import urljoin
 
 from ...permissions.registries import RegistryIndex
-from ...system.addresses import Endpoint
+from ...system.addresses import HostPort
 from ...system.host_proxy import ReadPage
 from ...system.threads import in_thread
 from ..hosts import HostAccess
@@ -25,10 +25,10 @@ class FileHosts:
 
     def __init__(self, access: HostAccess) -> None:
         self._access = access
-        self._hosts: dict[RegistryIndex, set[Endpoint]] = {}
+        self._hosts: dict[RegistryIndex, set[HostPort]] = {}
         self._lock = asyncio.Lock()
 
-    async def learn(self, target: Endpoint, read: ReadPage) -> None:
+    async def learn(self, target: HostPort, read: ReadPage) -> None:
         """Find out whether `target` is a registry's."""
         known = [each.permissions.registries(each.root) for each in self._access.deciders]
         if all(target in each.configured for each in known):
@@ -39,14 +39,14 @@ class FileHosts:
             for index in known[0].indexes():
                 if self._allows(target):
                     return
-                server = Endpoint.of(index.url)
+                server = HostPort.of(index.url)
                 if index not in self._hosts and server and self._allows(server):
                     urls = await _file_urls(index, read)
-                    self._hosts[index] = set(filter(None, map(Endpoint.of, urls)))
+                    self._hosts[index] = set(filter(None, map(HostPort.of, urls)))
                 for registries in known:
                     registries.file_hosts.update(self._hosts.get(index, ()))
 
-    def _allows(self, target: Endpoint) -> bool:
+    def _allows(self, target: HostPort) -> bool:
         return self._access.decide(target).verdict == "allow"
 
 

@@ -32,7 +32,7 @@ from ...core.failures import SetupError
 from ...permissions.placeholders import Placeholders
 from ...permissions.rules import REGISTRIES
 from ...permissions.sandbox import NetworkEntry
-from ...system.addresses import AddressGuard, Endpoint
+from ...system.addresses import AddressGuard, HostPort
 from ...system.logins import Logins
 from ..context import Context
 from ..hosts import Decider, HostAccess
@@ -76,7 +76,7 @@ class SessionNetwork:
         registries = permissions.registries(root)
         situation = permissions.situation(rules)
         has_all = situation.network == "all"
-        named = filter(None, (Endpoint.of(f"//{each.lstrip('*.')}") for each in situation.hosts))
+        named = filter(None, (HostPort.of(f"//{each.lstrip('*.')}") for each in situation.hosts))
         # Any host may be the registry of a tool that does not tell its default.
         fetches = has_all or any(not each.is_loopback for each in named)
         variables = network.variables | _QUIET
