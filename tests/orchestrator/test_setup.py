@@ -76,6 +76,20 @@ def test_a_changed_manifest_is_installed_before_the_checks_and_a_bad_one_goes_ba
     assert yard.git("show", "--name-only", "--format=") == "requirements.txt"
 
 
+@pytest.mark.slow
+def test_a_file_that_set_up_makes_again_is_not_taken_for_unlanded_work(yard):
+    install = "cp requirements.txt version.made; echo a >>log.made; test -f x.made || touch x.made"
+    yard.commit({"requirements.txt": "", ".gitignore": ".norma/\n*.made\n"})
+    yard.configure(workspace={"setup": [install]}, permissions={"allow": ["Bash"]})
+    yard.team.on["do"] = lambda _: [
+        calls(("Read", {"file_path": "log.made"})),
+        write("log.made", "mine\n"),
+        calls(("Bash", {"command": f"echo tidy >requirements.txt; {install}; echo mine >x.made"})),
+    ]
+    said = yard.ok("run", yard.add(verify="grep tidy version.made"))
+    assert "in a submodule: log.made, x.made (kept" in said
+
+
 @pytest.fixture
 def index(scratch_home, monkeypatch):
     """Or a public registry would be asked where it keeps its files."""

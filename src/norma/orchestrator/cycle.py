@@ -247,8 +247,9 @@ class Cycle:
 
         If the work has changed a manifest, set-up runs first. If that fails, it is the one result.
         """
-        work = await blocking(self._untracked.work)
+        changed = await blocking(self._untracked.work)
         outcomes = await self._set_up_again()
+        work = await blocking(self._untracked.left_of, changed)
         if not outcomes:
             outcomes = [await self._run(command, self.tree) for command in commands]
         await blocking(self.tree.restore)

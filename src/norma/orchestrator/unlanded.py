@@ -37,9 +37,19 @@ class Untracked:
         """The size and time of each file that set-up or a check made."""
         self._written: list[str] = known.get("written", [])
 
-    def work(self) -> set[str]:
-        """The files that an agent has made or changed."""
-        return {name for name, stamp in self._all() if self._disposable.get(name) != stamp}
+    def work(self) -> dict[str, list[int]]:
+        """The size and time of each file that an agent has made or changed."""
+        return {name: stamp for name, stamp in self._all() if self._disposable.get(name) != stamp}
+
+    def left_of(self, work: dict[str, list[int]]) -> set[str]:
+        """What is still work, after set-up may have run again.
+
+        An agent that installs a package rewrites files that set-up made, such as a version file.
+        Those that set-up has now rewritten in turn are its own, unless a file tool wrote them.
+        """
+        doubtful = (work.keys() & self._disposable.keys()) - set(self._written)
+        now = dict(self._all()) if doubtful else {}
+        return work.keys() - {name for name in doubtful if now.get(name) != work[name]}
 
     def disown(self, work: set[str]) -> None:
         """Take all files but these, as they are now, for what set-up or a check has made."""
