@@ -229,3 +229,35 @@ async def test_a_forked_child_keeps_its_writes_when_its_parent_exits(tmp_path):
     subprocess.run([sys.executable, "-c", DAEMON, tmp_path / "j.db"], capture_output=True)
     listed = await Agent(Scripted(), journal=tmp_path / "j.db").journal.sessions()
     assert [each.id for each in listed] == ["after", "before", "parent"]
+
+
+DIES = """
+import os, sys
+from norma import Agent, tool
+from norma.testing import Scripted, call
+
+@tool(read_only=True)
+def die() -> str:
+    os._exit(9)
+
+Agent(Scripted(call("die")), tools=[die], journal=sys.argv[1]).run_sync("go")
+"""
+
+LOOKS = """
+import asyncio, sys
+from norma.journal.opening import open_journal
+
+async def main():
+    journal = open_journal(sys.argv[1])
+    print(*{each.status for _ in range(1000) for each in await journal.sessions()})
+
+asyncio.run(main())
+"""
+
+
+@pytest.mark.slow
+def test_those_who_look_at_a_dead_run_do_not_take_each_other_for_it(file):
+    assert subprocess.run([sys.executable, "-c", DIES, file]).returncode == 9
+    command = [sys.executable, "-c", LOOKS, file]
+    readers = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(3)]
+    assert [reader.communicate()[0] for reader in readers] == ["crashed\n"] * 3

@@ -260,6 +260,7 @@ class Program:
             for call in await host.pending(job):
                 await host.answer(job, call.id, self.decide(call))
         elif job.status in ("failed", "cancelled") and self.step["allows"]:
+            self.tell(task=job.title, retried=job.status)
             await host.jobs.retry(job.id)
 
 

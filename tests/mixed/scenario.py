@@ -178,6 +178,8 @@ class Scenario:
         elif "answered" in news:
             self.met["approved" if news["allows"] else "denied"] += 1
             self.answers[news["answered"]] = self.answers.get(news["answered"]) or news["allows"]
+        elif "retried" in news:
+            self.tasks[news["task"]].reasons.add(news["retried"])
         elif "cap" in news:
             task = self.tasks[news["task"]]
             task.cap = max(task.cap, news["cap"] or 0)

@@ -6,11 +6,17 @@ name. The operating system frees the lock when the process dies, however it dies
 
 import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from ..core.database_files import WRITERS
+
+_LOOKING = ".looking"
+"""Locked by whoever tries a holder's lock. Two who tried at once would each seem its holder."""
+_LONGEST_LOOK = 1.0
+"""Seconds. After that the holder counts as alive, which is the safe mistake."""
 
 
 class Holder:
@@ -31,11 +37,10 @@ class Holder:
         if not name.isalnum():
             return False
         try:
-            with self._lock_of(name).acquire(blocking=False):
-                self._remove(name)
+            with self._briefly(_LOOKING, _LONGEST_LOOK), self._briefly(name, 0):
+                return False
         except Timeout:
             return True
-        return False
 
     def close(self) -> None:
         """Unlock and remove the file. In a forked child this does nothing."""
@@ -44,6 +49,14 @@ class Holder:
             self._remove(self.name)
             with contextlib.suppress(OSError):
                 self._folder.rmdir()
+
+    @contextlib.contextmanager
+    def _briefly(self, name: str, wait: float) -> Iterator[None]:
+        with self._lock_of(name).acquire(timeout=wait, poll_interval=0.001):
+            try:
+                yield
+            finally:
+                self._remove(name)
 
     def _lock_of(self, name: str) -> FileLock:
         return FileLock(self._folder / name, mode=0o600, thread_local=False)
