@@ -51,7 +51,8 @@ def job(kind, size, root):
         prompt = "".join(words(size // 4, random.random())).strip()
 
         def digest(body):
-            return str(zlib.crc32(body["messages"][-1]["content"].encode()))
+            """The command says what the model's situation is, a paragraph above the prompt."""
+            return str(zlib.crc32(body["messages"][-1]["content"].split("\n\n")[-1].encode()))
 
         return prompt, digest, str(zlib.crc32(prompt.encode()))
     if kind == "deltas":
@@ -64,11 +65,16 @@ def job(kind, size, root):
     for number, text in enumerate(texts):
         (root / f"{number}.txt").write_text(text)
 
+    seen = set()
+
     def read_on(body):
+        """Each result is checked as it comes, since a long run clears the old ones."""
         results = [each["content"] for each in body["messages"] if each["role"] == "tool"]
+        if results and texts[len(results) - 1] in results[-1]:
+            seen.add(len(results))
         if len(results) < size:
             return Reply(calls=[("Read", {"file_path": f"{len(results)}.txt"})])
-        return f"Read {sum(map(str.__contains__, results, texts))} files."
+        return f"Read {len(seen)} files."
 
     return "Read the files.", read_on, f"Read {size} files."
 
