@@ -16,6 +16,7 @@ import itertools
 import json
 import os
 import random
+import re
 import string
 import subprocess
 import sys
@@ -31,6 +32,8 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 SIZES = {"turns": (50, 500), "deltas": (5_000, 50_000), "prompt": (100_000, 1_000_000)}
 WINDOW, COST = 2_000_000, 10_000
 LIMITS = [f"--cost={COST}", "--price=3,15", f"--window={WINDOW}"]
+SITUATION = re.compile(r"\A<situation>.*</situation>\n\n")
+"""What the commands tell the model of its mode and sandbox, above the prompt."""
 
 
 def flags(url):
@@ -51,8 +54,8 @@ def job(kind, size, root):
         prompt = "".join(words(size // 4, random.random())).strip()
 
         def digest(body):
-            """The command says what the model's situation is, a paragraph above the prompt."""
-            return str(zlib.crc32(body["messages"][-1]["content"].split("\n\n")[-1].encode()))
+            said = SITUATION.sub("", body["messages"][-1]["content"])
+            return str(zlib.crc32(said.encode()))
 
         return prompt, digest, str(zlib.crc32(prompt.encode()))
     if kind == "deltas":

@@ -148,7 +148,7 @@ async def main(top, log_mb):
             "Grep tree, regex, lines",
             "Grep",
             {"pattern": r"need\w+_.2$"} | content,
-            ":81:",
+            "file0.md\n81:needle_42",
             r"rg -n 'need\w+_.2$'",
         ),
         ("Grep tree, every file matches", "Grep", {"pattern": "request"}, "more", "rg -l request"),
